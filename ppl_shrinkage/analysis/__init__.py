@@ -1,0 +1,1 @@
+"""What a fit says: scores and plots."""

@@ -1,0 +1,1 @@
+"""Files and terminals. Commands import JAX only when they run, so that --help is instant."""

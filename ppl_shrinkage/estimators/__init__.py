@@ -1,0 +1,1 @@
+"""Tables in, answers in original units out."""

@@ -1,0 +1,80 @@
+"""The variational EM guide."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpyro
+from jax import Array
+from numpyro import handlers
+
+from ppl_shrinkage.inference.guided_run import UNCONSTRAINED, GuidedRun
+from ppl_shrinkage.inference.observations import observed_sites
+from ppl_shrinkage.inference.output_estimators import OutputEstimator
+from ppl_shrinkage.support.checks import check_positive
+from ppl_shrinkage.support.randomness import RandomStream, key_words
+
+Model = Callable[..., Any]
+
+
+class EMGuide:
+    """Gaussian weights, with each scale at the point that maximises the bound.
+
+    The scales are no parameters: a closed-form M-step sets them from the weights' moments at
+    every call. Any other continuous latent site gets a mean-field normal on its unconstrained
+    scale. The parameters are `{site}.mean` and `{site}.log_std`; a layer's describe the weights
+    that it applies, in either parametrization.
+
+    It is an ordinary NumPyro guide, for `SVI`, `Predictive` and NumPyro's own ELBOs too.
+
+    Args:
+        model: A NumPyro model.
+        init_std: The standard deviation that every factor starts from.
+    """
+
+    def __init__(self, model: Model, *, init_std: float = 0.01) -> None:
+        if not callable(model):
+            raise TypeError(f"model must be a NumPyro model (a function), but it is {model!r}.")
+        check_positive("init_std", init_std)
+        self.model = model
+        self.init_std = init_std
+        # `Predictive` leaves the targets out, and they must not then pass for latent sites.
+        # Only names are kept, so no tracer can leak from one `jit` call into the next.
+        self._ever_observed: frozenset[str] = frozenset()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Array]:
+        """Declare the parameters, then one sample site for each latent site of the model."""
+        stream = RandomStream(key_words(numpyro.prng_key()))
+
+        def call_model() -> None:
+            self.model(*args, **kwargs)
+
+        start = GuidedRun(None, stream, self.init_std, unguided=self._ever_observed)
+        start.through(call_model)
+        self._ever_observed |= observed_sites(start.sites).keys()
+        params = {
+            name: numpyro.param(name, value)
+            for name, value in start.params.items()
+            if not name.endswith(UNCONSTRAINED)
+        }
+        for name, site in start.sites.items():
+            if site["type"] == "param":
+                params[name] = numpyro.param(name, site["value"], **site["kwargs"])
+
+        run = self.run(call_model, params, stream)
+        values = {name: run.sites[name]["value"] for name in run.factors}
+        with handlers.substitute(data=values):
+            for name, factor in run.factors.items():
+                scale = run.sites[name]["scale"]
+                with handlers.scale(scale=1.0 if scale is None else scale):
+                    values[name] = numpyro.sample(name, factor)
+        return values
+
+    def run(
+        self,
+        call_model: Callable[[], Any],
+        params: Mapping[str, Array] | None,
+        stream: RandomStream,
+        estimator: OutputEstimator | None = None,
+    ) -> GuidedRun:
+        """For the engine: run the model once under this guide. `None` makes initial `params`."""
+        return GuidedRun(params, stream, self.init_std, estimator).through(call_model)

@@ -1,0 +1,250 @@
+"""One run of a model with every latent site drawn from the variational distribution.
+
+Training, prediction and the guide that stock NumPyro calls are all this run.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax import Array
+from numpyro import handlers
+from numpyro.distributions import constraints
+from numpyro.distributions.transforms import biject_to
+from numpyro.primitives import Messenger
+
+from ppl_shrinkage.inference.em import Gaussian, best_variances
+from ppl_shrinkage.inference.observations import Site
+from ppl_shrinkage.inference.output_estimators import OutputEstimator, WeightSampling, sample
+from ppl_shrinkage.model.layers import LAYER_OUTPUT, TAG, Layer, SiteTag, shape_error
+from ppl_shrinkage.support.randomness import RandomStream
+
+Params = dict[str, Array]
+
+#: Marks a `numpyro.param` of the model that is held on the real line, for an optimiser.
+UNCONSTRAINED = ".unconstrained"
+_PRIOR_DRAWS_FOR_A_START = 15
+
+
+@dataclass
+class _OpenLayer:
+    """A call of `dense` whose sites are going by."""
+
+    layer: Layer
+    stream: RandomStream
+    factors: dict[str, Gaussian]
+    scale_values: dict[str, Array]
+    roles_seen: set[str] = field(default_factory=set)
+
+
+class GuidedRun(Messenger):
+    """The handler behind `EMGuide.run`.
+
+    Args:
+        params: The variational parameters, or None to make up initial ones.
+        unguided: Latent sites to leave to their prior, as are those without parameters.
+
+    Attributes:
+        sites: The model's trace.
+        factors: The variational distribution of each site that this handler set.
+        weight_sites: The names of the sites that hold the weights the layers apply.
+        kl: KL[q ‖ p] over the weights and the user's latent sites, less the log hyperpriors.
+    """
+
+    def __init__(
+        self,
+        params: Mapping[str, Array] | None,
+        stream: RandomStream,
+        init_std: float,
+        estimator: OutputEstimator | None = None,
+        unguided: frozenset[str] = frozenset(),
+    ) -> None:
+        super().__init__()
+        self._initialising = params is None
+        self._stream = stream
+        self._init_std = init_std
+        self._estimator = estimator or WeightSampling()
+        self._unguided = unguided
+        self._open: _OpenLayer | None = None
+        self.params: Params = dict(params or {})
+        self.sites: dict[str, Site] = {}
+        self.factors: dict[str, dist.Distribution] = {}
+        self.weight_sites: list[str] = []
+        self.kl: Array = jnp.zeros(())
+
+    def through(self, call_model: Callable[[], Any]) -> "GuidedRun":
+        seed = handlers.seed(rng_seed=self._stream["unguided"].key())
+        with handlers.block(), handlers.trace() as self.sites, seed, self:
+            call_model()
+        return self
+
+    def process_message(self, msg: Site) -> None:
+        if msg["type"] == LAYER_OUTPUT:
+            self._set_output(msg)
+        elif msg["type"] == "param":
+            self._set_model_param(msg)
+        elif msg["type"] == "sample" and TAG in msg["infer"]:
+            self._set_layer_site(msg, msg["infer"][TAG])
+        elif msg["type"] == "sample" and msg["value"] is None:
+            self._set_user_site(msg)
+        elif msg["type"] in ("mutable", "control_flow"):
+            raise ValueError(
+                "EMGuide cannot follow numpyro.mutable or numpyro.contrib.control_flow. Use a "
+                "Python loop, or jax.lax.scan with the sample sites outside it."
+            )
+
+    def postprocess_message(self, msg: Site) -> None:
+        if msg["type"] == "param" and self._initialising:
+            self.params[msg["name"] + UNCONSTRAINED] = _param_transform(msg).inv(msg["value"])
+
+    def _set_model_param(self, msg: Site) -> None:
+        if msg["name"] in self.params:
+            msg["value"] = self.params[msg["name"]]
+        elif msg["name"] + UNCONSTRAINED in self.params:
+            msg["value"] = _param_transform(msg)(self.params[msg["name"] + UNCONSTRAINED])
+
+    def _set_layer_site(self, msg: Site, tag: SiteTag) -> None:
+        layer, role = tag
+        if msg["value"] is not None or _mask_of(msg["fn"]) is not True:
+            raise _interference(layer)
+        if msg["fn"].shape() != layer.shape(role):
+            raise shape_error(layer, msg["name"], msg["fn"].shape(), layer.shape(role))
+        if self._open is None or self._open.layer is not layer:
+            # A scope handler may have put a prefix before the layer's own name.
+            self._open = self._open_layer(layer, msg["name"].removesuffix(layer.site_suffix(role)))
+        current = self._open
+        current.roles_seen.add(role)
+
+        if role in current.scale_values:
+            value = current.scale_values[role]
+            factor = dist.Delta(value, event_dim=value.ndim)
+            self._set(msg, value, factor, -msg["fn"].log_prob(value))
+        else:
+            weights = current.factors[role]
+            scale = layer.scale(role, current.scale_values)
+            _, afterwards = layer.prior.parametrization.split(scale)
+            value = sample(weights, current.stream[role]) / afterwards
+            factor = dist.Normal(weights.mean / afterwards, weights.std / afterwards).to_event()
+            self._set(msg, value, factor, weights.kl(layer.base_std(role) * scale))
+
+    def _open_layer(self, layer: Layer, name: str) -> _OpenLayer:
+        stream = self._stream[name]
+        factors = {}
+        for part in layer.parts:
+            site, shape = f"{name}_{part}", layer.shape(part)
+            if self._initialising:
+                self._start(site, stream["start"][part].normal(shape) / math.sqrt(layer.inputs + 1))
+            factors[part] = self._factor(site, shape)
+            self.weight_sites.append(site)
+        scale_priors = layer.prior.scale_priors()
+        scale_values = {
+            group: scale_priors[group].from_variance(variance)
+            for group, variance in best_variances(layer, factors).items()
+        }
+        return _OpenLayer(layer, stream, factors, scale_values)
+
+    def _set_output(self, msg: Site) -> None:
+        layer, current = msg["layer"], self._open
+        roles = {*layer.parts, *layer.prior.scale_priors()}
+        if current is None or current.layer is not layer or current.roles_seen != roles:
+            raise _interference(layer)
+        msg["value"] = self._estimator.draw(msg["args"][0], current.factors, current.stream)
+
+    def _set_user_site(self, msg: Site) -> None:
+        """A mean-field normal on the real line, mapped to the site's support as it is now."""
+        name, prior = msg["name"], msg["fn"]
+        if name in self._unguided or not (self._initialising or f"{name}.mean" in self.params):
+            return
+        if prior.support.is_discrete:
+            raise ValueError(
+                f"The latent site {name!r} is discrete, so it has no Gaussian approximation. "
+                "Observe it, or sum it out, for example with numpyro.distributions.MixtureGeneral."
+            )
+        if any(frame.name in self._subsampled_plates() for frame in msg["cond_indep_stack"]):
+            raise per_row_latent_error(name)
+        transform = biject_to(prior.support)
+        shape = transform.inverse_shape(prior.shape(msg["kwargs"]["sample_shape"]))
+        if self._initialising:
+            self._start(name, _prior_median(msg, transform, shape, self._stream["start"][name]))
+        factor = self._factor(name, shape)
+
+        standard = self._stream[name].normal(shape)
+        unconstrained = factor.mean + factor.std * standard
+        value = transform(unconstrained)
+        batch_axes = value.ndim - prior.event_dim
+        log_q = _sum_after(dist.Normal().log_prob(standard) - factor.log_std, batch_axes)
+        log_q -= _sum_after(transform.log_abs_det_jacobian(unconstrained, value), batch_axes)
+        log_q = jnp.where(_mask_of(prior), log_q, 0.0)
+        drawn = dist.Delta(value, log_density=log_q, event_dim=prior.event_dim)
+        self._set(msg, value, drawn, log_q - prior.log_prob(value))
+
+    def _set(self, msg: Site, value: Array, factor: dist.Distribution, kl: Array) -> None:
+        msg["value"] = value
+        self.factors[msg["name"]] = factor
+        self.kl += jnp.sum(kl if msg["scale"] is None else msg["scale"] * kl)
+
+    def _start(self, site: str, mean: Array) -> None:
+        self.params[f"{site}.mean"] = mean
+        self.params[f"{site}.log_std"] = jnp.full(mean.shape, math.log(self._init_std), float)
+
+    def _factor(self, site: str, shape: tuple[int, ...]) -> Gaussian:
+        mean = self.params.get(f"{site}.mean")
+        if mean is None or mean.shape != shape:
+            fitted = "was not fitted" if mean is None else f"was fitted with shape {mean.shape}"
+            raise ValueError(
+                f"Site {site!r} has shape {shape} here, but {fitted}. "
+                "Use the model that was fitted, on inputs with the same columns."
+            )
+        return Gaussian(mean, self.params[f"{site}.log_std"])
+
+    def _subsampled_plates(self) -> set[str]:
+        return {name for name, site in self.sites.items() if is_subsampled_plate(site)}
+
+
+def is_subsampled_plate(site: Site) -> bool:
+    return site["type"] == "plate" and len(site["value"]) != site["args"][0]
+
+
+def per_row_latent_error(name: str) -> ValueError:
+    return ValueError(
+        f"The latent site {name!r} has one value for each row, so it cannot be fitted on "
+        "minibatches or weighted rows. Fit on the full, unweighted batch, or integrate it out."
+    )
+
+
+def _interference(layer: Layer) -> ValueError:
+    return ValueError(
+        f"A handler conditions, substitutes, masks, hides or reparametrizes a site of layer "
+        f"{layer.name!r}, so EMGuide cannot fit it. To fix a scale use the prior FixedScale; "
+        "to reparametrize, set the prior's parametrization."
+    )
+
+
+def _param_transform(msg: Site) -> Any:
+    return biject_to(msg["kwargs"].get("constraint", constraints.real))
+
+
+def _prior_median(msg: Site, transform: Any, shape: tuple[int, ...], stream: RandomStream) -> Array:
+    # An improper prior cannot be sampled.
+    with contextlib.suppress(NotImplementedError):
+        sample_shape = (_PRIOR_DRAWS_FOR_A_START, *msg["kwargs"]["sample_shape"])
+        median = jnp.median(transform.inv(msg["fn"].sample(stream.key(), sample_shape)), axis=0)
+        return jnp.where(jnp.isfinite(median), median, 0.0)
+    return jnp.zeros(shape)
+
+
+def _sum_after(values: Array, axes_kept: int) -> Array:
+    return jnp.sum(values, axis=tuple(range(axes_kept, jnp.ndim(values))))
+
+
+def _mask_of(distribution: dist.Distribution) -> Array | bool:
+    """Which entries count. The entropy of the others would grow with nothing to check it."""
+    if isinstance(distribution, dist.MaskedDistribution):
+        return distribution._mask & _mask_of(distribution.base_dist)
+    if isinstance(distribution, dist.ExpandedDistribution):
+        return _mask_of(distribution.base_dist)
+    return True

@@ -1,0 +1,89 @@
+"""A model's arguments: those with one entry for each row, and those shared by all rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Inputs:
+    """A pytree, so that data reaches compiled code as arguments and never as constants."""
+
+    rows: tuple[Any, ...]
+    shared_arrays: list[Any]
+    #: Puts the shared arrays back among the keyword arguments that are not arrays.
+    rebuild: Callable[[list[Any]], dict[str, Any]] = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, rows: Sequence[Any], shared: Mapping[str, Any] | None = None) -> "Inputs":
+        leaves, structure = jax.tree.flatten(dict(shared or {}))
+        # A scalar stays a Python value, since it may be a width or a plate's size.
+        are_arrays = [hasattr(leaf, "__array__") and np.ndim(leaf) > 0 for leaf in leaves]
+
+        def rebuild(arrays: list[Any]) -> dict[str, Any]:
+            remaining = iter(arrays)
+            pairs = zip(leaves, are_arrays, strict=True)
+            return structure.unflatten([next(remaining) if array else v for v, array in pairs])
+
+        arrays = [np.array(v) for v, array in zip(leaves, are_arrays, strict=True) if array]
+        return cls(_row_arrays(tuple(rows)), arrays, rebuild)
+
+    @property
+    def row_count(self) -> int:
+        return jax.tree.leaves(self.rows)[0].shape[0]
+
+    @property
+    def shared(self) -> dict[str, Any]:
+        return self.rebuild(self.shared_arrays)
+
+    def map_rows(self, function: Callable[[Any], Any]) -> "Inputs":
+        return replace(self, rows=jax.tree.map(function, self.rows))
+
+    def with_row_count(self, count: int) -> "Inputs":
+        """Shapes without values, for `jax.eval_shape`."""
+        return self.map_rows(lambda a: jax.ShapeDtypeStruct((count, *a.shape[1:]), a.dtype))
+
+    def bind(self, model: Callable[..., Any]) -> Callable[[], Any]:
+        return lambda: model(*self.rows, **self.shared)
+
+    def first_non_finite(self) -> str | None:
+        """Where the rows first hold NaN or infinity, in words."""
+        for path, array in jax.tree.leaves_with_path(self.rows):
+            bad = np.argwhere(~np.isfinite(array))
+            if len(bad):
+                return f"{_argument_name(path)} holds {array[tuple(bad[0])]} in row {bad[0][0]}"
+        return None
+
+
+def _row_arrays(rows: tuple[Any, ...]) -> tuple[Any, ...]:
+    # Copies, so that a fit does not change when the caller reuses a buffer.
+    rows = jax.tree.map(np.array, rows)
+    arrays = {_argument_name(path): array for path, array in jax.tree.leaves_with_path(rows)}
+    if not arrays:
+        raise ValueError("No data was given. Pass the model's arrays as positional arguments.")
+    for name, array in arrays.items():
+        if array.ndim == 0:
+            raise ValueError(
+                f"Positional arguments must be arrays with one entry for each row, but {name} is "
+                f"{array.item()!r}. Make lists into arrays, and pass the rest in model_kwargs."
+            )
+        if array.dtype.kind not in "biuf":
+            raise ValueError(f"{name} has dtype {array.dtype}. Encode it as numbers.")
+    lengths = {name: len(array) for name, array in arrays.items()}
+    if len(set(lengths.values())) > 1:
+        found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+        raise ValueError(
+            f"Positional arguments must have the same number of rows, but {found}. "
+            "Pass whatever is not aligned with the rows in model_kwargs."
+        )
+    if 0 in lengths.values():
+        raise ValueError("The data has no rows.")
+    return rows
+
+
+def _argument_name(path: Any) -> str:
+    return f"argument {path[0].idx + 1}{jax.tree_util.keystr(path[1:])}"

@@ -1,0 +1,152 @@
+"""What training minimises."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ppl_shrinkage.inference.guide import EMGuide, Model
+from ppl_shrinkage.inference.guided_run import GuidedRun
+from ppl_shrinkage.inference.observations import log_likelihood, observed_sites, sum_by_row
+from ppl_shrinkage.inference.output_estimators import OutputEstimator, WeightSampling
+from ppl_shrinkage.support.checks import check_count, check_instance, check_positive
+from ppl_shrinkage.support.randomness import RandomStream, key_words
+
+
+class Terms(NamedTuple):
+    """The loss is fit + kl_weight × kl, in nats for the whole data set."""
+
+    fit: Array
+    kl: Array
+
+
+@dataclass(frozen=True)
+class Objective(ABC):
+    """Base class of the losses that `fit_svi` and `numpyro.infer.SVI` take.
+
+    Args:
+        draws: Monte Carlo draws a step.
+        kl_weight: Multiplies the KL and the log hyperprior together. Only 1 gives a true bound.
+        warmup_steps: Steps over which the weight rises linearly to `kl_weight`. It needs
+            `fit_svi`, because stock SVI does not tell a loss which step it is.
+    """
+
+    draws: int = 1
+    kl_weight: float = field(default=1.0, kw_only=True)
+    warmup_steps: int = field(default=0, kw_only=True)
+
+    # Stock SVI reads this. The guide refuses the discrete sites that it cannot handle.
+    can_infer_discrete: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_count("draws", self.draws)
+        check_positive("kl_weight", self.kl_weight)
+        check_count("warmup_steps", self.warmup_steps, minimum=0)
+
+    @abstractmethod
+    def terms(
+        self,
+        guide: EMGuide,
+        call_model: Callable[[], Any],
+        params: Mapping[str, Array],
+        words: Array,
+        row_weights: Array | None,
+    ) -> Terms:
+        """For the engine: estimate both terms. `row_weights` includes a batch's N / B."""
+
+    def kl_weight_at(self, step: Any) -> Any:
+        """The KL's weight at a step, or at an array of steps, counted from 0."""
+        if self.warmup_steps == 0:
+            return self.kl_weight
+        return self.kl_weight * ((step + 1) / self.warmup_steps).clip(max=1.0)
+
+    def loss(
+        self,
+        rng_key: Array,
+        param_map: Mapping[str, Array],
+        model: Model,
+        guide: EMGuide,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Array:
+        """The loss, with the signature that `numpyro.infer.SVI` calls."""
+        if self.warmup_steps:
+            raise ValueError(
+                "warmup_steps needs the step count, which numpyro.infer.SVI does not give a loss. "
+                "Train with fit_svi, or leave warmup_steps at 0."
+            )
+        self.check_guide(guide)
+        words = key_words(rng_key)
+        fit, kl = self.terms(guide, lambda: model(*args, **kwargs), param_map, words, None)
+        return fit + self.kl_weight * kl
+
+    def check_guide(self, guide: Any) -> None:
+        if not isinstance(guide, EMGuide):
+            raise TypeError(
+                f"{type(self).__name__} needs an EMGuide, but got {type(guide).__name__}. "
+                "With any other guide, use numpyro.infer.SVI and Trace_ELBO."
+            )
+
+    def check_steps(self, steps: int) -> None:
+        if self.warmup_steps > steps:
+            raise ValueError(
+                f"warmup_steps ({self.warmup_steps}) exceeds steps ({steps}), so the KL would "
+                "never reach its weight. Shorten the warm-up, or train for longer."
+            )
+
+    def _for_each_draw(self, words: Array, function: Callable[[RandomStream], Any]) -> Any:
+        """Stack `function` over the draws. What no draw changes, the M-step, is computed once."""
+        if self.draws == 1:
+            return jax.tree.map(lambda leaf: leaf[None], function(RandomStream(words)))
+        return jax.vmap(lambda draw: function(RandomStream(words, draw)))(jnp.arange(self.draws))
+
+
+@dataclass(frozen=True)
+class ShrinkageELBO(Objective):
+    """The negative bound of variational EM, with the weights' KL in closed form:
+
+        -E_q log p(y | x, W) + kl_weight × (KL[q(W) ‖ p(W | λ, τ)] - log p(λ) - log p(τ))
+
+    Args:
+        draws: Monte Carlo draws a step.
+        estimator: How layer outputs are drawn. `WeightSampling()` is right for any program.
+            `LocalReparametrization()` and `Flipout()` give less noisy gradients where the model
+            treats rows apart, as `Network` does.
+        kl_weight: Only 1 gives the true bound.
+        warmup_steps: Steps over which the weight rises linearly to `kl_weight`, in `fit_svi`.
+    """
+
+    estimator: OutputEstimator = field(default_factory=WeightSampling, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        examples = "WeightSampling(), LocalReparametrization() or Flipout()"
+        check_instance("estimator", self.estimator, OutputEstimator, examples)
+
+    def terms(
+        self,
+        guide: EMGuide,
+        call_model: Callable[[], Any],
+        params: Mapping[str, Array],
+        words: Array,
+        row_weights: Array | None,
+    ) -> Terms:
+        def one_draw(stream: RandomStream) -> Terms:
+            run = guide.run(call_model, params, stream, self.estimator)
+            return Terms(-_total_log_likelihood(run, row_weights), run.kl)
+
+        return jax.tree.map(jnp.mean, self._for_each_draw(words, one_draw))
+
+
+def _total_log_likelihood(run: GuidedRun, row_weights: Array | None) -> Array:
+    total = jnp.zeros(())
+    for name, site in observed_sites(run.sites).items():
+        log_density = log_likelihood(site)
+        if row_weights is not None:
+            log_density = row_weights * sum_by_row(name, log_density, len(row_weights))
+        total += log_density.sum()
+    return total

@@ -1,0 +1,50 @@
+"""Reading the log-likelihood out of a model's trace. Observations lie along the first axis."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+Site = dict[str, Any]
+
+
+def observed_sites(sites: Mapping[str, Site]) -> dict[str, Site]:
+    return {name: s for name, s in sites.items() if s["type"] == "sample" and s["is_observed"]}
+
+
+def is_factor(site: Site) -> bool:
+    """Whether `numpyro.factor` declared the site, so that it has no value to predict."""
+    return bool(site["infer"].get("is_auxiliary"))
+
+
+def log_likelihood(site: Site, *, scaled: bool = True) -> Array:
+    """An observed site's elementwise log density, refusing data that would be broadcast."""
+    given, expected = np.shape(site["value"]), site["fn"].shape()
+    try:
+        repeated = given != () and np.prod(np.broadcast_shapes(given, expected)) != np.prod(given)
+    except ValueError:
+        repeated = True
+    if repeated and not is_factor(site):
+        raise ValueError(
+            f"Site {site['name']!r} observes data of shape {given}, but its distribution has "
+            f"shape {expected}. Give both the same shape: for one target, (rows,) and not "
+            "(rows, 1), which would pair every observation with every prediction."
+        )
+    log_density = site["fn"].log_prob(site["value"])
+    return site["scale"] * log_density if scaled and site["scale"] is not None else log_density
+
+
+def sum_by_row(name: str, log_density: Array, rows: int) -> Array:
+    if log_density.shape[:1] != (rows,):
+        raise no_row_axis_error(name, log_density.shape)
+    return jnp.sum(log_density, axis=tuple(range(1, log_density.ndim)))
+
+
+def no_row_axis_error(name: str, shape: tuple[int, ...]) -> ValueError:
+    return ValueError(
+        f"The log density of observed site {name!r} has shape {shape}, without one entry for each "
+        "row along its first axis, so rows cannot be batched, weighted or scored apart. Observe "
+        "it in a plate over the rows, or fit ShrinkageELBO on the full, unweighted batch."
+    )

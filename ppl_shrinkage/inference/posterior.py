@@ -1,0 +1,232 @@
+"""The result of a fit: draws, predictions and the training history."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array, lax
+from numpyro.primitives import Messenger
+
+from ppl_shrinkage.inference.guide import EMGuide, Model
+from ppl_shrinkage.inference.guided_run import UNCONSTRAINED, GuidedRun, Params
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.observations import (
+    Site,
+    is_factor,
+    log_likelihood,
+    observed_sites,
+    sum_by_row,
+)
+from ppl_shrinkage.inference.survey import Survey
+from ppl_shrinkage.support import trees
+from ppl_shrinkage.support.archive import write_archive
+from ppl_shrinkage.support.checks import check_count
+from ppl_shrinkage.support.compilation import Compiled
+from ppl_shrinkage.support.files import PathLike
+from ppl_shrinkage.support.randomness import RandomStream, key_words
+
+FILE_KIND = "posterior"
+
+
+class Posterior:
+    """A fitted model, as `fit_svi` returns it and `load` restores it.
+
+    Every method takes a `key` (a JAX key or an integer). With one key, draw i is the same
+    function in `sample`, `predict` and `log_predictive_density`, whatever the rows.
+    """
+
+    def __init__(
+        self,
+        guide: EMGuide,
+        params: Mapping[str, np.ndarray],
+        inputs: Inputs,
+        survey: Survey,
+        history: Mapping[str, np.ndarray],
+    ) -> None:
+        self._guide = guide
+        self._params = dict(params)
+        self._inputs = inputs
+        self._survey = survey
+        self._history = dict(history)
+
+    @property
+    def model(self) -> Model:
+        """The NumPyro model that was fitted."""
+        return self._guide.model
+
+    @property
+    def params(self) -> dict[str, np.ndarray]:
+        """`{site}.mean` and `{site}.log_std` for each factor, and any `numpyro.param` values.
+
+        They suit `numpyro.infer.Predictive(model, guide=EMGuide(model), params=...)`.
+        """
+        params = {k: v for k, v in self._params.items() if not k.endswith(UNCONSTRAINED)}
+        if len(params) < len(self._params):
+            draw = self.sample(key=0, draws=1)
+            names = (k.removesuffix(UNCONSTRAINED) for k in self._params.keys() - params.keys())
+            params |= {name: draw[name][0] for name in names}
+        return params
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """One row a step, with loss = fit + kl_weight × kl, in nats for the whole data set.
+
+        `fit` is the batch's estimate of the negative expected log-likelihood. `kl` includes the
+        negative log hyperprior, so it can fall below 0.
+        """
+        frame = pd.DataFrame(self._history)
+        frame.insert(0, "loss", frame["fit"] + frame["kl_weight"] * frame["kl"])
+        return frame.set_index(pd.RangeIndex(1, len(frame) + 1, name="step"))
+
+    def sample(self, *, key: Any, draws: int = 500) -> dict[str, np.ndarray]:
+        """Draws of the latent sites and of each layer's weights, each of shape (draws, ...)."""
+
+        def latent_values(run: GuidedRun) -> dict[str, Array]:
+            params = [name for name, site in run.sites.items() if site["type"] == "param"]
+            names = [*run.factors, *run.weight_sites, *params]
+            return {name: run.sites[name]["value"] for name in names}
+
+        return self._stack(latent_values, self.model, self._params, self._inputs, key, draws)
+
+    def predict(
+        self,
+        *data: Any,
+        key: Any,
+        draws: int = 500,
+        model_kwargs: Mapping[str, Any] | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Posterior predictive draws on new rows, each of shape (draws, rows, ...).
+
+        It returns the sites that were observed in training, drawn afresh even if `data` holds
+        their values, and the model's deterministic sites. A latent site with one value for each
+        row is drawn from its prior. `model_kwargs` overrides those of the fit.
+        """
+
+        def outcomes(run: GuidedRun) -> dict[str, Array]:
+            return {
+                name: site["value"]
+                for name, site in run.sites.items()
+                if (site["type"] == "deterministic" and name not in run.weight_sites)
+                or (name in self._survey.given.log_likelihoods and not is_factor(site))
+            }
+
+        inputs = self._new_inputs(data, model_kwargs)
+        model = _ForgetObservations(self.model)
+        predictions = self._stack(outcomes, model, self._shared_params(), inputs, key, draws)
+        _refuse_nan(predictions, inputs)
+        return predictions
+
+    def log_predictive_density(
+        self,
+        *data: Any,
+        key: Any,
+        draws: int = 500,
+        model_kwargs: Mapping[str, Any] | None = None,
+    ) -> np.ndarray:
+        """The log of each row's mean density over the draws, of shape (rows,).
+
+        `data` includes the targets, as in the fit.
+        """
+        check_count("draws", draws)
+
+        def average(params: Params, inputs: Inputs, words: Array) -> Array:
+            def add_draw(draw: Array, total: Array) -> Array:
+                run = self._guide.run(inputs.bind(self.model), params, RandomStream(words, draw))
+                return jnp.logaddexp(total, _row_log_likelihood(run, inputs.row_count))
+
+            nothing = jnp.full(inputs.row_count, -jnp.inf, float)
+            return lax.fori_loop(0, draws, add_draw, nothing) - jnp.log(draws)
+
+        inputs = self._new_inputs(data, model_kwargs)
+        density = np.asarray(Compiled(average)(self._shared_params(), inputs, key_words(key)))
+        _refuse_nan({"log density": density}, inputs)
+        return density
+
+    def save(self, path: PathLike) -> None:
+        """Write the fit and its training data to one file. `load(path, model)` restores it."""
+        content = {
+            "params": self._params,
+            "history": self._history,
+            "guide": {"init_std": self._guide.init_std},
+            "data": trees.to_json(self._inputs.rows),
+            "model_kwargs": trees.to_json(self._inputs.shared),
+        }
+        write_archive(path, FILE_KIND, content)
+
+    def _shared_params(self) -> dict[str, np.ndarray]:
+        per_row = self._survey.per_row_params
+        return {name: value for name, value in self._params.items() if name not in per_row}
+
+    def _new_inputs(self, data: tuple[Any, ...], model_kwargs: Mapping[str, Any] | None) -> Inputs:
+        return Inputs.of(data, {**self._inputs.shared, **(model_kwargs or {})})
+
+    def _stack(
+        self,
+        read: Callable[[GuidedRun], dict[str, Array]],
+        model: Model,
+        params: Mapping[str, np.ndarray],
+        inputs: Inputs,
+        key: Any,
+        draws: int,
+    ) -> dict[str, np.ndarray]:
+        """One draw at a time, so that only the result grows with their number."""
+        check_count("draws", draws)
+
+        def stack(params: Params, inputs: Inputs, words: Array) -> dict[str, Array]:
+            def one(draw: Array) -> dict[str, Array]:
+                return read(self._guide.run(inputs.bind(model), params, RandomStream(words, draw)))
+
+            return lax.map(one, jnp.arange(draws))
+
+        return jax.device_get(Compiled(stack)(params, inputs, key_words(key)))
+
+
+class SavedPosterior:
+    """A posterior file's content, checked and waiting for its model."""
+
+    def __init__(self, content: Mapping[str, Any]) -> None:
+        self._params = {name: np.asarray(value) for name, value in content["params"].items()}
+        self._history = {name: content["history"][name] for name in ("fit", "kl", "kl_weight")}
+        self._guide_options = dict(content["guide"])
+        self._inputs = Inputs.of(*(trees.from_json(content[k]) for k in ("data", "model_kwargs")))
+
+    def restore(self, model: Model) -> Posterior:
+        guide = EMGuide(model, **self._guide_options)
+        survey = Survey.of(guide, self._inputs)
+        saved, wanted = {k: v.shape for k, v in self._params.items()}, survey.given.params
+        for name in sorted(saved.keys() | wanted.keys()):
+            if saved.get(name) != wanted.get(name):
+                raise ValueError(
+                    f"This is not the model that was saved: {name!r} is "
+                    f"{saved.get(name, 'absent')} in the file and {wanted.get(name, 'absent')} in "
+                    "the model. Pass the model that was fitted."
+                )
+        return Posterior(guide, self._params, self._inputs, survey, self._history)
+
+
+class _ForgetObservations(Messenger):
+    def process_message(self, msg: Site) -> None:
+        if msg["type"] == "sample" and msg["is_observed"] and not is_factor(msg):
+            msg["value"], msg["is_observed"] = None, False
+
+
+def _row_log_likelihood(run: GuidedRun, rows: int) -> Array:
+    densities = {
+        name: log_likelihood(site, scaled=False)
+        for name, site in observed_sites(run.sites).items()
+        # A scalar factor is a constraint on the parameters, and no row's density.
+        if not (is_factor(site) and site["fn"].batch_shape == ())
+    }
+    if not densities:
+        raise ValueError("No row is observed, so none has a density. Pass the targets too.")
+    return jnp.sum(jnp.stack([sum_by_row(name, d, rows) for name, d in densities.items()]), axis=0)
+
+
+def _refuse_nan(results: Mapping[str, np.ndarray], inputs: Inputs) -> None:
+    for name, values in results.items():
+        if np.isnan(values).any():
+            cause = inputs.first_non_finite() or "the model overflows or is undefined on these rows"
+            raise ValueError(f"{name!r} came out as NaN: {cause}. Correct or remove such rows.")

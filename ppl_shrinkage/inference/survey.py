@@ -1,0 +1,76 @@
+"""Finding out, from shapes alone, how a model's sites follow the rows of its data."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from ppl_shrinkage.inference.guide import EMGuide
+from ppl_shrinkage.inference.guided_run import is_subsampled_plate, per_row_latent_error
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.observations import log_likelihood, no_row_axis_error, observed_sites
+from ppl_shrinkage.support.randomness import RandomStream, Shape
+
+
+@dataclass(frozen=True)
+class SiteShapes:
+    params: dict[str, Shape]
+    log_likelihoods: dict[str, Shape]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The model on the rows it was given, and on one row more, if it can run on that."""
+
+    given: SiteShapes
+    one_more: SiteShapes | Exception
+
+    @classmethod
+    def of(cls, guide: EMGuide, inputs: Inputs) -> "Survey":
+        given = _site_shapes(guide, inputs)
+        if not given.log_likelihoods:
+            raise ValueError(
+                "The model observes nothing, so there is nothing to fit. Pass the targets too, "
+                "and give them to numpyro.sample as obs."
+            )
+        try:
+            return cls(given, _site_shapes(guide, inputs.with_row_count(inputs.row_count + 1)))
+        except Exception as error:  # whatever a model with a built-in row count may raise
+            return cls(given, error)
+
+    @property
+    def per_row_params(self) -> list[str]:
+        if isinstance(self.one_more, Exception):
+            return []
+        other = self.one_more.params
+        return [name for name, shape in self.given.params.items() if other.get(name) != shape]
+
+    def check_rows_are_separable(self) -> None:
+        """Refuse a model whose likelihood is not a sum of one term for each row."""
+        if isinstance(self.one_more, Exception):
+            raise ValueError(
+                "The model fails on a different number of rows, so its rows cannot be batched or "
+                "weighted. Size its plate with len(x), and pass every row-aligned array as a "
+                "positional argument."
+            ) from self.one_more
+        if self.per_row_params:
+            raise per_row_latent_error(self.per_row_params[0].rpartition(".")[0])
+        for name, shape in self.given.log_likelihoods.items():
+            if not shape or self.one_more.log_likelihoods[name] != (shape[0] + 1, *shape[1:]):
+                raise no_row_axis_error(name, shape)
+
+
+def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
+    def run_once(inputs: Inputs) -> list[dict[str, jax.Array]]:
+        run = guide.run(inputs.bind(guide.model), None, RandomStream(jnp.zeros(2, jnp.uint32)))
+        for name, site in run.sites.items():
+            if is_subsampled_plate(site):
+                raise ValueError(
+                    f"The plate {name!r} subsamples, but fit_svi makes its own batches. "
+                    "Remove subsample_size, and pass batch_size to fit_svi."
+                )
+        observed = observed_sites(run.sites)
+        return [run.params, {name: log_likelihood(site) for name, site in observed.items()}]
+
+    arrays = jax.eval_shape(run_once, inputs)
+    return SiteShapes(*({name: a.shape for name, a in group.items()} for group in arrays))

@@ -1,0 +1,88 @@
+"""Fit a NumPyro model by variational EM."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import optax
+from jax.typing import ArrayLike
+
+from ppl_shrinkage.inference.guide import EMGuide, Model
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.objectives import Objective, ShrinkageELBO
+from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.survey import Survey
+from ppl_shrinkage.inference.training import TrainingLoop, cosine_adam
+from ppl_shrinkage.support.checks import check_count, check_instance
+from ppl_shrinkage.support.randomness import key_words
+
+_LEARNING_RATE = 1e-2
+
+
+def fit_svi(
+    model: Model,
+    *data: Any,
+    key: Any,
+    steps: int = 4000,
+    batch_size: int | None = None,
+    objective: Objective | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    guide: EMGuide | None = None,
+    weights: ArrayLike | None = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+    progress: bool | None = None,
+) -> Posterior:
+    """Fit `model(*data, **model_kwargs)` by stochastic variational inference.
+
+    The defaults suit standardised inputs and targets.
+
+    Args:
+        model: A NumPyro model, such as a `Network` or a function that calls `dense`.
+        *data: Arrays, or pytrees of arrays, with one entry for each row along the first axis.
+        key: A JAX key, or an integer seed.
+        steps: The number of gradient steps.
+        batch_size: Rows a step. None, or at least the number of rows, is the full batch.
+        objective: The loss; by default `ShrinkageELBO()`, the true bound.
+        optimizer: Any Optax optimiser; by default Adam at 0.01 with cosine decay.
+        guide: By default `EMGuide(model)`.
+        weights: Shape (rows,). A row's log-likelihood counts this many times.
+        model_kwargs: Keyword arguments that the model gets whole.
+        progress: Whether to show a bar on standard error; by default, only on a terminal.
+
+    Raises:
+        DivergenceError: The loss stopped being finite, or blew up.
+    """
+    check_count("steps", steps)
+    objective = ShrinkageELBO() if objective is None else objective
+    check_instance("objective", objective, Objective, "one of ours, such as ShrinkageELBO()")
+    optimizer = cosine_adam(_LEARNING_RATE, steps) if optimizer is None else optimizer
+    check_instance("optimizer", optimizer, optax.GradientTransformation, "an Optax optimiser")
+    guide = EMGuide(model) if guide is None else guide
+    objective.check_guide(guide)
+    if guide.model != model:
+        raise ValueError("The guide was built for another model. Pass EMGuide(model).")
+    objective.check_steps(steps)
+
+    inputs = Inputs.of(data, model_kwargs)
+    row_weights = None if weights is None else _checked_weights(weights, inputs.row_count)
+    if batch_size is not None:
+        check_count("batch_size", batch_size)
+        batch_size = batch_size if batch_size < inputs.row_count else None
+    survey = Survey.of(guide, inputs)
+    if batch_size is not None or weights is not None:
+        survey.check_rows_are_separable()
+
+    loop = TrainingLoop(guide, objective, optimizer, inputs, row_weights, batch_size)
+    trained = loop.run(np.asarray(key_words(key)), steps, progress)
+    kl_weight = np.broadcast_to(objective.kl_weight_at(np.arange(steps)), steps).astype(float)
+    history = {"fit": trained.fit, "kl": trained.kl, "kl_weight": kl_weight}
+    return Posterior(guide, trained.params, inputs, survey, history)
+
+
+def _checked_weights(weights: ArrayLike, rows: int) -> np.ndarray:
+    array = np.asarray(weights, float)
+    if array.shape != (rows,):
+        raise ValueError(f"weights must have shape ({rows},), but has {array.shape}.")
+    if not (np.isfinite(array).all() and (array >= 0).all() and array.any()):
+        raise ValueError("weights must be finite, none negative, and not all 0.")
+    return array

@@ -1,0 +1,1 @@
+"""What is believed: priors, layers and likelihoods, as NumPyro programs."""

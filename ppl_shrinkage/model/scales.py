@@ -1,0 +1,137 @@
+"""Hyperpriors: what is believed about the prior variance that a group of weights shares."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax import Array
+from numpyro.distributions import constraints
+
+from ppl_shrinkage.support.checks import check_positive
+
+
+class Hyperprior(ABC):
+    """Base class of the priors on a group's scale.
+
+    A subclass gives `distribution` and `m_step`. If its density is on the standard deviation and
+    not the variance, it sets `quantity = "std"`. Its log density must be concave in log variance
+    for `ARDADD` to find the joint optimum.
+    """
+
+    quantity: ClassVar[str] = "variance"
+    #: Whether the density is a power of the variance, and so prefers no scale to any other.
+    scale_free: ClassVar[bool] = False
+
+    @abstractmethod
+    def distribution(self) -> dist.Distribution:
+        """The scalar distribution of `quantity`."""
+
+    @abstractmethod
+    def m_step(self, moment: Array, count: int) -> Array:
+        """The variance v that maximises log p(v) - (count log v + moment / v) / 2, elementwise.
+
+        `moment` is the sum of E[w²] over the `count` weights of a group.
+        """
+
+    def from_variance(self, variance: Array) -> Array:
+        """The value of the sample site at this variance."""
+        return jnp.sqrt(variance) if self.quantity == "std" else variance
+
+    def to_scale(self, value: Array) -> Array:
+        """The factor on the weights when the sample site has this value."""
+        return value if self.quantity == "std" else jnp.sqrt(value)
+
+    def log_density(self, variance: Array) -> Array:
+        """The hyperprior's term in the bound: the density of `quantity`, with no Jacobian."""
+        return self.distribution().log_prob(self.from_variance(variance))
+
+
+@dataclass(frozen=True)
+class InverseGamma(Hyperprior):
+    """Inverse gamma on the variance, which makes weights Student-t.
+
+    Its M-step never falls below 2 rate / (count + 2 concentration + 2), so it shrinks a group
+    but never switches it off.
+    """
+
+    concentration: float = 3.0
+    rate: float = 3.0
+
+    def __post_init__(self) -> None:
+        check_positive("InverseGamma's concentration", self.concentration)
+        check_positive("InverseGamma's rate", self.rate)
+
+    def distribution(self) -> dist.Distribution:
+        return dist.InverseGamma(float(self.concentration), float(self.rate))
+
+    def m_step(self, moment: Array, count: int) -> Array:
+        return (moment + 2 * self.rate) / (count + 2 * self.concentration + 2)
+
+
+@dataclass(frozen=True)
+class HalfCauchy(Hyperprior):
+    """Half-Cauchy on the standard deviation: the horseshoe. It can switch a group off."""
+
+    scale: float = 1.0
+    quantity: ClassVar[str] = "std"
+
+    def __post_init__(self) -> None:
+        check_positive("HalfCauchy's scale", self.scale)
+
+    def distribution(self) -> dist.Distribution:
+        return dist.HalfCauchy(float(self.scale))
+
+    def m_step(self, moment: Array, count: int) -> Array:
+        # The positive root of (count + 2) v² - linear v - scale² moment. Each branch adds
+        # numbers of one sign; the textbook formula cancels to 0 once a group is switched off.
+        linear = moment - count * self.scale**2
+        total = jnp.abs(linear) + jnp.hypot(linear, 2 * self.scale * jnp.sqrt((count + 2) * moment))
+        return jnp.where(linear >= 0, total / (2 * (count + 2)), 2 * moment * self.scale**2 / total)
+
+
+@dataclass(frozen=True)
+class LogUniform(Hyperprior):
+    """The improper density 1 / v on the variance. It can be fitted, but not sampled."""
+
+    scale_free: ClassVar[bool] = True
+
+    def distribution(self) -> dist.Distribution:
+        return _ImproperPower(-1.0)
+
+    def m_step(self, moment: Array, count: int) -> Array:
+        return moment / (count + 2)
+
+
+@dataclass(frozen=True)
+class Flat(Hyperprior):
+    """No hyperprior: type-II maximum likelihood. It can be fitted, but not sampled."""
+
+    scale_free: ClassVar[bool] = True
+
+    def distribution(self) -> dist.Distribution:
+        return _ImproperPower(0.0)
+
+    def m_step(self, moment: Array, count: int) -> Array:
+        return moment / count
+
+
+class _ImproperPower(dist.Distribution):
+    """The unnormalised density v ** power on the positive numbers."""
+
+    support = constraints.positive
+    pytree_aux_fields = ("power",)
+
+    def __init__(self, power: float) -> None:
+        self.power = power
+        super().__init__()
+
+    def log_prob(self, value: Array) -> Array:
+        return self.power * jnp.log(value)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        raise NotImplementedError(
+            "LogUniform and Flat are improper, so there is no prior to draw from. "
+            "Use HalfCauchy or InverseGamma for prior predictive draws."
+        )

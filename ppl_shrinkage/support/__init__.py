@@ -1,0 +1,1 @@
+"""Plumbing that knows no statistics: argument checks, files, compilation, random bits."""

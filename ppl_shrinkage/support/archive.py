@@ -1,0 +1,98 @@
+"""The model file: a zip of one JSON document and NumPy arrays. docs/file-format.md defines it."""
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ppl_shrinkage.support.files import PathLike, atomic_writer
+
+FORMAT_NAME = "ppl-shrinkage"
+FORMAT_VERSION = 1
+_DOCUMENT = "model.json"
+_ARRAY = "$array"
+
+
+class ModelFileError(ValueError):
+    """A file is not a model that this release can open."""
+
+
+def write_archive(path: PathLike, kind: str, content: Mapping[str, Any]) -> None:
+    """Save `content`: JSON values, with arrays anywhere among them."""
+    arrays: dict[str, np.ndarray] = {}
+
+    def set_aside(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        name = f"arrays/{len(arrays)}.npy"
+        arrays[name] = np.asarray(value)
+        return {_ARRAY: name}
+
+    header = {"format": FORMAT_NAME, "version": FORMAT_VERSION, "kind": kind}
+    document = json.dumps({**header, "content": content}, default=set_aside, indent=1)
+    with atomic_writer(path) as file, zipfile.ZipFile(file, "w") as archive:
+        # A bare ZipInfo has a fixed date, so equal models give equal files.
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), document)
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read_archive(path: PathLike) -> tuple[str, dict[str, Any]]:
+    """The kind and the content that `write_archive` was given."""
+    with Path(path).open("rb") as file:
+        if file.read(2) != b"PK":
+            raise _foreign(path)
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _read_document(path, archive)
+        except ModelFileError:
+            raise
+        except Exception as error:  # zipfile, json and NumPy each raise several kinds
+            raise damaged(path, error) from error
+
+
+def damaged(path: PathLike, cause: Exception) -> ModelFileError:
+    return ModelFileError(
+        f"{path} is truncated or damaged ({type(cause).__name__}: {cause}). "
+        "Copy it again from its source, or fit and save the model again."
+    )
+
+
+def _foreign(path: PathLike) -> ModelFileError:
+    return ModelFileError(
+        f"{path} is not a ppl-shrinkage model file. "
+        "Name a file written by save() or by `ppl-shrinkage fit`."
+    )
+
+
+def _read_document(path: PathLike, archive: zipfile.ZipFile) -> tuple[str, dict[str, Any]]:
+    if _DOCUMENT not in archive.namelist():
+        raise _foreign(path)
+    text = _read_member(archive, _DOCUMENT)
+    header = json.loads(text)
+    if not isinstance(header, dict) or header.get("format") != FORMAT_NAME:
+        raise _foreign(path)
+    if header["version"] > FORMAT_VERSION:
+        raise ModelFileError(
+            f"{path} has format version {header['version']}, newer than this release can read "
+            f"({FORMAT_VERSION}). Upgrade ppl-shrinkage to open it."
+        )
+
+    def fetch(node: dict[str, Any]) -> Any:
+        if node.keys() != {_ARRAY}:
+            return node
+        return np.load(io.BytesIO(_read_member(archive, node[_ARRAY])), allow_pickle=False)
+
+    return header["kind"], json.loads(text, object_hook=fetch)["content"]
+
+
+def _read_member(archive: zipfile.ZipFile, name: str) -> bytes:
+    # Without compression, what is read can be no larger than the file.
+    if archive.getinfo(name).compress_type != zipfile.ZIP_STORED:
+        raise ValueError(f"{name} is compressed")
+    return archive.read(name)

@@ -1,0 +1,113 @@
+"""Random numbers for the training loop, where drawing them would otherwise cost the most."""
+
+import math
+import zlib
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+Shape = tuple[int, ...]
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_KEY_PARITY = np.uint32(0x1BD11BDA)
+
+
+class _FromBits(Protocol):
+    def __call__(self, bits: Array, /) -> Array: ...
+
+
+def threefry(key: tuple[Array, Array], counter: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Threefry-2x32 with 20 rounds (Salmon et al. 2011), the cipher behind JAX's default keys.
+
+    It is unrolled here so that XLA makes it one vectorised kernel.
+    """
+    schedule = (key[0], key[1], key[0] ^ key[1] ^ _KEY_PARITY)
+    left, right = counter[0] + key[0], counter[1] + key[1]
+    for injection in range(1, 6):
+        for bits in _ROTATIONS[(injection - 1) % 2]:
+            left = left + right
+            right = (right << np.uint32(bits) | right >> np.uint32(32 - bits)) ^ left
+        left = left + schedule[injection % 3]
+        right = right + (schedule[(injection + 1) % 3] + np.uint32(injection))
+    return left, right
+
+
+def key_words(key: Any) -> Array:
+    """Two 32-bit words from a JAX key of any generator, or from an integer seed."""
+    if isinstance(key, Integral):
+        key = jax.random.key(int(key))
+    try:
+        words = jax.random.key_data(key)
+    except TypeError as error:
+        raise TypeError(f"key must be jax.random.key(seed) or an integer, not {key!r}.") from error
+    if words.ndim != 1:
+        raise ValueError(f"key must be a single key, but it holds {words.shape[:-1]} of them.")
+    return words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
+
+
+@dataclass(frozen=True)
+class RandomStream:
+    """Numbers addressed by key, name and draw, so that no key is split in the hot loop.
+
+    An address gives the same numbers whatever else is drawn. Saved models rely on that to
+    repeat their predictions: changing how an address becomes numbers changes the file format.
+    """
+
+    words: Array
+    draw: Array | int = 0
+    name: str = ""
+
+    def __getitem__(self, name: str) -> "RandomStream":
+        """An independent stream."""
+        return replace(self, name=f"{self.name}/{name}")
+
+    def uniform(self, shape: Shape) -> Array:
+        """Strictly between 0 and 1."""
+        return self._generate(shape, _to_uniform).astype(float)
+
+    def normal(self, shape: Shape) -> Array:
+        return self._generate(shape, _to_normal).astype(float)
+
+    def signs(self, shape: Shape) -> Array:
+        return self._generate(shape, _to_sign).astype(float)
+
+    def key(self) -> Array:
+        """An ordinary JAX key, for sampling from any other distribution."""
+        return jax.random.wrap_key_data(self._generate((2,), jnp.asarray), impl="threefry2x32")
+
+    def _generate(self, shape: Shape, convert: _FromBits) -> Array:
+        name_hash = np.uint32(zlib.crc32(self.name.encode()))
+        key = (self.words[0], self.words[1] ^ name_hash)
+        draw = jnp.asarray(self.draw, jnp.uint32)
+        return _generate(key, draw, math.prod(shape), convert).reshape(shape)
+
+
+def _generate_once(key: tuple[Array, Array], draw: Array, size: int, convert: _FromBits) -> Array:
+    def numbers() -> Array:
+        return convert(threefry(key, (draw, lax.iota(jnp.uint32, size)))[0])
+
+    # XLA thinks integer arithmetic is free and would repeat the cipher in every kernel that
+    # reads these numbers, forward and backward. It cannot fuse across a branch.
+    placeholder = jax.eval_shape(numbers)
+    always = lax.optimization_barrier(jnp.asarray(True))
+    return lax.cond(always, numbers, lambda: jnp.zeros(size, placeholder.dtype))
+
+
+_generate = jax.jit(_generate_once, static_argnums=(2, 3))
+
+
+def _to_uniform(bits: Array) -> Array:
+    return ((bits >> np.uint32(9)).astype(jnp.float32) + 0.5) * 2.0**-23
+
+
+def _to_normal(bits: Array) -> Array:
+    return math.sqrt(2) * lax.erf_inv(2 * _to_uniform(bits) - 1)
+
+
+def _to_sign(bits: Array) -> Array:
+    return (bits >> np.uint32(31)).astype(jnp.float32) * 2 - 1
