@@ -1,5 +1,7 @@
 """The public names. Each is a promise: programs written against it keep working."""
 
+from ppl_shrinkage.estimators.loading import load
+from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
 from ppl_shrinkage.inference.divergence import DivergenceError
 from ppl_shrinkage.inference.guide import EMGuide
 from ppl_shrinkage.inference.objectives import ShrinkageELBO
@@ -48,8 +50,10 @@ __all__ = [
     "Network",
     "Posterior",
     "ShrinkageELBO",
+    "ShrinkageRegressor",
     "StudentTLikelihood",
     "WeightSampling",
     "dense",
     "fit_svi",
+    "load",
 ]

@@ -25,7 +25,7 @@ class Gaussian(NamedTuple):
 
     @property
     def variance(self) -> Array:
-        return jnp.exp(2 * self.log_std)
+        return self.std**2
 
     @property
     def second_moment(self) -> Array:

@@ -38,6 +38,7 @@ class _OpenLayer:
     stream: RandomStream
     factors: dict[str, Gaussian]
     scale_values: dict[str, Array]
+    log_hyperpriors: dict[str, Array]
     roles_seen: set[str] = field(default_factory=set)
 
 
@@ -122,7 +123,7 @@ class GuidedRun(Messenger):
         if role in current.scale_values:
             value = current.scale_values[role]
             factor = dist.Delta(value, event_dim=value.ndim)
-            self._set(msg, value, factor, -msg["fn"].log_prob(value))
+            self._set(msg, value, factor, -current.log_hyperpriors[role])
         else:
             weights = current.factors[role]
             scale = layer.scale(role, current.scale_values)
@@ -141,11 +142,11 @@ class GuidedRun(Messenger):
             factors[part] = self._factor(site, shape)
             self.weight_sites.append(site)
         scale_priors = layer.prior.scale_priors()
-        scale_values = {
-            group: scale_priors[group].from_variance(variance)
-            for group, variance in best_variances(layer, factors).items()
-        }
-        return _OpenLayer(layer, stream, factors, scale_values)
+        opened = _OpenLayer(layer, stream, factors, {}, {})
+        for group, variance in best_variances(layer, factors).items():
+            opened.scale_values[group] = scale_priors[group].from_variance(variance)
+            opened.log_hyperpriors[group] = scale_priors[group].log_density(variance)
+        return opened
 
     def _set_output(self, msg: Site) -> None:
         layer, current = msg["layer"], self._open

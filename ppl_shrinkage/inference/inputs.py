@@ -27,7 +27,9 @@ class Inputs:
         def rebuild(arrays: list[Any]) -> dict[str, Any]:
             remaining = iter(arrays)
             pairs = zip(leaves, are_arrays, strict=True)
-            return structure.unflatten([next(remaining) if array else v for v, array in pairs])
+            return jax.tree.unflatten(
+                structure, [next(remaining) if array else v for v, array in pairs]
+            )
 
         arrays = [np.array(v) for v, array in zip(leaves, are_arrays, strict=True) if array]
         return cls(_row_arrays(tuple(rows)), arrays, rebuild)

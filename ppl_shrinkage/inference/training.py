@@ -1,5 +1,6 @@
 """The one training loop: compiled chunks of steps, with the host looking in between them."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -20,7 +21,9 @@ from ppl_shrinkage.inference.objectives import Objective, Terms
 from ppl_shrinkage.support.compilation import Compiled, pad_rows, padded_size
 from ppl_shrinkage.support.randomness import RandomStream
 
-_LONGEST_CHUNK = 512
+# Each call pays to wake XLA's threads, so chunks are long; their row indices stay a few MB.
+_LONGEST_PLAN = 4096
+_MOST_PLANNED_ROWS = 2**19
 # How long Ctrl-C and the progress bar may have to wait.
 _SECONDS_PER_CHUNK = 0.25
 _SMALLEST_PADDED_TABLE = 2048
@@ -68,6 +71,8 @@ class TrainingLoop:
         self._batch_size = batch_size
         self._weights = np.ones(inputs.row_count) if weights is None else weights
         self._members = self._weights.shape[:-1]
+        rows_a_step = math.prod(self._members) * (batch_size or 1)
+        self._plan_steps = max(1, min(_LONGEST_PLAN, _MOST_PLANNED_ROWS // rows_a_step))
         if batch_size is not None:
             # No batch holds a padding row: padding only lets tables share compiled code.
             size = padded_size(inputs.row_count, _SMALLEST_PADDED_TABLE)
@@ -81,21 +86,20 @@ class TrainingLoop:
         """Train from scratch. `progress=None` shows a bar only on a terminal."""
         rng = np.random.default_rng(np.asarray(words))
         streams = self._batch_streams(rng)
-        plan = self._plan(rng, streams)
         state = self._start(self._random_words(rng), self._table)
         history = np.empty((steps, 2, *self._members))
         done, chunk = 0, 4
         hidden = None if progress is None else not progress
         with tqdm(total=steps, desc="Fitting", unit="step", disable=hidden, leave=False) as bar:
             while done < steps:
-                offset = done % _LONGEST_CHUNK
-                count = min(chunk, steps - done, _LONGEST_CHUNK - offset)
+                offset = done % self._plan_steps
+                if offset == 0:
+                    plan = self._plan(rng, streams)
+                count = min(chunk, steps - done, self._plan_steps - offset)
                 began = time.perf_counter()
                 state, terms = self._advance(
                     state, self._table, self._table_weights, plan, done, done + count
                 )
-                if offset + count == _LONGEST_CHUNK:
-                    plan = self._plan(rng, streams)  # while the device works
                 terms = history[done : done + count] = np.asarray(terms)[offset : offset + count]
                 check_finite(np.isfinite(terms), done, self._inputs)
                 done += count
@@ -121,9 +125,9 @@ class TrainingLoop:
         """Always for the longest chunk, so that timing never changes the result."""
         rows = None
         if streams:
-            rows = np.stack([stream.take(_LONGEST_CHUNK) for stream in streams], axis=1)
-            rows = rows.reshape(_LONGEST_CHUNK, *self._members, -1)
-        return _Plan(self._random_words(rng, _LONGEST_CHUNK), rows)
+            rows = np.stack([stream.take(self._plan_steps) for stream in streams], axis=1)
+            rows = rows.reshape(self._plan_steps, *self._members, -1)
+        return _Plan(self._random_words(rng, self._plan_steps), rows)
 
     def _over_members(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return jax.vmap(function) if self._members else function
@@ -148,13 +152,13 @@ class TrainingLoop:
 
         def step(number: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
             state, history = carry
-            slot = number % _LONGEST_CHUNK
+            slot = number % self._plan_steps
             planned = jax.tree.map(lambda array: array[slot], plan)
             update = self._over_members(lambda *member: self._update(table, number, *member))
             state, terms = update(state, weights, planned)
             return state, history.at[slot].set(jnp.stack(terms))
 
-        history = jnp.zeros((_LONGEST_CHUNK, 2, *self._members))
+        history = jnp.zeros((self._plan_steps, 2, *self._members))
         return lax.fori_loop(first, stop, step, (state, history))
 
     def _update(

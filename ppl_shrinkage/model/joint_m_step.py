@@ -27,13 +27,10 @@ def joint_m_step(hyperprior: Hyperprior, row_moments: Array, columns: int) -> tu
     if hyperprior.scale_free:
         return hyperprior.m_step(row_moments, columns), jnp.ones((), row_moments.dtype)
 
-    def slope(variance: Array) -> Array:
-        return jax.jvp(hyperprior.log_density, (variance,), (variance,))[1]
-
     def imbalance(log_tau: Array) -> Array:
         tau = jnp.exp(log_tau)
         row_variances = jnp.maximum(hyperprior.m_step(row_moments / tau, columns), 1e-18)
-        return slope(row_variances).sum() - slope(tau)
+        return hyperprior.log_slope(row_variances).sum() - hyperprior.log_slope(tau)
 
     def unfinished(search: _Search) -> Array:
         *_, step, steps_taken = search

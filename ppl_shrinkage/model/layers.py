@@ -134,7 +134,9 @@ def _sample(layer: Layer, role: str, distribution: dist.Distribution) -> Array:
     return value
 
 
-def shape_error(layer: Layer, site: str, found: tuple[int, ...], wanted: tuple[int, ...]) -> Exception:
+def shape_error(
+    layer: Layer, site: str, found: tuple[int, ...], wanted: tuple[int, ...]
+) -> Exception:
     return ValueError(
         f"Site {site!r} has shape {found}, but layer {layer.name!r} needs {wanted}. Call dense "
         "outside any plate, and give it inputs with as many features as it was fitted on."

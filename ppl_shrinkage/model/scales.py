@@ -1,9 +1,11 @@
 """Hyperpriors: what is believed about the prior variance that a group of weights shares."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
@@ -47,6 +49,10 @@ class Hyperprior(ABC):
         """The hyperprior's term in the bound: the density of `quantity`, with no Jacobian."""
         return self.distribution().log_prob(self.from_variance(variance))
 
+    def log_slope(self, variance: Array) -> Array:
+        """d log_density / d log variance. A closed form here only makes `ARDADD` faster."""
+        return jax.jvp(self.log_density, (variance,), (variance,))[1]
+
 
 @dataclass(frozen=True)
 class InverseGamma(Hyperprior):
@@ -69,6 +75,14 @@ class InverseGamma(Hyperprior):
     def m_step(self, moment: Array, count: int) -> Array:
         return (moment + 2 * self.rate) / (count + 2 * self.concentration + 2)
 
+    def log_density(self, variance: Array) -> Array:
+        # NumPyro's goes through a power transform, which is slow in the training loop.
+        constant = self.concentration * math.log(self.rate) - math.lgamma(self.concentration)
+        return constant - (self.concentration + 1) * jnp.log(variance) - self.rate / variance
+
+    def log_slope(self, variance: Array) -> Array:
+        return self.rate / variance - (self.concentration + 1)
+
 
 @dataclass(frozen=True)
 class HalfCauchy(Hyperprior):
@@ -89,6 +103,9 @@ class HalfCauchy(Hyperprior):
         linear = moment - count * self.scale**2
         total = jnp.abs(linear) + jnp.hypot(linear, 2 * self.scale * jnp.sqrt((count + 2) * moment))
         return jnp.where(linear >= 0, total / (2 * (count + 2)), 2 * moment * self.scale**2 / total)
+
+    def log_slope(self, variance: Array) -> Array:
+        return -variance / (self.scale**2 + variance)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,3 @@
+from ppl_shrinkage.cli.main import main
+
+main()

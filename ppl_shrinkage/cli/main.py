@@ -1,0 +1,33 @@
+"""The `ppl-shrinkage` command."""
+
+import sys
+import warnings
+
+import typer
+
+from ppl_shrinkage.cli.demo import demo
+from ppl_shrinkage.cli.fit import fit
+from ppl_shrinkage.cli.predict import predict
+from ppl_shrinkage.cli.speed import speed
+
+app = typer.Typer(
+    help="Bayesian neural networks with shrinkage priors: from a table to calibrated predictions.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo, fit, predict, speed):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A user's mistake gives one message and exit status 1, with no traceback."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_, **__: typer.echo(f"Warning: {text}", err=True)
+            app(arguments, prog_name="ppl-shrinkage")
+    except (ValueError, OSError, FloatingPointError) as error:
+        filename = getattr(error, "filename", None)
+        message = f"{filename}: {getattr(error, 'strerror', error)}." if filename else error
+        typer.echo(f"Error: {message}", err=True)
+        sys.exit(1)

@@ -1,0 +1,88 @@
+"""From a user's table to standardised numbers, and back to the target's units."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+# A column whose spread is below this share of its size differs only by rounding.
+_ROUNDING = 8 * np.finfo(float).eps
+# Keeps absurd inputs, far outside anything seen in training, finite in float32.
+_FARTHEST = 1e6
+
+
+def numeric_table(table: Any, what: str) -> np.ndarray:
+    """`table` as float64 of shape (rows, columns), or an error that names the column and row."""
+    if sparse.issparse(table):
+        raise TypeError(f"{what} is sparse, which is not supported. Pass {what}.toarray().")
+    frame = table if isinstance(table, pd.DataFrame) else _as_frame(np.asarray(table), what)
+    if 0 in frame.shape:
+        raise ValueError(f"{what} has {frame.shape[0]} rows and {frame.shape[1]} columns: no data.")
+    numbers = np.empty(frame.shape)
+    for index, (name, column) in enumerate(frame.items()):
+        numbers[:, index] = _numeric_column(column, f"Column {name!r} of {what}")
+    return numbers
+
+
+def _as_frame(array: np.ndarray, what: str) -> pd.DataFrame:
+    if array.ndim != 2:
+        raise ValueError(
+            f"{what} must have shape (rows, columns), but it has {array.shape}. Reshape your data "
+            "with reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
+        )
+    return pd.DataFrame(array, copy=False)
+
+
+def _numeric_column(column: pd.Series, where: str) -> np.ndarray:
+    if column.dtype.kind in "mMc":
+        raise ValueError(f"{where} has dtype {column.dtype}. Convert it to real numbers.")
+    if column.dtype.kind not in "biuf":
+        column = column.astype(object)
+    numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+    bad = np.flatnonzero(~np.isfinite(numbers))
+    if len(bad) == 0:
+        return numbers
+    value, row = column.iloc[bad[0]], column.index[bad[0]]
+    if pd.isna(value):
+        problem, remedy = "a missing value (NaN)", "Fill in or drop such rows."
+    elif np.isinf(numbers[bad[0]]):
+        problem, remedy = "an infinite value", "Correct or drop such rows."
+    else:
+        problem, remedy = f"{value!r}, which is no number,", "Correct it, or encode it as numbers."
+    others = f", and {len(bad) - 1} more unusable value(s)" if len(bad) > 1 else ""
+    raise ValueError(
+        f"{where} has {problem} in {column.index.name or 'row'} {row}{others}. {remedy}"
+    )
+
+
+@dataclass(frozen=True)
+class Standardiser:
+    """Each column's mean and standard deviation, in float64. A constant column's is exactly 0."""
+
+    center: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def of(cls, columns: np.ndarray) -> "Standardiser":
+        # In units of the largest value, no square overflows or underflows.
+        size = np.abs(columns).max(axis=0)
+        size[size == 0] = 1.0
+        relative = columns / size
+        is_constant = np.ptp(relative, axis=0) <= _ROUNDING
+        center = np.where(is_constant, columns[0], relative.mean(axis=0) * size)
+        return cls(center, np.where(is_constant, 0.0, relative.std(axis=0) * size))
+
+    @property
+    def unit(self) -> np.ndarray:
+        """What one standardised unit is worth. A constant's is tiny, so densities stay finite."""
+        return np.where(self.spread > 0, self.spread, 1e-9 * np.maximum(np.abs(self.center), 1))
+
+    def apply(self, columns: np.ndarray) -> np.ndarray:
+        """A column that was constant maps to 0, since the fit knows nothing of its effect."""
+        standard = np.where(self.spread > 0, (columns - self.center) / self.unit, 0.0)
+        return np.clip(standard, -_FARTHEST, _FARTHEST).astype(np.float32)
+
+    def restore(self, standard: np.ndarray) -> np.ndarray:
+        return self.center + standard * self.unit
