@@ -16,8 +16,9 @@ from ppl_shrinkage.estimators.reweighting import WeightRowsByNoise
 from ppl_shrinkage.inference.guide import EMGuide, Model
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.objectives import Objective, ShrinkageELBO
+from ppl_shrinkage.inference.optimizer import cosine_adam
 from ppl_shrinkage.inference.output_estimators import LocalReparametrization
-from ppl_shrinkage.inference.training import TrainingLoop, cosine_adam
+from ppl_shrinkage.inference.training import TrainingLoop
 from ppl_shrinkage.model.likelihoods import FixedNoise, InputDependentNoise, LocationScale
 from ppl_shrinkage.model.network import Network
 

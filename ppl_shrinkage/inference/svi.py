@@ -10,9 +10,10 @@ from jax.typing import ArrayLike
 from ppl_shrinkage.inference.guide import EMGuide, Model
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.objectives import Objective, ShrinkageELBO
+from ppl_shrinkage.inference.optimizer import cosine_adam
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.survey import Survey
-from ppl_shrinkage.inference.training import TrainingLoop, cosine_adam
+from ppl_shrinkage.inference.training import TrainingLoop
 from ppl_shrinkage.support.checks import check_count, check_instance
 from ppl_shrinkage.support.randomness import key_words
 
@@ -43,7 +44,8 @@ def fit_svi(
         steps: The number of gradient steps.
         batch_size: Rows a step. None, or at least the number of rows, is the full batch.
         objective: The loss; by default `ShrinkageELBO()`, the true bound.
-        optimizer: Any Optax optimiser; by default Adam at 0.01 with cosine decay.
+        optimizer: Any Optax optimiser; by default Adam at 0.01 with cosine decay, with
+            spikes in the gradient clipped.
         guide: By default `EMGuide(model)`.
         weights: Shape (rows,). A row's log-likelihood counts this many times.
         model_kwargs: Keyword arguments that the model gets whole.

@@ -44,10 +44,6 @@ class _Plan(NamedTuple):
     rows: Any
 
 
-def cosine_adam(learning_rate: float, steps: int) -> optax.GradientTransformation:
-    return optax.adam(optax.cosine_decay_schedule(learning_rate, steps))
-
-
 class TrainingLoop:
     """Fits one model, or several members at once under `vmap`.
 

@@ -1,0 +1,33 @@
+"""The default optimiser."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+_SPIKE = 5.0
+_MEMORY = 0.9
+
+
+def cosine_adam(learning_rate: float, steps: int) -> optax.GradientTransformation:
+    return optax.chain(clip_spikes(), optax.adam(optax.cosine_decay_schedule(learning_rate, steps)))
+
+
+def clip_spikes() -> optax.GradientTransformation:
+    """Clip a gradient whose norm is several times the recent ones.
+
+    One row with a tiny predicted noise can give a gradient so large that Adam, which remembers
+    its square, barely moves for the rest of the run. No fixed limit suits every table. The
+    running norm starts low and climbs geometrically, as the first step is the likeliest spike.
+    """
+
+    def update(gradient: Any, typical: Array, params: Any = None) -> tuple[Any, Array]:
+        norm = optax.tree.norm(gradient)
+        clipped = jnp.minimum(norm, _SPIKE * typical)
+        factor = jnp.where(norm == 0, 1.0, clipped / norm)
+        typical = jnp.maximum(_MEMORY * typical + (1 - _MEMORY) * clipped, 1e-6)
+        return jax.tree.map(lambda leaf: factor * leaf, gradient), typical
+
+    return optax.GradientTransformation(lambda _: jnp.ones(()), update)

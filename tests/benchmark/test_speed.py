@@ -1,0 +1,28 @@
+import jax
+import numpy as np
+import pytest
+
+import ppl_shrinkage as ps
+from ppl_shrinkage.benchmark.speed import cases
+from ppl_shrinkage.support.randomness import key_words
+from tests.helpers import initial_params, line, terms
+
+X, Y = line(32)
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in cases() if case.objective.draws > 1], ids=lambda case: case.estimator
+)
+def test_the_hand_written_loop_computes_the_engine_s_loss_and_gradient(case):
+    guide = ps.EMGuide(case.network, init_std=0.1)
+
+    def ours(params):
+        return sum(terms(case.objective, guide, params, X, Y, row_weights=np.full(32, 5.0)))
+
+    def by_hand(params):
+        return case.hand_loss(params, X, Y, key_words(0), 5.0)
+
+    params = initial_params(guide, X, Y)
+    results = [jax.tree.leaves(jax.jit(jax.value_and_grad(f))(params)) for f in (ours, by_hand)]
+    for found, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())

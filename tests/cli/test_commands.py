@@ -1,0 +1,99 @@
+import io
+import json
+import re
+import subprocess
+import sys
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ppl_shrinkage as ps
+from ppl_shrinkage.benchmark import speed
+from ppl_shrinkage.benchmark.datasets import load_concrete
+from ppl_shrinkage.cli.main import main
+
+SAVED_MODEL = Path(__file__).parents[1] / "saved" / "format1-ensemble.zip"
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_the_demo_meets_the_concrete_targets_and_saves_its_plot(run):
+    status, out, _ = run("demo", "--splits", 5)
+    assert status == 0
+    rmse, log_likelihood, coverage = map(float, re.findall(r"  (-?\d\.\d+)", out))
+    assert rmse <= 5.0
+    assert log_likelihood >= -2.90
+    assert 0.87 <= coverage <= 0.95
+    assert Path("ppl-shrinkage-demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_fitted_model_predicts_in_a_new_process_by_column_name(run):
+    x, y = load_concrete()
+    x.assign(strength=y).to_csv("train.csv", index=False)
+    assert run("fit", "train.csv", "--target", "strength", "--out", "model", "--seed", 3)[0] == 0
+    Path("train.csv").unlink()
+    x[:40][x.columns[::-1]].assign(note="text").to_csv("new.csv", index=False)
+
+    command = [sys.executable, "-m", "ppl_shrinkage", "predict", "model", "new.csv"]
+    result = subprocess.run([*command, "--coverage", "0.5"], capture_output=True, check=True)
+    found = pd.read_csv(io.BytesIO(result.stdout))
+    fresh = ps.ShrinkageRegressor(random_state=3).fit(x, y)
+    assert list(found) == ["prediction", "lower", "upper"]
+    np.testing.assert_allclose(found.prediction, fresh.predict(x[:40]), rtol=1e-12)
+    np.testing.assert_allclose(found.iloc[:, 1:], fresh.predict_interval(x[:40], 0.5), rtol=1e-12)
+
+
+def test_predict_writes_the_same_to_a_file(run):
+    Path("new.csv").write_text("junk,signal\n0,1\n0,2\n")
+    _, printed, _ = run("predict", SAVED_MODEL, "new.csv")
+    assert run("predict", SAVED_MODEL, "new.csv", "--out", "out.csv") == (0, "", "")
+    assert Path("out.csv").read_text() == printed
+    assert len(printed.splitlines()) == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("fit t.csv --target prise --out m", "no column 'prise'. Did you mean 'price'?"),
+        ("fit absent.csv --target price --out m", "absent.csv: No such file"),
+        ("fit t.csv --target price --out nowhere/m", "its folder does not exist"),
+        ("fit t.csv --target price --out t.csv", "would overwrite the input"),
+        ("predict MODEL t.csv", "no column 'junk'"),
+        ("predict MODEL t.csv --coverage 90", "between 0 and 1"),
+        ("predict t.csv t.csv", "not a ppl-shrinkage model"),
+        ("demo --out plot.pdf", "must end in .png"),
+    ],
+)
+def test_a_mistake_is_one_line_and_a_failing_exit(run, arguments, message):
+    Path("t.csv").write_text("signal,price\n1,2\n3,4\n")
+    status, out, err = run(*(SAVED_MODEL if a == "MODEL" else a for a in arguments.split()))
+    assert (status, out, err.count("\n")) == (1, "", 1)
+    assert message in err
+
+
+def test_speed_reports_each_case(run, monkeypatch):
+    # One case with stock NumPyro, which takes long to compile, on a narrow network.
+    monkeypatch.setattr(speed, "WIDTH", 2)
+    first = list(islice(speed.cases(), 1))
+    monkeypatch.setattr(speed, "cases", lambda: first)
+    status, out, _ = run("speed", "--json", "--steps", 5, "--repeats", 1)
+    (record,) = json.loads(out)
+    assert (status, record["case"], record["draws"]) == (0, "ard-add", 1)
+    assert min(record[name] for name in ("ours_us", "hand_us", "stock_us")) > 0
+
+    record |= {"ours_us": 30, "hand_us": 20, "stock_us": None}
+    monkeypatch.setattr(speed, "time_case", lambda *_: record)
+    assert run("speed")[1].splitlines()[2].split()[3:8] == ["30", "20", "-", "1.50", "-"]

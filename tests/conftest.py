@@ -1,0 +1,55 @@
+import json
+from contextlib import contextmanager
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+def shared_file(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"needs the reference file ../shared/{name}")
+    return SHARED / name
+
+
+@pytest.fixture(scope="session")
+def oracle():
+    return json.loads(shared_file("oracle.json").read_text())
+
+
+@pytest.fixture
+def uci_concrete():
+    return shared_file("uci/concrete.txt")
+
+
+@pytest.fixture(params=["float32", "float64"])
+def precision(request):
+    """Runs a test in both precisions, and gives the relative tolerance due in each."""
+    jax.config.update("jax_enable_x64", request.param == "float64")
+    yield 1e-4 if request.param == "float32" else 1e-6
+    jax.config.update("jax_enable_x64", False)
+
+
+_compilations = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, _, **__: _compilations.append(event) if "backend_compile" in event else None
+)
+
+
+@pytest.fixture
+def compilations():
+    """`with compilations() as made:` fills `made` with one entry for each XLA compilation."""
+
+    @contextmanager
+    def counting():
+        before, made = len(_compilations), []
+        yield made
+        made.extend(_compilations[before:])
+
+    return counting

@@ -1,0 +1,54 @@
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import ppl_shrinkage as ps
+from ppl_shrinkage.estimators.specs import from_spec, to_spec
+from tests.helpers import linear_model
+
+SAVED = Path(__file__).parents[1] / "saved"
+EXPECTED = json.loads((SAVED / "expected.json").read_text())
+ROWS = pd.DataFrame(EXPECTED["rows"], columns=["signal", "junk"])
+
+
+@pytest.mark.parametrize("name", sorted(EXPECTED["intervals"]))
+def test_released_estimator_files_open_whole_and_survive_saving_again(name, tmp_path):
+    model = ps.load(SAVED / name)
+    np.testing.assert_allclose(model.predict_interval(ROWS), EXPECTED["intervals"][name], atol=1e-4)
+    assert (model.target_names_, model.n_features_in_, model.hidden) == (["price"], 2, (3,))
+
+    model.save(tmp_path / "again")
+    again = ps.load(tmp_path / "again")
+    assert again.get_params() == model.get_params()
+    assert again.predict_uncertainty(ROWS).equals(model.predict_uncertainty(ROWS))
+
+
+def test_a_released_posterior_file_opens_whole():
+    fit = ps.load(SAVED / "format1-posterior.zip", linear_model)
+    means = fit.predict(ROWS, key=0, draws=2)["mean"]
+    np.testing.assert_allclose(means, EXPECTED["posterior_means"], atol=1e-4)
+    assert len(fit.history) == 300
+
+
+def test_every_kind_of_setting_survives_json():
+    prior = ps.ARDADD(ps.InverseGamma(2, 5), parametrization=ps.Hierarchical(), fan_in=True)
+    likelihood = ps.StudentTLikelihood(ps.FixedNoise([0.1, 2]), df=7)
+    for value in (
+        ps.Network(hidden=(3, 4), blocks=2, prior=prior, likelihood=likelihood, targets=2),
+        ps.Network(prior=ps.FixedScale(0.3)),
+        ps.ADD(ps.Flat()),
+        ps.ShrinkageELBO(3, estimator=ps.Flipout(), kl_weight=0.5, warmup_steps=9),
+    ):
+        assert from_spec(json.loads(json.dumps(to_spec(value)))) == value
+
+
+def test_a_model_that_holds_code_is_refused_and_the_old_file_kept(tmp_path):
+    (tmp_path / "model").write_text("old")
+    model = ps.load(SAVED / "format1-ensemble.zip").set_params(activation=jax.nn.soft_sign)
+    with pytest.raises(TypeError, match="holds no code"):
+        model.save(tmp_path / "model")
+    assert (tmp_path / "model").read_text() == "old"

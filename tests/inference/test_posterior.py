@@ -1,0 +1,87 @@
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from scipy import special, stats
+
+import ppl_shrinkage as ps
+from tests.helpers import line, linear_model
+
+X, Y = line(30)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return ps.fit_svi(linear_model, X, Y, key=0, batch_size=10)
+
+
+def test_predictions_are_fresh_in_order_and_use_the_sampled_weights(fit):
+    draws = fit.sample(key=1, draws=50)
+    for rows in (7, 30):
+        x, _ = line(rows, seed=rows + 1)
+        expected = (x @ draws["linear_weight"])[..., 0] + draws["linear_bias"]
+        predictions = fit.predict(x, key=1, draws=50)
+        assert predictions.keys() == {"mean", "y"}
+        np.testing.assert_allclose(predictions["mean"], expected, atol=1e-5)
+
+
+def test_predictions_ignore_targets_that_are_passed(fit):
+    np.testing.assert_equal(fit.predict(X, Y, key=1, draws=50), fit.predict(X, key=1, draws=50))
+
+
+def test_the_density_is_the_log_of_the_mean_over_draws(fit):
+    noise = fit.sample(key=1, draws=50)["noise"][:, None]
+    by_draw = stats.norm.logpdf(Y, fit.predict(X, key=1, draws=50)["mean"], noise)
+    expected = special.logsumexp(by_draw, axis=0) - np.log(50)
+    np.testing.assert_allclose(
+        fit.log_predictive_density(X, Y, key=1, draws=50), expected, atol=1e-4
+    )
+
+
+def test_bad_rows_are_refused_with_the_reason(fit):
+    with pytest.raises(ValueError, match="same columns"):
+        fit.predict(np.ones((3, 5)), key=0)
+    with pytest.raises(ValueError, match="Pass the targets too"):
+        fit.log_predictive_density(X, key=0)
+    with pytest.raises(ValueError, match="argument 1 holds nan in row 0"):
+        fit.predict(X * np.nan, key=1, draws=50)
+
+
+def test_per_row_effects_of_training_rows_do_not_leak_into_predictions():
+    def model(x, y=None):
+        with numpyro.plate("rows", len(x)):
+            effect = numpyro.sample("effect", dist.Normal(0.0, 3.0))
+            numpyro.sample("y", dist.Normal(effect, 0.1), obs=y)
+
+    fit = ps.fit_svi(model, X, Y, key=0)
+    np.testing.assert_allclose(fit.sample(key=0)["effect"].mean(axis=0), Y, atol=0.1)
+    np.testing.assert_allclose(fit.predict(X, key=0, draws=2000)["y"].mean(axis=0), 0, atol=0.3)
+
+
+def grouped(rows, y=None, *, groups, offsets):
+    with numpyro.plate("groups", groups):
+        effect = numpyro.sample("effect", dist.Normal(offsets, 3.0))
+    mean = ps.dense("a", rows["x"], 1, prior=ps.ARD(), bias=False)[:, 0] + effect[rows["group"]]
+    numpyro.sample("y", dist.Normal(mean, 0.3), obs=y)
+
+
+def test_pytrees_and_keywords_are_batched_saved_and_restored(tmp_path):
+    # There are as many groups as rows in a batch, which must not pass for a per-row site.
+    rows = {"x": X, "group": np.arange(30) % 3}
+    options = {"batch_size": 3, "model_kwargs": {"groups": 3, "offsets": np.zeros(3)}}
+    fit = ps.fit_svi(grouped, rows, Y + rows["group"], key=0, **options)
+    np.testing.assert_allclose(fit.sample(key=0)["effect"].mean(axis=0), [1, 2, 3], atol=0.25)
+
+    fit.save(tmp_path / "fit")
+    restored = ps.load(tmp_path / "fit", grouped)
+    np.testing.assert_equal(restored.predict(rows, key=0), fit.predict(rows, key=0))
+    np.testing.assert_equal(restored.sample(key=0), fit.sample(key=0))
+    assert restored.history.equals(fit.history)
+
+
+def test_restoring_needs_the_model_that_was_fitted(fit, tmp_path):
+    fit.save(tmp_path / "fit")
+    with pytest.raises(ValueError, match=r"load\(path, model\)"):
+        ps.load(tmp_path / "fit")
+    with pytest.raises(ValueError, match="not the model that was saved"):
+        ps.load(tmp_path / "fit", ps.Network())

@@ -1,0 +1,35 @@
+import jax
+import numpy as np
+import pytest
+
+from ppl_shrinkage.support.compilation import Compiled
+
+X = np.ones(3000, np.float32)
+
+
+def test_equal_computations_share_one_compilation(compilations):
+    with compilations() as made:
+        results = [Compiled(lambda x: {"sum": (x * 1.2345).sum()})(X) for _ in range(3)]
+    assert len(made) == 1
+    assert results[2]["sum"] == pytest.approx(3000 * 1.2345, rel=1e-4)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["plain", "inside jit"])
+def test_a_captured_array_that_changes_is_not_served_stale(wrap):
+    def times(array):
+        return Compiled(lambda x: wrap(lambda x: x * array)(x))(X)
+
+    changed = X.copy()
+    changed[1500] = 2
+    assert (times(X)[1500], times(changed)[1500]) == (1, 2)
+
+
+def test_a_setting_that_changes_is_not_served_stale():
+    setting = {"factor": 1.0}
+
+    def function(x):
+        return x * setting["factor"]
+
+    assert Compiled(function)(X)[0] == 1
+    setting["factor"] = 1.0000002
+    assert Compiled(function)(X)[0] > 1

@@ -1,0 +1,44 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.extend.random import threefry_2x32
+from scipy import stats
+
+from ppl_shrinkage.support.randomness import RandomStream, key_words, threefry
+
+STREAM = RandomStream(np.array([7, 11], np.uint32))
+
+
+def test_the_cipher_is_jax_s_own():
+    key, counter = (
+        jnp.array([0x13198A2E, 0x03707344], "uint32"),
+        jnp.arange(64, dtype="uint32") ** 5,
+    )
+    ours = jnp.concatenate(threefry(tuple(key), (counter[:32], counter[32:])))
+    np.testing.assert_array_equal(ours, threefry_2x32(key, counter))
+
+
+def test_numbers_have_their_distributions():
+    assert stats.kstest(STREAM.normal((200_000,)), "norm").pvalue > 0.01
+    assert stats.kstest(STREAM.uniform((200_000,)), "uniform").pvalue > 0.01
+    values, counts = np.unique(STREAM.signs((200_000,)), return_counts=True)
+    assert values.tolist() == [-1, 1]
+    assert stats.binomtest(counts[0], 200_000).pvalue > 0.01
+
+
+def test_names_draws_and_keys_give_independent_numbers():
+    others = [RandomStream(STREAM.words, 1), RandomStream(STREAM.words + 1)]
+    streams = [STREAM, STREAM["a"], STREAM["b"], STREAM["a"]["b"], *others]
+    correlations = np.corrcoef([stream.normal((200_000,)) for stream in streams])
+    np.testing.assert_allclose(correlations, np.eye(len(streams)), atol=0.01)
+
+
+def test_any_kind_of_key_is_accepted():
+    for key in (jax.random.key(3), jax.random.PRNGKey(3), np.int64(3)):
+        np.testing.assert_array_equal(key_words(key), key_words(3))
+    assert key_words(jax.random.key(3, impl="rbg")).shape == (2,)
+    with pytest.raises(TypeError, match="key must be"):
+        key_words(None)
+    with pytest.raises(ValueError, match="single key"):
+        key_words(jax.random.split(jax.random.key(0)))
