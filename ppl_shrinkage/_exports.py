@@ -1,10 +1,17 @@
 """The public names. Each is a promise: programs written against it keep working."""
 
+from ppl_shrinkage.analysis.jensen import jensen_gap
+from ppl_shrinkage.analysis.plots import plot_noise_variances
 from ppl_shrinkage.estimators.loading import load
 from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
 from ppl_shrinkage.inference.divergence import DivergenceError
 from ppl_shrinkage.inference.guide import EMGuide
-from ppl_shrinkage.inference.objectives import ShrinkageELBO
+from ppl_shrinkage.inference.noise_objectives import (
+    ImportanceWeightedBound,
+    MonteCarloBound,
+    TailAdaptive,
+)
+from ppl_shrinkage.inference.objectives import ImportanceWeightedELBO, ShrinkageELBO
 from ppl_shrinkage.inference.output_estimators import (
     Flipout,
     LocalReparametrization,
@@ -12,6 +19,7 @@ from ppl_shrinkage.inference.output_estimators import (
 )
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.svi import fit_svi
+from ppl_shrinkage.model.dropout import Dropout
 from ppl_shrinkage.model.layers import dense
 from ppl_shrinkage.model.likelihoods import (
     FixedNoise,
@@ -21,6 +29,14 @@ from ppl_shrinkage.model.likelihoods import (
     StudentTLikelihood,
 )
 from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.model.noise import (
+    BernoulliNoise,
+    GaussianNoise,
+    HalfCauchyNoise,
+    InverseNakagamiNoise,
+    Noise,
+    RayleighNoise,
+)
 from ppl_shrinkage.model.parametrizations import Expanded, Hierarchical
 from ppl_shrinkage.model.scales import Flat, HalfCauchy, Hyperprior, InverseGamma, LogUniform
 from ppl_shrinkage.model.structures import ADD, ARD, ARDADD, FixedScale
@@ -30,7 +46,9 @@ __all__ = [
     "ADD",
     "ARD",
     "ARDADD",
+    "BernoulliNoise",
     "DivergenceError",
+    "Dropout",
     "EMGuide",
     "Expanded",
     "FixedNoise",
@@ -38,22 +56,33 @@ __all__ = [
     "Flat",
     "Flipout",
     "GaussianLikelihood",
+    "GaussianNoise",
     "HalfCauchy",
+    "HalfCauchyNoise",
     "Hierarchical",
     "Hyperprior",
+    "ImportanceWeightedBound",
+    "ImportanceWeightedELBO",
     "InputDependentNoise",
     "InverseGamma",
+    "InverseNakagamiNoise",
     "LearnedNoise",
     "LocalReparametrization",
     "LogUniform",
     "ModelFileError",
+    "MonteCarloBound",
     "Network",
+    "Noise",
     "Posterior",
+    "RayleighNoise",
     "ShrinkageELBO",
     "ShrinkageRegressor",
     "StudentTLikelihood",
+    "TailAdaptive",
     "WeightSampling",
     "dense",
     "fit_svi",
+    "jensen_gap",
     "load",
+    "plot_noise_variances",
 ]

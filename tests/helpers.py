@@ -6,6 +6,7 @@ import numpyro
 import numpyro.distributions as dist
 
 import ppl_shrinkage as ps
+from ppl_shrinkage.inference.objectives import Step
 from ppl_shrinkage.support.randomness import RandomStream, key_words
 
 
@@ -32,4 +33,5 @@ def initial_params(guide, *data):
 
 
 def terms(objective, guide, params, *data, key=0, row_weights=None):
-    return objective.terms(guide, lambda: guide.model(*data), params, key_words(key), row_weights)
+    step = Step(guide, lambda: guide.model(*data), params, key_words(key), 1.0, row_weights)
+    return objective.terms(step)

@@ -1,4 +1,4 @@
-"""The yardstick for speed: the timed model in plain JAX, with nothing general about it.
+"""The yardstick for speed: the timed models in plain JAX, with nothing general about it.
 
 It has every optimisation that the engine has: the same generator, shuffling on the host, one
 compiled loop, and an M-step shared by all draws. The tests check that its loss is the engine's.
@@ -23,6 +23,7 @@ Params = dict[str, Array]
 Loss = Callable[[Params, Array, Array, Array, float], Array]
 
 CONCENTRATION, RATE = 3.0, 3.0
+DROPOUT_RATE, NOISE_STD = 0.05, 0.3
 _LAYERS = ("hidden0", "block0", "output")
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -70,6 +71,31 @@ def ard_add_loss(estimator: str, draws: int) -> Loss:
 
         fit = one_draw(0) if draws == 1 else jax.vmap(one_draw)(jnp.arange(draws)).mean()
         return fit + sum(_layer_kl(params, name) for name in _LAYERS)
+
+    return loss
+
+
+def tail_adaptive_loss(draws: int) -> Loss:
+    """One hidden layer with Bernoulli dropout on inputs and units, point weights, fixed noise."""
+    inverse_ranks = 1 / np.arange(1, draws + 1)
+
+    def loss(params: Params, x: Array, y: Array, words: Array, scale: float) -> Array:
+        def log_likelihood(draw: Array) -> Array:
+            def layer(name: str, inputs: Array) -> Array:
+                uniform = RandomStream(words, draw)[name]["per row"]["unit"].uniform(inputs.shape)
+                kept = inputs * (uniform > DROPOUT_RATE)
+                return kept @ params[f"{name}_weight.mean"] + params[f"{name}_bias.mean"]
+
+            errors = layer("output", jax.nn.relu(layer("hidden0", x)))[:, 0] - y
+            return -0.5 * (errors / NOISE_STD) ** 2 - math.log(NOISE_STD) - _HALF_LOG_TWO_PI
+
+        by_draw = jax.vmap(log_likelihood)(jnp.arange(draws))
+        order = jnp.argsort(-lax.stop_gradient(by_draw), axis=0)
+        fit = jnp.asarray(inverse_ranks / inverse_ranks.sum()) @ jnp.take_along_axis(
+            by_draw, order, 0
+        )
+        prior = sum(jnp.sum(0.5 * value**2 + _HALF_LOG_TWO_PI) for value in params.values())
+        return prior - scale * fit.sum()
 
     return loss
 

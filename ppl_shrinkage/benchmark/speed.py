@@ -13,8 +13,8 @@ import optax
 
 from ppl_shrinkage.benchmark import handwritten, stock
 from ppl_shrinkage.benchmark.datasets import load_concrete
-from ppl_shrinkage.inference.guide import EMGuide
 from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.noise_objectives import TailAdaptive
 from ppl_shrinkage.inference.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.output_estimators import (
     Flipout,
@@ -22,7 +22,10 @@ from ppl_shrinkage.inference.output_estimators import (
     WeightSampling,
 )
 from ppl_shrinkage.inference.training import TrainingLoop
+from ppl_shrinkage.model.dropout import Dropout
+from ppl_shrinkage.model.likelihoods import FixedNoise, GaussianLikelihood
 from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.model.noise import BernoulliNoise
 from ppl_shrinkage.model.scales import InverseGamma
 from ppl_shrinkage.model.structures import ARDADD
 
@@ -54,13 +57,20 @@ def cases() -> Iterator[Case]:
         for name, estimator in _ESTIMATORS.items():
             objective = ShrinkageELBO(draws, estimator=estimator)
             yield Case("ard-add", name, network, objective, handwritten.ard_add_loss(name, draws))
+    network = Network(
+        hidden=(WIDTH,),
+        prior=Dropout(BernoulliNoise(handwritten.DROPOUT_RATE)),
+        likelihood=GaussianLikelihood(FixedNoise(handwritten.NOISE_STD)),
+    )
+    hand_loss = handwritten.tail_adaptive_loss(10)
+    yield Case("dropout-tail", "tail-adaptive", network, TailAdaptive(10), hand_loss)
 
 
 def time_case(case: Case, steps: int, repeats: int) -> dict[str, Any]:
     """Microseconds a step, as the median of `repeats` runs, and the first run's extra seconds."""
     x, y = (((a - a.mean()) / a.std()).to_numpy(np.float32) for a in load_concrete())
     optimizer, words = optax.adam(1e-3), np.zeros(2, np.uint32)
-    guide = EMGuide(case.network)
+    guide = case.objective.default_guide(case.network)
     loop = TrainingLoop(guide, case.objective, optimizer, Inputs.of((x, y)), None, BATCH_SIZE)
     runs: dict[str, Callable[[], Any]] = {"ours": partial(loop.run, words, steps, False)}
     first = {"ours": _seconds(runs["ours"])}

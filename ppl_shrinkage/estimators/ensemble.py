@@ -48,7 +48,7 @@ class Ensemble:
     @cached_property
     def _compiled(self) -> Compiled:
         # The closure must not hold `self`: a cycle would keep dropped models in memory.
-        network, draws, guide = self.network, self.draws_per_member, EMGuide(self.network)
+        network, draws, guide = self.network, self.draws_per_member, self._guide()
 
         def all_draws(params: dict[str, Array], x: Array, words: Array) -> list[Array]:
             def one_draw(index: Array) -> list[Array]:
@@ -61,6 +61,10 @@ class Ensemble:
             return [output.reshape(members, draws, len(x), -1) for output in outputs]
 
         return Compiled(all_draws)
+
+    def _guide(self) -> EMGuide:
+        are_points = not any(name.endswith(".log_std") for name in self.params)
+        return EMGuide(self.network, point_estimates=are_points)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_compiled"}

@@ -13,15 +13,18 @@ from ppl_shrinkage.estimators.calibration import Calibration, Moments
 from ppl_shrinkage.estimators.ensemble import Ensemble
 from ppl_shrinkage.estimators.predictive import Predictive
 from ppl_shrinkage.estimators.reweighting import WeightRowsByNoise
-from ppl_shrinkage.inference.guide import EMGuide, Model
+from ppl_shrinkage.inference.guide import Model
 from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.noise_objectives import MonteCarloBound
 from ppl_shrinkage.inference.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.optimizer import cosine_adam
 from ppl_shrinkage.inference.output_estimators import LocalReparametrization
 from ppl_shrinkage.inference.training import TrainingLoop
+from ppl_shrinkage.model.dropout import Dropout
 from ppl_shrinkage.model.likelihoods import FixedNoise, InputDependentNoise, LocationScale
 from ppl_shrinkage.model.network import Network
 
+DEFAULT_BATCH_SIZE = 64
 # Two trial members for each weight make 8, so the trial shares the ensemble's compiled loop.
 _TRIAL_KL_WEIGHTS = (1.0, 0.3, 0.1, 0.03)
 _TRIAL_FOLDS = 2
@@ -60,7 +63,7 @@ class Recipe:
     objective: Objective | None
     members: int
     steps: int
-    batch_size: int
+    batch_size: int | None
     learning_rate: float
     draws: int
     progress: bool | None
@@ -87,6 +90,8 @@ class Recipe:
         return Fit(ensemble, calibration, tempering * objective.kl_weight)
 
     def _default_objective(self, warmup_steps: int = 0) -> Objective:
+        if isinstance(self.network.prior, Dropout):
+            return MonteCarloBound()
         return ShrinkageELBO(estimator=LocalReparametrization(), warmup_steps=warmup_steps)
 
     def _choose_kl_weight(
@@ -129,7 +134,8 @@ class Recipe:
         # Row weights are run-time values: members can differ, and nothing is compiled again.
         weights = (folds != left_out[:, None]) / kl_weights
         predicts_noise = isinstance(_likelihood(self.network).noise, InputDependentNoise)
-        model = WeightRowsByNoise(self.network) if predicts_noise else self.network
+        reweight = predicts_noise and isinstance(objective, ShrinkageELBO)
+        model = WeightRowsByNoise(self.network) if reweight else self.network
         return self._train(model, objective, x, y, weights, rng)
 
     def _train(
@@ -143,7 +149,8 @@ class Recipe:
     ) -> Ensemble:
         optimizer = cosine_adam(self.learning_rate, self.steps)
         inputs = Inputs.of((x, y))
-        loop = TrainingLoop(EMGuide(model), objective, optimizer, inputs, weights, self.batch_size)
+        guide = objective.default_guide(model)
+        loop = TrainingLoop(guide, objective, optimizer, inputs, weights, self.batch_size)
         training_words, drawing_words = rng.integers(2**32, size=(2, 2), dtype=np.uint32)
         params = loop.run(training_words, self.steps, self.progress).params
         return Ensemble(self.network, params, drawing_words, max(2, -(-self.draws // len(weights))))

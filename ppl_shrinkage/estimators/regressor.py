@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ppl_shrinkage.estimators import storage
 from ppl_shrinkage.estimators.encoding import Standardiser, numeric_table
 from ppl_shrinkage.estimators.predictive import Predictive
-from ppl_shrinkage.estimators.recipe import Recipe, default_steps
+from ppl_shrinkage.estimators.recipe import DEFAULT_BATCH_SIZE, Recipe, default_steps
 from ppl_shrinkage.inference.objectives import Objective
 from ppl_shrinkage.model.likelihoods import (
     FixedNoise,
@@ -41,17 +41,19 @@ class ShrinkageRegressor(RegressorMixin, BaseEstimator):
 
     Args:
         prior: "ard", "add" or "ard-add", each with half-Cauchy scales; or any prior object, such
-            as `ARDADD(InverseGamma(3, 3))`. It applies to standardised data.
+            as `ARDADD(InverseGamma(3, 3))` or `Dropout(BernoulliNoise(0.05))`. It applies to
+            standardised data.
         hidden: The widths of the plain hidden layers.
         blocks: The number of residual blocks after them.
         activation: As for `Network`.
         likelihood: By default `GaussianLikelihood(InputDependentNoise())`. A `FixedNoise` is in
             the target's original units, and is never calibrated away.
-        objective: Such as `ShrinkageELBO(kl_weight=0.1)`. By default an ensemble chooses its KL
+        objective: Such as `ShrinkageELBO(kl_weight=0.1)` or `TailAdaptive()`. By default it is
+            `ShrinkageELBO`, or `MonteCarloBound` under `Dropout`, and an ensemble chooses its KL
             weight on left-out rows.
         members: The number of networks.
         steps: Gradient steps; by default 4,000 to 16,000, by the number of rows.
-        batch_size: Rows a step.
+        batch_size: Rows a step; by default 64, or all for `ImportanceWeightedELBO`.
         learning_rate: Adam's first rate, which decays to 0.
         draws: Draws behind each prediction, shared among the members; 2 each at least.
         random_state: A seed, as elsewhere in scikit-learn.
@@ -74,7 +76,7 @@ class ShrinkageRegressor(RegressorMixin, BaseEstimator):
         objective: Objective | None = None,
         members: int = 8,
         steps: int | None = None,
-        batch_size: int = 64,
+        batch_size: int | None = None,
         learning_rate: float = 0.01,
         draws: int = 128,
         random_state: int | np.random.RandomState | None = None,
@@ -179,7 +181,7 @@ class ShrinkageRegressor(RegressorMixin, BaseEstimator):
 
     def _recipe(self, rows: int, y_scaling: Standardiser) -> Recipe:
         steps = default_steps(rows) if self.steps is None else self.steps
-        counts = {"steps": steps, "members": self.members, "batch_size": self.batch_size}
+        counts = {"steps": steps, "members": self.members}
         for name, count in {**counts, "draws": self.draws}.items():
             check_count(name, count)
         check_positive("learning_rate", self.learning_rate)
@@ -198,11 +200,20 @@ class ShrinkageRegressor(RegressorMixin, BaseEstimator):
         return Recipe(
             network=network,
             objective=self.objective,
+            batch_size=self._batch_size(rows),
             learning_rate=self.learning_rate,
             draws=self.draws,
             progress=self.verbose,
             **counts,
         )
+
+    def _batch_size(self, rows: int) -> int | None:
+        if self.batch_size is not None:
+            check_count("batch_size", self.batch_size)
+        if self.objective is None or not self.objective.needs_full_batch:
+            return self.batch_size or DEFAULT_BATCH_SIZE
+        self.objective.check_batches((self.batch_size or rows) < rows)
+        return None
 
     def _mean_and_stds(self, X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         def summarise(predictive: Predictive, _: slice) -> np.ndarray:

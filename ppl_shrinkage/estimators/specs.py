@@ -6,19 +6,37 @@ from typing import Any
 
 import numpy as np
 
-from ppl_shrinkage.inference import objectives, output_estimators
-from ppl_shrinkage.model import likelihoods, network, parametrizations, scales, structures
+from ppl_shrinkage.inference import noise_objectives, objectives, output_estimators
+from ppl_shrinkage.model import (
+    dropout,
+    likelihoods,
+    network,
+    noise,
+    parametrizations,
+    scales,
+    structures,
+)
 
 # The keys, and these classes' field names, are part of the file format.
 _CLASSES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
+        dropout.Dropout,
         likelihoods.FixedNoise,
         likelihoods.GaussianLikelihood,
         likelihoods.InputDependentNoise,
         likelihoods.LearnedNoise,
         likelihoods.StudentTLikelihood,
         network.Network,
+        noise.BernoulliNoise,
+        noise.GaussianNoise,
+        noise.HalfCauchyNoise,
+        noise.InverseNakagamiNoise,
+        noise.RayleighNoise,
+        noise_objectives.ImportanceWeightedBound,
+        noise_objectives.MonteCarloBound,
+        noise_objectives.TailAdaptive,
+        objectives.ImportanceWeightedELBO,
         objectives.ShrinkageELBO,
         output_estimators.Flipout,
         output_estimators.LocalReparametrization,
@@ -42,6 +60,8 @@ def to_spec(value: Any) -> Any:
         return value
     if isinstance(value, tuple | list | np.ndarray):
         return [to_spec(item) for item in value]
+    if isinstance(value, type) and value in _CLASSES.values():
+        return {"class": value.__name__}
     name = type(value).__name__
     if _CLASSES.get(name) is not type(value):
         raise TypeError(
@@ -57,6 +77,8 @@ def from_spec(spec: Any) -> Any:
         return tuple(from_spec(item) for item in spec)
     if not isinstance(spec, dict):
         return spec
+    if "class" in spec:
+        return _CLASSES[spec["class"]]
     fields = {name: from_spec(value) for name, value in spec.items() if name != "type"}
     # Whoever chose these settings has had any warning about them.
     with warnings.catch_warnings(action="ignore"):

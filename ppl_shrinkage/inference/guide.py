@@ -7,10 +7,10 @@ import numpyro
 from jax import Array
 from numpyro import handlers
 
+from ppl_shrinkage.inference.factors import Family
+from ppl_shrinkage.inference.guided_layer import Drawing
 from ppl_shrinkage.inference.guided_run import UNCONSTRAINED, GuidedRun
 from ppl_shrinkage.inference.observations import observed_sites
-from ppl_shrinkage.inference.output_estimators import OutputEstimator
-from ppl_shrinkage.support.checks import check_positive
 from ppl_shrinkage.support.randomness import RandomStream, key_words
 
 Model = Callable[..., Any]
@@ -22,21 +22,32 @@ class EMGuide:
     The scales are no parameters: a closed-form M-step sets them from the weights' moments at
     every call. Any other continuous latent site gets a mean-field normal on its unconstrained
     scale. The parameters are `{site}.mean` and `{site}.log_std`; a layer's describe the weights
-    that it applies, in either parametrization.
+    that it applies, in either parametrization. The noise of a `Dropout` layer keeps its prior, and
+    that layer's parameters describe its weights before the noise.
 
     It is an ordinary NumPyro guide, for `SVI`, `Predictive` and NumPyro's own ELBOs too.
 
     Args:
         model: A NumPyro model.
         init_std: The standard deviation that every factor starts from.
+        point_estimates: Hold weights and other latent sites at a point (MAP), for training under
+            `Dropout`. Layers that learn their scales are then refused.
+        refine_scales: Let gradient steps move each scale away from its M-step, which is the
+            optimum only for `ShrinkageELBO`. `ImportanceWeightedELBO` uses this.
     """
 
-    def __init__(self, model: Model, *, init_std: float = 0.01) -> None:
+    def __init__(
+        self,
+        model: Model,
+        *,
+        init_std: float = 0.01,
+        point_estimates: bool = False,
+        refine_scales: bool = False,
+    ) -> None:
         if not callable(model):
             raise TypeError(f"model must be a NumPyro model (a function), but it is {model!r}.")
-        check_positive("init_std", init_std)
         self.model = model
-        self.init_std = init_std
+        self.family = Family(init_std, point_estimates, refine_scales)
         # `Predictive` leaves the targets out, and they must not then pass for latent sites.
         # Only names are kept, so no tracer can leak from one `jit` call into the next.
         self._ever_observed: frozenset[str] = frozenset()
@@ -48,7 +59,7 @@ class EMGuide:
         def call_model() -> None:
             self.model(*args, **kwargs)
 
-        start = GuidedRun(None, stream, self.init_std, unguided=self._ever_observed)
+        start = GuidedRun(None, stream, self.family, unguided=self._ever_observed)
         start.through(call_model)
         self._ever_observed |= observed_sites(start.sites).keys()
         params = {
@@ -74,7 +85,7 @@ class EMGuide:
         call_model: Callable[[], Any],
         params: Mapping[str, Array] | None,
         stream: RandomStream,
-        estimator: OutputEstimator | None = None,
+        drawing: Drawing | None = None,
     ) -> GuidedRun:
         """For the engine: run the model once under this guide. `None` makes initial `params`."""
-        return GuidedRun(params, stream, self.init_std, estimator).through(call_model)
+        return GuidedRun(params, stream, self.family, drawing).through(call_model)

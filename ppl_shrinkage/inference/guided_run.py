@@ -4,9 +4,7 @@ Training, prediction and the guide that stock NumPyro calls are all this run.
 """
 
 import contextlib
-import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,29 +15,15 @@ from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
 from numpyro.primitives import Messenger
 
-from ppl_shrinkage.inference.em import Gaussian, best_variances
+from ppl_shrinkage.inference.factors import Family, Gaussian, Params
+from ppl_shrinkage.inference.guided_layer import Drawing, GuidedLayer, SiteDraw, initial_params
 from ppl_shrinkage.inference.observations import Site
-from ppl_shrinkage.inference.output_estimators import OutputEstimator, WeightSampling, sample
 from ppl_shrinkage.model.layers import LAYER_OUTPUT, TAG, Layer, SiteTag, shape_error
 from ppl_shrinkage.support.randomness import RandomStream
-
-Params = dict[str, Array]
 
 #: Marks a `numpyro.param` of the model that is held on the real line, for an optimiser.
 UNCONSTRAINED = ".unconstrained"
 _PRIOR_DRAWS_FOR_A_START = 15
-
-
-@dataclass
-class _OpenLayer:
-    """A call of `dense` whose sites are going by."""
-
-    layer: Layer
-    stream: RandomStream
-    factors: dict[str, Gaussian]
-    scale_values: dict[str, Array]
-    log_hyperpriors: dict[str, Array]
-    roles_seen: set[str] = field(default_factory=set)
 
 
 class GuidedRun(Messenger):
@@ -52,7 +36,7 @@ class GuidedRun(Messenger):
     Attributes:
         sites: The model's trace.
         factors: The variational distribution of each site that this handler set.
-        weight_sites: The names of the sites that hold the weights the layers apply.
+        layers: Each call of `dense`, by name.
         kl: KL[q ‖ p] over the weights and the user's latent sites, less the log hyperpriors.
     """
 
@@ -60,22 +44,28 @@ class GuidedRun(Messenger):
         self,
         params: Mapping[str, Array] | None,
         stream: RandomStream,
-        init_std: float,
-        estimator: OutputEstimator | None = None,
+        family: Family,
+        drawing: Drawing | None = None,
         unguided: frozenset[str] = frozenset(),
     ) -> None:
         super().__init__()
         self._initialising = params is None
         self._stream = stream
-        self._init_std = init_std
-        self._estimator = estimator or WeightSampling()
+        self._family = family
+        self._drawing = drawing or Drawing()
         self._unguided = unguided
-        self._open: _OpenLayer | None = None
+        self._open: GuidedLayer | None = None
+        self._roles_to_come: set[str] = set()
         self.params: Params = dict(params or {})
         self.sites: dict[str, Site] = {}
         self.factors: dict[str, dist.Distribution] = {}
-        self.weight_sites: list[str] = []
+        self.layers: dict[str, Layer] = {}
         self.kl: Array = jnp.zeros(())
+
+    @property
+    def weight_sites(self) -> list[str]:
+        """The names of the sites that hold the weights that the layers apply."""
+        return [f"{name}_{part}" for name, layer in self.layers.items() for part in layer.parts]
 
     def through(self, call_model: Callable[[], Any]) -> "GuidedRun":
         seed = handlers.seed(rng_seed=self._stream["unguided"].key())
@@ -115,48 +105,25 @@ class GuidedRun(Messenger):
         if msg["fn"].shape() != layer.shape(role):
             raise shape_error(layer, msg["name"], msg["fn"].shape(), layer.shape(role))
         if self._open is None or self._open.layer is not layer:
-            # A scope handler may have put a prefix before the layer's own name.
-            self._open = self._open_layer(layer, msg["name"].removesuffix(layer.site_suffix(role)))
-        current = self._open
-        current.roles_seen.add(role)
+            self._open = self._open_layer(layer, layer.scoped_name(msg["name"], role))
+        self._roles_to_come.discard(role)
+        self._set(msg, self._open.site(role))
 
-        if role in current.scale_values:
-            value = current.scale_values[role]
-            factor = dist.Delta(value, event_dim=value.ndim)
-            self._set(msg, value, factor, -current.log_hyperpriors[role])
-        else:
-            weights = current.factors[role]
-            scale = layer.scale(role, current.scale_values)
-            _, afterwards = layer.prior.parametrization.split(scale)
-            value = sample(weights, current.stream[role]) / afterwards
-            factor = dist.Normal(weights.mean / afterwards, weights.std / afterwards).to_event()
-            self._set(msg, value, factor, weights.kl(layer.base_std(role) * scale))
-
-    def _open_layer(self, layer: Layer, name: str) -> _OpenLayer:
+    def _open_layer(self, layer: Layer, name: str) -> GuidedLayer:
         stream = self._stream[name]
-        factors = {}
-        for part in layer.parts:
-            site, shape = f"{name}_{part}", layer.shape(part)
-            if self._initialising:
-                self._start(site, stream["start"][part].normal(shape) / math.sqrt(layer.inputs + 1))
-            factors[part] = self._factor(site, shape)
-            self.weight_sites.append(site)
-        scale_priors = layer.prior.scale_priors()
-        opened = _OpenLayer(layer, stream, factors, {}, {})
-        for group, variance in best_variances(layer, factors).items():
-            opened.scale_values[group] = scale_priors[group].from_variance(variance)
-            opened.log_hyperpriors[group] = scale_priors[group].log_density(variance)
-        return opened
+        if self._initialising:
+            self.params |= initial_params(layer, name, self._family, stream)
+        self.layers[name] = layer
+        self._roles_to_come = {*layer.parts, *layer.prior.scale_priors()}
+        return GuidedLayer(layer, name, self.params, self._family, self._drawing, stream)
 
     def _set_output(self, msg: Site) -> None:
-        layer, current = msg["layer"], self._open
-        roles = {*layer.parts, *layer.prior.scale_priors()}
-        if current is None or current.layer is not layer or current.roles_seen != roles:
-            raise _interference(layer)
-        msg["value"] = self._estimator.draw(msg["args"][0], current.factors, current.stream)
+        if self._open is None or self._open.layer is not msg["layer"] or self._roles_to_come:
+            raise _interference(msg["layer"])
+        msg["value"] = self._open.output(msg["args"][0])
 
     def _set_user_site(self, msg: Site) -> None:
-        """A mean-field normal on the real line, mapped to the site's support as it is now."""
+        """A factor on the real line, mapped to the site's support as it is now."""
         name, prior = msg["name"], msg["fn"]
         if name in self._unguided or not (self._initialising or f"{name}.mean" in self.params):
             return
@@ -170,37 +137,25 @@ class GuidedRun(Messenger):
         transform = biject_to(prior.support)
         shape = transform.inverse_shape(prior.shape(msg["kwargs"]["sample_shape"]))
         if self._initialising:
-            self._start(name, _prior_median(msg, transform, shape, self._stream["start"][name]))
-        factor = self._factor(name, shape)
+            start = _prior_median(msg, transform, shape, self._stream["start"][name])
+            self.params |= self._family.initial_params(name, start)
+        factor, stream = self._family.factor(self.params, name, shape), self._stream[name]
 
-        standard = self._stream[name].normal(shape)
-        unconstrained = factor.mean + factor.std * standard
+        unconstrained = factor.sample(stream)
         value = transform(unconstrained)
-        batch_axes = value.ndim - prior.event_dim
-        log_q = _sum_after(dist.Normal().log_prob(standard) - factor.log_std, batch_axes)
-        log_q -= _sum_after(transform.log_abs_det_jacobian(unconstrained, value), batch_axes)
-        log_q = jnp.where(_mask_of(prior), log_q, 0.0)
+        log_q = jnp.zeros(())
+        if isinstance(factor, Gaussian):
+            batch_axes = value.ndim - prior.event_dim
+            log_q += _sum_after(factor.log_density_of_sample(stream), batch_axes)
+            log_q -= _sum_after(transform.log_abs_det_jacobian(unconstrained, value), batch_axes)
+            log_q = jnp.where(_mask_of(prior), log_q, 0.0)
         drawn = dist.Delta(value, log_density=log_q, event_dim=prior.event_dim)
-        self._set(msg, value, drawn, log_q - prior.log_prob(value))
+        self._set(msg, SiteDraw(value, drawn, log_q - prior.log_prob(value)))
 
-    def _set(self, msg: Site, value: Array, factor: dist.Distribution, kl: Array) -> None:
-        msg["value"] = value
-        self.factors[msg["name"]] = factor
-        self.kl += jnp.sum(kl if msg["scale"] is None else msg["scale"] * kl)
-
-    def _start(self, site: str, mean: Array) -> None:
-        self.params[f"{site}.mean"] = mean
-        self.params[f"{site}.log_std"] = jnp.full(mean.shape, math.log(self._init_std), float)
-
-    def _factor(self, site: str, shape: tuple[int, ...]) -> Gaussian:
-        mean = self.params.get(f"{site}.mean")
-        if mean is None or mean.shape != shape:
-            fitted = "was not fitted" if mean is None else f"was fitted with shape {mean.shape}"
-            raise ValueError(
-                f"Site {site!r} has shape {shape} here, but {fitted}. "
-                "Use the model that was fitted, on inputs with the same columns."
-            )
-        return Gaussian(mean, self.params[f"{site}.log_std"])
+    def _set(self, msg: Site, draw: SiteDraw) -> None:
+        msg["value"] = draw.value
+        self.factors[msg["name"]] = draw.factor
+        self.kl += jnp.sum(draw.kl if msg["scale"] is None else msg["scale"] * draw.kl)
 
     def _subsampled_plates(self) -> set[str]:
         return {name for name, site in self.sites.items() if is_subsampled_plate(site)}

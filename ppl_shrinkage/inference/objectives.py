@@ -1,8 +1,10 @@
 """What training minimises."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -10,7 +12,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from ppl_shrinkage.inference.guide import EMGuide, Model
-from ppl_shrinkage.inference.guided_run import GuidedRun
+from ppl_shrinkage.inference.guided_layer import Drawing
+from ppl_shrinkage.inference.guided_run import GuidedRun, is_subsampled_plate
 from ppl_shrinkage.inference.observations import log_likelihood, observed_sites, sum_by_row
 from ppl_shrinkage.inference.output_estimators import OutputEstimator, WeightSampling
 from ppl_shrinkage.support.checks import check_count, check_instance, check_positive
@@ -22,6 +25,21 @@ class Terms(NamedTuple):
 
     fit: Array
     kl: Array
+
+
+class Step(NamedTuple):
+    """All that one evaluation of an objective reads."""
+
+    guide: EMGuide
+    call_model: Callable[[], Any]
+    params: Mapping[str, Array]
+    words: Array
+    kl_weight: Array | float
+    #: They include a batch's N / B. None suits a likelihood that does not split into rows.
+    row_weights: Array | None = None
+
+    def run(self, stream: RandomStream, drawing: Drawing) -> GuidedRun:
+        return self.guide.run(self.call_model, self.params, stream, drawing)
 
 
 @dataclass(frozen=True)
@@ -41,6 +59,7 @@ class Objective(ABC):
 
     # Stock SVI reads this. The guide refuses the discrete sites that it cannot handle.
     can_infer_discrete: ClassVar[bool] = True
+    needs_full_batch: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_count("draws", self.draws)
@@ -48,15 +67,12 @@ class Objective(ABC):
         check_count("warmup_steps", self.warmup_steps, minimum=0)
 
     @abstractmethod
-    def terms(
-        self,
-        guide: EMGuide,
-        call_model: Callable[[], Any],
-        params: Mapping[str, Array],
-        words: Array,
-        row_weights: Array | None,
-    ) -> Terms:
-        """For the engine: estimate both terms. `row_weights` includes a batch's N / B."""
+    def terms(self, step: Step) -> Terms:
+        """For the engine: estimate both terms."""
+
+    def default_guide(self, model: Model) -> EMGuide:
+        """The guide that `fit_svi` uses unless given another."""
+        return EMGuide(model)
 
     def kl_weight_at(self, step: Any) -> Any:
         """The KL's weight at a step, or at an array of steps, counted from 0."""
@@ -80,8 +96,8 @@ class Objective(ABC):
                 "Train with fit_svi, or leave warmup_steps at 0."
             )
         self.check_guide(guide)
-        words = key_words(rng_key)
-        fit, kl = self.terms(guide, lambda: model(*args, **kwargs), param_map, words, None)
+        call_model = partial(model, *args, **kwargs)
+        fit, kl = self.terms(Step(guide, call_model, param_map, key_words(rng_key), self.kl_weight))
         return fit + self.kl_weight * kl
 
     def check_guide(self, guide: Any) -> None:
@@ -96,6 +112,13 @@ class Objective(ABC):
             raise ValueError(
                 f"warmup_steps ({self.warmup_steps}) exceeds steps ({steps}), so the KL would "
                 "never reach its weight. Shorten the warm-up, or train for longer."
+            )
+
+    def check_batches(self, are_minibatches: bool) -> None:
+        if are_minibatches and self.needs_full_batch:
+            raise ValueError(
+                f"{type(self).__name__} weights each draw by the whole data set's likelihood, so a "
+                "minibatch would bias it. Train on the full batch, or use ShrinkageELBO."
             )
 
     def _for_each_draw(self, words: Array, function: Callable[[RandomStream], Any]) -> Any:
@@ -127,26 +150,63 @@ class ShrinkageELBO(Objective):
         examples = "WeightSampling(), LocalReparametrization() or Flipout()"
         check_instance("estimator", self.estimator, OutputEstimator, examples)
 
-    def terms(
-        self,
-        guide: EMGuide,
-        call_model: Callable[[], Any],
-        params: Mapping[str, Array],
-        words: Array,
-        row_weights: Array | None,
-    ) -> Terms:
+    def check_guide(self, guide: Any) -> None:
+        super().check_guide(guide)
+        _check_weights_are_gaussian(self, guide)
+
+    def terms(self, step: Step) -> Terms:
         def one_draw(stream: RandomStream) -> Terms:
-            run = guide.run(call_model, params, stream, self.estimator)
-            return Terms(-_total_log_likelihood(run, row_weights), run.kl)
+            return _whole_terms(step.run(stream, Drawing(self.estimator, noise_per_row=True)), step)
 
-        return jax.tree.map(jnp.mean, self._for_each_draw(words, one_draw))
+        return jax.tree.map(jnp.mean, self._for_each_draw(step.words, one_draw))
 
 
-def _total_log_likelihood(run: GuidedRun, row_weights: Array | None) -> Array:
-    total = jnp.zeros(())
+@dataclass(frozen=True)
+class ImportanceWeightedELBO(Objective):
+    """The negative of log (1 / S) Σ_s p(y, W_s) / q(W_s), for Gaussian weights.
+
+    It is NumPyro's `RenyiELBO` at α = 0 (Burda, Grosse and Salakhutdinov, 2016). Each of the
+    `draws` has one importance weight, over the whole data set, so it needs the full batch. Any
+    `Dropout` noise is shared by all observations. The history's `fit` is the importance-weighted
+    mean of the negative log-likelihood, and its `kl` is the rest of the loss.
+    """
+
+    draws: int = 10
+    needs_full_batch: ClassVar[bool] = True
+
+    def default_guide(self, model: Model) -> EMGuide:
+        return EMGuide(model, refine_scales=True)
+
+    def check_guide(self, guide: Any) -> None:
+        super().check_guide(guide)
+        _check_weights_are_gaussian(self, guide)
+
+    def terms(self, step: Step) -> Terms:
+        def one_draw(stream: RandomStream) -> Terms:
+            run = step.run(stream, Drawing(sampled_kl=True))
+            self.check_batches(any(map(is_subsampled_plate, run.sites.values())))
+            return _whole_terms(run, step)
+
+        fits, kls = self._for_each_draw(step.words, one_draw)
+        log_weights = -(fits + step.kl_weight * kls)
+        loss = math.log(self.draws) - jax.nn.logsumexp(log_weights)
+        fit = jax.lax.stop_gradient(jax.nn.softmax(log_weights)) @ fits
+        return Terms(fit, (loss - fit) / step.kl_weight)
+
+
+def _check_weights_are_gaussian(objective: Objective, guide: EMGuide) -> None:
+    if guide.family.point_estimates:
+        raise ValueError(
+            f"{type(objective).__name__} is for Gaussian weights, but the guide has point "
+            "estimates. Use EMGuide(model), or the objective MonteCarloBound."
+        )
+
+
+def _whole_terms(run: GuidedRun, step: Step) -> Terms:
+    fit = jnp.zeros(())
     for name, site in observed_sites(run.sites).items():
         log_density = log_likelihood(site)
-        if row_weights is not None:
-            log_density = row_weights * sum_by_row(name, log_density, len(row_weights))
-        total += log_density.sum()
-    return total
+        if step.row_weights is not None:
+            log_density = step.row_weights * sum_by_row(name, log_density, len(step.row_weights))
+        fit -= log_density.sum()
+    return Terms(fit, run.kl)

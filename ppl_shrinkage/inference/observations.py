@@ -42,6 +42,19 @@ def sum_by_row(name: str, log_density: Array, rows: int) -> Array:
     return jnp.sum(log_density, axis=tuple(range(1, log_density.ndim)))
 
 
+def row_log_likelihood(sites: Mapping[str, Site], rows: int) -> Array:
+    """Each row's log density over all observed sites, whatever they are scaled by."""
+    densities = {
+        name: log_likelihood(site, scaled=False)
+        for name, site in observed_sites(sites).items()
+        # A scalar factor is a constraint on the parameters, and no row's density.
+        if not (is_factor(site) and site["fn"].batch_shape == ())
+    }
+    if not densities:
+        raise ValueError("No row is observed, so none has a density. Pass the targets too.")
+    return jnp.sum(jnp.stack([sum_by_row(name, d, rows) for name, d in densities.items()]), axis=0)
+
+
 def no_row_axis_error(name: str, shape: tuple[int, ...]) -> ValueError:
     return ValueError(
         f"The log density of observed site {name!r} has shape {shape}, without one entry for each "

@@ -1,6 +1,7 @@
 """The result of a fit: draws, predictions and the training history."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from typing import Any
 
 import jax
@@ -10,17 +11,17 @@ import pandas as pd
 from jax import Array, lax
 from numpyro.primitives import Messenger
 
+from ppl_shrinkage.inference.factors import Params
 from ppl_shrinkage.inference.guide import EMGuide, Model
-from ppl_shrinkage.inference.guided_run import UNCONSTRAINED, GuidedRun, Params
+from ppl_shrinkage.inference.guided_run import UNCONSTRAINED, GuidedRun
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import (
     Site,
     is_factor,
-    log_likelihood,
-    observed_sites,
-    sum_by_row,
+    row_log_likelihood,
 )
 from ppl_shrinkage.inference.survey import Survey
+from ppl_shrinkage.model.layers import TAG
 from ppl_shrinkage.support import trees
 from ppl_shrinkage.support.archive import write_archive
 from ppl_shrinkage.support.checks import check_count
@@ -135,7 +136,7 @@ class Posterior:
         def average(params: Params, inputs: Inputs, words: Array) -> Array:
             def add_draw(draw: Array, total: Array) -> Array:
                 run = self._guide.run(inputs.bind(self.model), params, RandomStream(words, draw))
-                return jnp.logaddexp(total, _row_log_likelihood(run, inputs.row_count))
+                return jnp.logaddexp(total, row_log_likelihood(run.sites, inputs.row_count))
 
             nothing = jnp.full(inputs.row_count, -jnp.inf, float)
             return lax.fori_loop(0, draws, add_draw, nothing) - jnp.log(draws)
@@ -150,7 +151,7 @@ class Posterior:
         content = {
             "params": self._params,
             "history": self._history,
-            "guide": {"init_std": self._guide.init_std},
+            "guide": asdict(self._guide.family),
             "data": trees.to_json(self._inputs.rows),
             "model_kwargs": trees.to_json(self._inputs.shared),
         }
@@ -184,6 +185,25 @@ class Posterior:
         return jax.device_get(Compiled(stack)(params, inputs, key_words(key)))
 
 
+def central_values(posterior: Posterior) -> dict[str, Array]:
+    """Each layer's mean weights before any noise, and the medians of the other latent sites."""
+    # Factors this narrow draw their own centres.
+    params = {
+        name: np.full_like(value, -40) if name.endswith(".log_std") else value
+        for name, value in posterior._params.items()
+    }
+
+    def centres(run: GuidedRun) -> dict[str, Array]:
+        return {name: run.params[f"{name}.mean"] for name in run.weight_sites} | {
+            name: site["value"]
+            for name, site in run.sites.items()
+            if site["type"] == "param" or (name in run.factors and TAG not in site["infer"])
+        }
+
+    values = posterior._stack(centres, posterior.model, params, posterior._inputs, key=0, draws=1)
+    return {name: jnp.asarray(value[0]) for name, value in values.items()}
+
+
 class SavedPosterior:
     """A posterior file's content, checked and waiting for its model."""
 
@@ -211,18 +231,6 @@ class _ForgetObservations(Messenger):
     def process_message(self, msg: Site) -> None:
         if msg["type"] == "sample" and msg["is_observed"] and not is_factor(msg):
             msg["value"], msg["is_observed"] = None, False
-
-
-def _row_log_likelihood(run: GuidedRun, rows: int) -> Array:
-    densities = {
-        name: log_likelihood(site, scaled=False)
-        for name, site in observed_sites(run.sites).items()
-        # A scalar factor is a constraint on the parameters, and no row's density.
-        if not (is_factor(site) and site["fn"].batch_shape == ())
-    }
-    if not densities:
-        raise ValueError("No row is observed, so none has a density. Pass the targets too.")
-    return jnp.sum(jnp.stack([sum_by_row(name, d, rows) for name, d in densities.items()]), axis=0)
 
 
 def _refuse_nan(results: Mapping[str, np.ndarray], inputs: Inputs) -> None:

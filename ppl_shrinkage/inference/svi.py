@@ -46,7 +46,7 @@ def fit_svi(
         objective: The loss; by default `ShrinkageELBO()`, the true bound.
         optimizer: Any Optax optimiser; by default Adam at 0.01 with cosine decay, with
             spikes in the gradient clipped.
-        guide: By default `EMGuide(model)`.
+        guide: By default an `EMGuide` with the options that the objective needs.
         weights: Shape (rows,). A row's log-likelihood counts this many times.
         model_kwargs: Keyword arguments that the model gets whole.
         progress: Whether to show a bar on standard error; by default, only on a terminal.
@@ -59,7 +59,7 @@ def fit_svi(
     check_instance("objective", objective, Objective, "one of ours, such as ShrinkageELBO()")
     optimizer = cosine_adam(_LEARNING_RATE, steps) if optimizer is None else optimizer
     check_instance("optimizer", optimizer, optax.GradientTransformation, "an Optax optimiser")
-    guide = EMGuide(model) if guide is None else guide
+    guide = objective.default_guide(model) if guide is None else guide
     objective.check_guide(guide)
     if guide.model != model:
         raise ValueError("The guide was built for another model. Pass EMGuide(model).")
@@ -70,6 +70,7 @@ def fit_svi(
     if batch_size is not None:
         check_count("batch_size", batch_size)
         batch_size = batch_size if batch_size < inputs.row_count else None
+    objective.check_batches(batch_size is not None)
     survey = Survey.of(guide, inputs)
     if batch_size is not None or weights is not None:
         survey.check_rows_are_separable()

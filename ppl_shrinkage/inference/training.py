@@ -14,10 +14,10 @@ from tqdm.auto import tqdm
 
 from ppl_shrinkage.inference.batches import BatchStream, batch_weights
 from ppl_shrinkage.inference.divergence import check_finite, check_no_blow_up
+from ppl_shrinkage.inference.factors import Params
 from ppl_shrinkage.inference.guide import EMGuide
-from ppl_shrinkage.inference.guided_run import Params
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.objectives import Objective, Terms
+from ppl_shrinkage.inference.objectives import Objective, Step, Terms
 from ppl_shrinkage.support.compilation import Compiled, pad_rows, padded_size
 from ppl_shrinkage.support.randomness import RandomStream
 
@@ -168,8 +168,10 @@ class TrainingLoop:
 
         def loss(params: Params) -> tuple[Array, Terms]:
             call_model = batch.bind(self._guide.model)
-            terms = self._objective.terms(self._guide, call_model, params, plan.words, weights)
-            return terms.fit + self._objective.kl_weight_at(number) * terms.kl, terms
+            kl_weight = self._objective.kl_weight_at(number)
+            step = Step(self._guide, call_model, params, plan.words, kl_weight, weights)
+            terms = self._objective.terms(step)
+            return terms.fit + kl_weight * terms.kl, terms
 
         (value, terms), gradient = jax.value_and_grad(loss, has_aux=True)(params)
         # Line searches and plateau schedules read these; other optimisers ignore them.

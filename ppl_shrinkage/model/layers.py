@@ -1,5 +1,6 @@
 """The one forward pass: a dense layer whose weights and scales are NumPyro sample sites."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -54,6 +55,10 @@ class Layer:
         is_scaled = scale_priors and role in self.grouped_parts
         return f"_{self.prior.parametrization.site_prefix if is_scaled else ''}{role}"
 
+    def scoped_name(self, site_name: str, role: str) -> str:
+        """The layer's name with any prefix that a scope handler has given its sites."""
+        return site_name.removesuffix(self.site_suffix(role))
+
     def base_std(self, part: str) -> float:
         return self.prior.base_std_for(self.inputs) if part in self.grouped_parts else 1.0
 
@@ -67,6 +72,12 @@ class Layer:
                     scale = scale[: self.inputs, None] if part == WEIGHT else scale[-1]
                 product = product * scale
         return product
+
+    def noisy_inputs(self, inputs: Array, scales: Mapping[str, Array]) -> Array:
+        """h ⊙ ξ, for scales that may differ by observation. A scaled bias adds a column of ones."""
+        if BIAS in self.grouped_parts:
+            inputs = jnp.concatenate([inputs, jnp.ones_like(inputs[..., :1])], axis=-1)
+        return math.prod(scales.values(), start=inputs)
 
 
 class SiteTag(NamedTuple):

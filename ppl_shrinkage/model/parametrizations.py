@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
+import jax.numpy as jnp
 from jax import Array
 
 Scale = Array | float
@@ -27,7 +28,7 @@ class Hierarchical(Parametrization):
     site_prefix: ClassVar[str] = ""
 
     def split(self, scale: Scale) -> tuple[Scale, Scale]:
-        return scale, 1.0
+        return jnp.abs(scale), 1.0  # Gaussian noise can be negative
 
 
 @dataclass(frozen=True)

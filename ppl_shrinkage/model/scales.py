@@ -14,7 +14,22 @@ from numpyro.distributions import constraints
 from ppl_shrinkage.support.checks import check_positive
 
 
-class Hyperprior(ABC):
+class ScalePrior(ABC):
+    """The distribution of a group's scale site: a `Hyperprior`, or a `Noise`."""
+
+    #: What the site holds. It ends the site's name.
+    quantity: ClassVar[str]
+
+    @abstractmethod
+    def distribution(self) -> dist.Distribution:
+        """The scalar distribution of `quantity`."""
+
+    @abstractmethod
+    def to_scale(self, value: Array) -> Array:
+        """The factor on the weights when the sample site has this value."""
+
+
+class Hyperprior(ScalePrior, ABC):
     """Base class of the priors on a group's scale.
 
     A subclass gives `distribution` and `m_step`. If its density is on the standard deviation and
@@ -25,10 +40,6 @@ class Hyperprior(ABC):
     quantity: ClassVar[str] = "variance"
     #: Whether the density is a power of the variance, and so prefers no scale to any other.
     scale_free: ClassVar[bool] = False
-
-    @abstractmethod
-    def distribution(self) -> dist.Distribution:
-        """The scalar distribution of `quantity`."""
 
     @abstractmethod
     def m_step(self, moment: Array, count: int) -> Array:
@@ -42,7 +53,6 @@ class Hyperprior(ABC):
         return jnp.sqrt(variance) if self.quantity == "std" else variance
 
     def to_scale(self, value: Array) -> Array:
-        """The factor on the weights when the sample site has this value."""
         return value if self.quantity == "std" else jnp.sqrt(value)
 
     def log_density(self, variance: Array) -> Array:

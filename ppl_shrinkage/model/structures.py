@@ -10,7 +10,7 @@ from jax import Array
 
 from ppl_shrinkage.model.joint_m_step import joint_m_step
 from ppl_shrinkage.model.parametrizations import Expanded, Parametrization
-from ppl_shrinkage.model.scales import HalfCauchy, Hyperprior
+from ppl_shrinkage.model.scales import HalfCauchy, Hyperprior, ScalePrior
 from ppl_shrinkage.support.checks import check_instance, check_positive
 
 #: One scale for each row of the matrix, that is, for each input unit.
@@ -42,8 +42,12 @@ class Prior(ABC):
         check_instance("fan_in", self.fan_in, bool, "True or False")
 
     @abstractmethod
-    def scale_priors(self) -> dict[str, Hyperprior]:
+    def scale_priors(self) -> dict[str, ScalePrior]:
         """The prior of each kind of group that this prior has: `UNIT`, `BLOCK`, both or neither."""
+
+    def learned_groups(self) -> tuple[str, ...]:
+        """The groups whose variance a fit is free to move."""
+        return ()
 
     def m_step(self, row_moments: Array, columns: int) -> dict[str, Array]:
         """The best variance of each learned group, given each row's Σ E[(w / σ₀)²]."""
@@ -66,7 +70,7 @@ class FixedScale(Prior):
 
     base_std: float = 1.0
 
-    def scale_priors(self) -> dict[str, Hyperprior]:
+    def scale_priors(self) -> dict[str, ScalePrior]:
         return {}
 
 
@@ -80,8 +84,11 @@ class _LearnedScales(Prior):
         examples = "HalfCauchy(), InverseGamma(), LogUniform() or Flat()"
         check_instance("hyperprior", self.hyperprior, Hyperprior, examples)
 
-    def scale_priors(self) -> dict[str, Hyperprior]:
+    def scale_priors(self) -> dict[str, ScalePrior]:
         return dict.fromkeys(self.groups, self.hyperprior)
+
+    def learned_groups(self) -> tuple[str, ...]:
+        return self.groups
 
     def outside_blocks(self) -> Prior:
         return ARD(self.hyperprior, **self._keywords())
@@ -131,6 +138,9 @@ class ARDADD(_LearnedScales):
                 "Use HalfCauchy or InverseGamma to learn the depth.",
                 stacklevel=3,
             )
+
+    def learned_groups(self) -> tuple[str, ...]:
+        return (UNIT,) if self.hyperprior.scale_free else self.groups
 
     def m_step(self, row_moments: Array, columns: int) -> dict[str, Array]:
         unit, block = joint_m_step(self.hyperprior, row_moments, columns)

@@ -14,7 +14,7 @@ X, Y = line(32)
     "case", [case for case in cases() if case.objective.draws > 1], ids=lambda case: case.estimator
 )
 def test_the_hand_written_loop_computes_the_engine_s_loss_and_gradient(case):
-    guide = ps.EMGuide(case.network, init_std=0.1)
+    guide = ps.EMGuide(case.network, init_std=0.1, point_estimates=case.name == "dropout-tail")
 
     def ours(params):
         return sum(terms(case.objective, guide, params, X, Y, row_weights=np.full(32, 5.0)))

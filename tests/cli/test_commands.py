@@ -56,6 +56,17 @@ def test_a_fitted_model_predicts_in_a_new_process_by_column_name(run):
     np.testing.assert_allclose(found.iloc[:, 1:], fresh.predict_interval(x[:40], 0.5), rtol=1e-12)
 
 
+def test_fit_takes_the_noise_its_structure_and_the_objective(run):
+    Path("t.csv").write_text("x,y\n" + "".join(f"{i},{2 * i}\n" for i in range(20)))
+    options = "--dropout gaussian --rate 0.2 --prior ard-add --objective tail-adaptive --draws 3"
+    assert run(*f"fit t.csv --target y --out m --members 1 --steps 500 {options}".split())[0] == 0
+    model = ps.load("m")
+    assert model.prior == ps.Dropout(ps.GaussianNoise(0.5), structure=ps.ARDADD)
+    assert model.objective == ps.TailAdaptive(3)
+    predictions = pd.read_csv(io.StringIO(run("predict", "m", "t.csv")[1])).prediction
+    assert np.corrcoef(predictions, range(20))[0, 1] > 0.95
+
+
 def test_predict_writes_the_same_to_a_file(run):
     Path("new.csv").write_text("junk,signal\n0,1\n0,2\n")
     _, printed, _ = run("predict", SAVED_MODEL, "new.csv")
@@ -71,6 +82,14 @@ def test_predict_writes_the_same_to_a_file(run):
         ("fit absent.csv --target price --out m", "absent.csv: No such file"),
         ("fit t.csv --target price --out nowhere/m", "its folder does not exist"),
         ("fit t.csv --target price --out t.csv", "would overwrite the input"),
+        ("fit t.csv --target price --out m --dropout bernoulli --rate 1", "below 1"),
+        ("fit t.csv --target price --out m --dropout rayleigh --rate 0.1", "--rate belongs"),
+        ("fit t.csv --target price --out m --objective tail-adaptive", "Add --dropout"),
+        ("fit t.csv --target price --out m --draws 3", "--draws belongs"),
+        (
+            "fit t.csv --target price --out m --dropout bernoulli --parametrization hierarchical",
+            "no density",
+        ),
         ("predict MODEL t.csv", "no column 'junk'"),
         ("predict MODEL t.csv --coverage 90", "between 0 and 1"),
         ("predict t.csv t.csv", "not a ppl-shrinkage model"),

@@ -215,6 +215,22 @@ def test_one_member_is_the_untempered_uncalibrated_fit_with_noise_in_original_un
     assert_describes_one_distribution(model)
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"prior": ps.Dropout(ps.BernoulliNoise(0.05))},
+        {"objective": ps.ImportanceWeightedELBO(3), "members": 1, "blocks": 0},
+    ],
+    ids=["dropout ensemble", "importance-weighted ELBO"],
+)
+def test_other_priors_and_objectives_fit_save_and_load(settings, tmp_path):
+    regressor(**settings).fit(X[:200], Y[:200]).save(tmp_path / "model")
+    model = ps.load(tmp_path / "model")
+    assert model.get_params() == regressor(**settings).get_params()
+    assert np.sqrt(np.mean((model.predict(X_NEW) - Y_NEW) ** 2)) < 1.1
+    assert covered(model.predict_interval(X_NEW), Y_NEW) == pytest.approx(0.9, abs=0.05)
+
+
 def changed(row, value):
     table = named(X).astype(object)
     table.loc[row, "junk"] = value
@@ -236,6 +252,8 @@ def changed(row, value):
         ({"prior": "lasso"}, X, Y, "one of ard, add, ard-add"),
         ({"prior": "add", "blocks": 0}, X, Y, "has none"),
         ({"likelihood": "student"}, X, Y, "StudentTLikelihood"),
+        ({"objective": ps.TailAdaptive()}, X, Y, "Give it the prior Dropout"),
+        ({"objective": ps.ImportanceWeightedELBO(), "batch_size": 8}, X, Y, "full batch"),
         ({"members": 0}, X, Y, "members must be"),
     ],
 )

@@ -41,6 +41,11 @@ def test_every_kind_of_setting_survives_json():
         ps.Network(hidden=(3, 4), blocks=2, prior=prior, likelihood=likelihood, targets=2),
         ps.Network(prior=ps.FixedScale(0.3)),
         ps.ADD(ps.Flat()),
+        ps.Dropout(
+            ps.InverseNakagamiNoise(4, 2), structure=ps.ADD, parametrization=ps.Hierarchical()
+        ),
+        (ps.GaussianNoise(0.5, 0.0), ps.RayleighNoise(2), ps.HalfCauchyNoise(0.1)),
+        (ps.MonteCarloBound(2), ps.ImportanceWeightedBound(3), ps.ImportanceWeightedELBO(4)),
         ps.ShrinkageELBO(3, estimator=ps.Flipout(), kl_weight=0.5, warmup_steps=9),
     ):
         assert from_spec(json.loads(json.dumps(to_spec(value)))) == value
