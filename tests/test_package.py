@@ -37,7 +37,8 @@ def test_every_public_name_has_its_own_docstring():
         _ = ps.no_such_name
 
 
-def test_the_readme_code_runs(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    assert len(blocks) == 2
+@pytest.mark.parametrize("page", ["README.md", "docs/dropout.md"])
+def test_the_documented_code_runs(tmp_path, page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    assert blocks
     run_python("\n".join(blocks), cwd=tmp_path)

@@ -11,13 +11,15 @@ from scipy import sparse
 _ROUNDING = 8 * np.finfo(float).eps
 # Keeps absurd inputs, far outside anything seen in training, finite in float32.
 _FARTHEST = 1e6
+_FENCE = 5
+_FEWEST_ROWS_TO_TAME = 20
 
 
 def numeric_table(table: Any, what: str) -> np.ndarray:
     """`table` as float64 of shape (rows, columns), or an error that names the column and row."""
     if sparse.issparse(table):
         raise TypeError(f"{what} is sparse, which is not supported. Pass {what}.toarray().")
-    frame = table if isinstance(table, pd.DataFrame) else _as_frame(np.asarray(table), what)
+    frame = table if isinstance(table, pd.DataFrame) else _as_frame(np.asanyarray(table), what)
     if 0 in frame.shape:
         raise ValueError(f"{what} has {frame.shape[0]} rows and {frame.shape[1]} columns: no data.")
     numbers = np.empty(frame.shape)
@@ -57,15 +59,43 @@ def _numeric_column(column: pd.Series, where: str) -> np.ndarray:
     )
 
 
+def describe_wild_values(columns: np.ndarray, names: list[str]) -> str | None:
+    """A sentence on the values that lie far from all the rest, if any do."""
+    wild = np.argwhere(_tamed(columns) != columns)
+    if len(wild) == 0:
+        return None
+    row, column = wild[0]
+    return (
+        f"{len(wild)} value(s) lie far from all the rest, such as {names[column]} = "
+        f"{columns[row, column]:g} in data row {row} (counted from 0)."
+    )
+
+
+def _tamed(columns: np.ndarray) -> np.ndarray:
+    """Clipped to fences far outside the central 98% of each column, where that has any width."""
+    if len(columns) < _FEWEST_ROWS_TO_TAME:
+        return columns
+    low, high = (
+        np.quantile(columns, 0.01, 0, method="higher"),
+        np.quantile(columns, 0.99, 0, method="lower"),
+    )
+    margin = np.where(high > low, _FENCE * (high - low), np.inf)
+    return np.clip(columns, low - margin, high + margin)
+
+
 @dataclass(frozen=True)
 class Standardiser:
-    """Each column's mean and standard deviation, in float64. A constant column's is exactly 0."""
+    """Each column's mean and standard deviation, in float64. A constant column's is exactly 0.
+
+    Wild values are pulled in first, or one of them would squash the rest of its column to a point.
+    """
 
     center: np.ndarray
     spread: np.ndarray
 
     @classmethod
     def of(cls, columns: np.ndarray) -> "Standardiser":
+        columns = _tamed(columns)
         # In units of the largest value, no square overflows or underflows.
         size = np.abs(columns).max(axis=0)
         size[size == 0] = 1.0

@@ -1,5 +1,6 @@
 """The scikit-learn regressor."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ppl_shrinkage.estimators import storage
-from ppl_shrinkage.estimators.encoding import Standardiser, numeric_table
+from ppl_shrinkage.estimators.encoding import Standardiser, describe_wild_values, numeric_table
 from ppl_shrinkage.estimators.predictive import Predictive
 from ppl_shrinkage.estimators.recipe import DEFAULT_BATCH_SIZE, Recipe, default_steps
 from ppl_shrinkage.inference.objectives import Objective
@@ -20,6 +21,7 @@ from ppl_shrinkage.model.likelihoods import (
     GaussianLikelihood,
     InputDependentNoise,
     LocationScale,
+    StudentTLikelihood,
 )
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.structures import ADD, ARD, ARDADD, Prior
@@ -46,8 +48,9 @@ class ShrinkageRegressor(RegressorMixin, BaseEstimator):
         hidden: The widths of the plain hidden layers.
         blocks: The number of residual blocks after them.
         activation: As for `Network`.
-        likelihood: By default `GaussianLikelihood(InputDependentNoise())`. A `FixedNoise` is in
-            the target's original units, and is never calibrated away.
+        likelihood: By default `GaussianLikelihood(InputDependentNoise())`, or Student-t, with a
+            warning, if some targets are wild. A `FixedNoise` is in the target's original units, and
+            is never calibrated away.
         objective: Such as `ShrinkageELBO(kl_weight=0.1)` or `TailAdaptive()`. By default it is
             `ShrinkageELBO`, or `MonteCarloBound` under `Dropout`, and an ensemble chooses its KL
             weight on left-out rows.
@@ -105,8 +108,11 @@ class ShrinkageRegressor(RegressorMixin, BaseEstimator):
         # Tried on a blank first: a fit that fails must leave an earlier one usable.
         validate_data(BaseEstimator(), X, skip_check_array=True)
 
+        likelihood = self.likelihood or _default_likelihood(targets, target_names)
         x_scaling, y_scaling = Standardiser.of(x), Standardiser.of(targets)
-        recipe = self._recipe(len(x), y_scaling)
+        recipe = self._recipe(
+            len(x), _standardised_likelihood(likelihood, y_scaling), targets.shape[1]
+        )
         seed = check_random_state(self.random_state).randint(2**32, dtype=np.uint32)
         fit = recipe.fit(x_scaling.apply(x), y_scaling.apply(targets), np.random.default_rng(seed))
 
@@ -179,7 +185,7 @@ class ShrinkageRegressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         return self._fitted
 
-    def _recipe(self, rows: int, y_scaling: Standardiser) -> Recipe:
+    def _recipe(self, rows: int, likelihood: LocationScale, targets: int) -> Recipe:
         steps = default_steps(rows) if self.steps is None else self.steps
         counts = {"steps": steps, "members": self.members}
         for name, count in {**counts, "draws": self.draws}.items():
@@ -188,14 +194,13 @@ class ShrinkageRegressor(RegressorMixin, BaseEstimator):
         if self.objective is not None:
             check_instance("objective", self.objective, Objective, "such as ShrinkageELBO()")
             self.objective.check_steps(steps)
-        likelihood = _standardised_likelihood(self.likelihood, y_scaling)
         network = Network(
             hidden=self.hidden,
             blocks=self.blocks,
             prior=_named_prior(self.prior) if isinstance(self.prior, str) else self.prior,
             activation=self.activation,
             likelihood=likelihood,
-            targets=len(y_scaling.unit),
+            targets=targets,
         )
         return Recipe(
             network=network,
@@ -242,9 +247,19 @@ def _named_prior(name: str) -> Prior:
     return _PRIORS[name]()
 
 
-def _standardised_likelihood(given: LocationScale | None, y_scaling: Standardiser) -> LocationScale:
-    if given is None:
+def _default_likelihood(targets: np.ndarray, names: list[str]) -> LocationScale:
+    wild = describe_wild_values(targets, names)
+    if wild is None:
         return GaussianLikelihood(InputDependentNoise())
+    warnings.warn(
+        f"{wild} The fit uses a Student-t likelihood, so its predictions discount them. "
+        "Correct any errors; if the target is just skewed, model its logarithm.",
+        stacklevel=3,
+    )
+    return StudentTLikelihood(InputDependentNoise())
+
+
+def _standardised_likelihood(given: LocationScale, y_scaling: Standardiser) -> LocationScale:
     check_instance("likelihood", given, LocationScale, "GaussianLikelihood or StudentTLikelihood")
     if not isinstance(given.noise, FixedNoise):
         return given
@@ -261,7 +276,7 @@ def _target_table(
     if isinstance(y, pd.Series):
         y = y.to_frame()
     elif not isinstance(y, pd.DataFrame):
-        y = np.asarray(y)
+        y = np.asanyarray(y)
         y = y[:, None] if y.ndim == 1 else y
     targets = numeric_table(y, "y")
     if len(targets) != rows:

@@ -58,7 +58,7 @@ _CLASSES: dict[str, Any] = {
 def to_spec(value: Any) -> Any:
     if value is None or isinstance(value, bool | int | float | str | np.generic):
         return value
-    if isinstance(value, tuple | list | np.ndarray):
+    if isinstance(value, tuple | list | range | np.ndarray):
         return [to_spec(item) for item in value]
     if isinstance(value, type) and value in _CLASSES.values():
         return {"class": value.__name__}

@@ -67,6 +67,10 @@ class EMGuide:
             for name, value in start.params.items()
             if not name.endswith(UNCONSTRAINED)
         }
+        supplied = {name: v for name, v in params.items() if v is not start.params[name]}
+        if supplied and not observed_sites(start.sites):
+            # A new guide is predicting from fitted parameters: sites without any are outcomes.
+            params = supplied
         for name, site in start.sites.items():
             if site["type"] == "param":
                 params[name] = numpyro.param(name, site["value"], **site["kwargs"])

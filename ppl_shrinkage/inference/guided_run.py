@@ -3,11 +3,11 @@
 Training, prediction and the guide that stock NumPyro calls are all this run.
 """
 
-import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
@@ -24,6 +24,7 @@ from ppl_shrinkage.support.randomness import RandomStream
 #: Marks a `numpyro.param` of the model that is held on the real line, for an optimiser.
 UNCONSTRAINED = ".unconstrained"
 _PRIOR_DRAWS_FOR_A_START = 15
+_NATS_AGAINST_ZERO = 2.0
 
 
 class GuidedRun(Messenger):
@@ -90,6 +91,11 @@ class GuidedRun(Messenger):
 
     def postprocess_message(self, msg: Site) -> None:
         if msg["type"] == "param" and self._initialising:
+            if not isinstance(msg["value"], Array | np.ndarray | np.generic | float | int):
+                raise ValueError(
+                    f"The numpyro.param {msg['name']!r} is not an array, and EMGuide cannot fit "
+                    "pytrees such as Flax modules. Declare each array as a param of its own."
+                )
             self.params[msg["name"] + UNCONSTRAINED] = _param_transform(msg).inv(msg["value"])
 
     def _set_model_param(self, msg: Site) -> None:
@@ -137,7 +143,7 @@ class GuidedRun(Messenger):
         transform = biject_to(prior.support)
         shape = transform.inverse_shape(prior.shape(msg["kwargs"]["sample_shape"]))
         if self._initialising:
-            start = _prior_median(msg, transform, shape, self._stream["start"][name])
+            start = _starting_point(msg, transform, shape, self._stream["start"][name])
             self.params |= self._family.initial_params(name, start)
         factor, stream = self._family.factor(self.params, name, shape), self._stream[name]
 
@@ -184,13 +190,31 @@ def _param_transform(msg: Site) -> Any:
     return biject_to(msg["kwargs"].get("constraint", constraints.real))
 
 
-def _prior_median(msg: Site, transform: Any, shape: tuple[int, ...], stream: RandomStream) -> Array:
-    # An improper prior cannot be sampled.
-    with contextlib.suppress(NotImplementedError):
-        sample_shape = (_PRIOR_DRAWS_FOR_A_START, *msg["kwargs"]["sample_shape"])
-        median = jnp.median(transform.inv(msg["fn"].sample(stream.key(), sample_shape)), axis=0)
-        return jnp.where(jnp.isfinite(median), median, 0.0)
-    return jnp.zeros(shape)
+def _starting_point(
+    msg: Site, transform: Any, shape: tuple[int, ...], stream: RandomStream
+) -> Array:
+    """0 on the unconstrained scale, unless the prior speaks against it; then the prior's median.
+
+    Under a vague prior, the median of a few draws can lie farther out than training will travel.
+    """
+    prior, zeros = msg["fn"], jnp.zeros(shape)
+    try:
+        draws = prior.sample(
+            stream.key(), (_PRIOR_DRAWS_FOR_A_START, *msg["kwargs"]["sample_shape"])
+        )
+    except NotImplementedError:  # an improper prior
+        return zeros
+
+    def log_density(point: Array) -> Array:
+        value = transform(point)
+        jacobian = transform.log_abs_det_jacobian(point, value)
+        return prior.log_prob(value) + _sum_after(jacobian, value.ndim - prior.event_dim)
+
+    median = jnp.median(transform.inv(draws), axis=0)
+    is_better = log_density(median) > log_density(zeros) + _NATS_AGAINST_ZERO
+    return jnp.where(
+        is_better.reshape(is_better.shape + (1,) * (len(shape) - is_better.ndim)), median, 0
+    )
 
 
 def _sum_after(values: Array, axes_kept: int) -> Array:

@@ -30,6 +30,7 @@ from ppl_shrinkage.support.files import PathLike
 from ppl_shrinkage.support.randomness import RandomStream, key_words
 
 FILE_KIND = "posterior"
+_DENSITY_OF = "the density of "
 
 
 class Posterior:
@@ -59,10 +60,15 @@ class Posterior:
         return self._guide.model
 
     @property
+    def guide(self) -> EMGuide:
+        """The guide that was fitted."""
+        return self._guide
+
+    @property
     def params(self) -> dict[str, np.ndarray]:
         """`{site}.mean` and `{site}.log_std` for each factor, and any `numpyro.param` values.
 
-        They suit `numpyro.infer.Predictive(model, guide=EMGuide(model), params=...)`.
+        They suit `numpyro.infer.Predictive(model, guide=posterior.guide, params=...)`.
         """
         params = {k: v for k, v in self._params.items() if not k.endswith(UNCONSTRAINED)}
         if len(params) < len(self._params):
@@ -106,19 +112,28 @@ class Posterior:
         row is drawn from its prior. `model_kwargs` overrides those of the fit.
         """
 
+        observed = self._survey.given.log_likelihoods
+        # NumPyro renames a site that has an obs_mask.
+        names = {*observed, *(name.removesuffix("_observed") for name in observed)}
+
         def outcomes(run: GuidedRun) -> dict[str, Array]:
-            return {
-                name: site["value"]
-                for name, site in run.sites.items()
-                if (site["type"] == "deterministic" and name not in run.weight_sites)
-                or (name in self._survey.given.log_likelihoods and not is_factor(site))
-            }
+            values = {}
+            for name, site in run.sites.items():
+                if site["type"] == "deterministic" and name not in run.weight_sites:
+                    values[name] = site["value"]
+                elif site["type"] == "sample" and name in names and not is_factor(site):
+                    values[name] = site["value"]
+                    if site["fn"].support.is_discrete:
+                        # An integer cannot be NaN, so a broken draw shows only in its density.
+                        is_sound = jnp.isfinite(site["fn"].log_prob(site["value"])).all()
+                        values[_DENSITY_OF + name] = jnp.where(is_sound, 0.0, jnp.nan)
+            return values
 
         inputs = self._new_inputs(data, model_kwargs)
         model = _ForgetObservations(self.model)
         predictions = self._stack(outcomes, model, self._shared_params(), inputs, key, draws)
         _refuse_nan(predictions, inputs)
-        return predictions
+        return {name: v for name, v in predictions.items() if not name.startswith(_DENSITY_OF)}
 
     def log_predictive_density(
         self,

@@ -1,9 +1,11 @@
 """Finding out, from shapes alone, how a model's sites follow the rows of its data."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ppl_shrinkage.inference.guide import EMGuide
 from ppl_shrinkage.inference.guided_run import is_subsampled_plate, per_row_latent_error
@@ -16,6 +18,10 @@ from ppl_shrinkage.support.randomness import RandomStream, Shape
 class SiteShapes:
     params: dict[str, Shape]
     log_likelihoods: dict[str, Shape]
+    #: Of observed sites that the model scales by a plain number.
+    scales: dict[str, float]
+    #: The parameters of the user's latent sites whose first axis is as long as the data.
+    row_length_params: list[str]
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class Survey:
     @property
     def per_row_params(self) -> list[str]:
         if isinstance(self.one_more, Exception):
-            return []
+            return self.given.row_length_params
         other = self.one_more.params
         return [name for name, shape in self.given.params.items() if other.get(name) != shape]
 
@@ -55,12 +61,20 @@ class Survey:
             ) from self.one_more
         if self.per_row_params:
             raise per_row_latent_error(self.per_row_params[0].rpartition(".")[0])
+        if self.given.scales != self.one_more.scales:
+            raise ValueError(
+                "The model scales its likelihood by the number of rows, which fit_svi does too, so "
+                "rows would count twice. Remove the model's scale handler."
+            )
         for name, shape in self.given.log_likelihoods.items():
             if not shape or self.one_more.log_likelihoods[name] != (shape[0] + 1, *shape[1:]):
                 raise no_row_axis_error(name, shape)
 
 
 def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
+    scales: dict[str, Any] = {}
+    row_length_params: list[str] = []
+
     def run_once(inputs: Inputs) -> list[dict[str, jax.Array]]:
         run = guide.run(inputs.bind(guide.model), None, RandomStream(jnp.zeros(2, jnp.uint32)))
         for name, site in run.sites.items():
@@ -70,7 +84,14 @@ def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
                     "Remove subsample_size, and pass batch_size to fit_svi."
                 )
         observed = observed_sites(run.sites)
+        scales.update({k: s["scale"] for k, s in observed.items() if np.isscalar(s["scale"])})
+        for name, value in run.params.items():
+            owner = name.rpartition(".")[0]
+            is_the_user_s = owner in run.factors and owner not in run.weight_sites
+            if is_the_user_s and value.shape[:1] == (inputs.row_count,):
+                row_length_params.append(name)
         return [run.params, {name: log_likelihood(site) for name, site in observed.items()}]
 
     arrays = jax.eval_shape(run_once, inputs)
-    return SiteShapes(*({name: a.shape for name, a in group.items()} for group in arrays))
+    params, log_likelihoods = ({name: a.shape for name, a in group.items()} for group in arrays)
+    return SiteShapes(params, log_likelihoods, scales, row_length_params)

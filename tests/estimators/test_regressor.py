@@ -120,6 +120,18 @@ def test_with_every_feature_irrelevant_it_predicts_the_mean():
     assert np.median(std) == pytest.approx(2, rel=0.1)
 
 
+def test_one_wild_input_does_not_spoil_the_fit():
+    x = X.copy()
+    x[0, 0] = -9999
+    assert np.sqrt(np.mean((regressor().fit(x, Y).predict(X_NEW) - Y_NEW) ** 2)) < 1.1
+
+
+def test_one_wild_target_is_named_and_discounted():
+    with pytest.warns(UserWarning, match="y0 = 9999 in data row 499"):
+        model = regressor().fit(X, np.append(Y[:-1], 9999))
+    assert np.sqrt(np.mean((model.predict(X_NEW) - Y_NEW) ** 2)) < 1.1
+
+
 def test_two_rows_are_enough():
     assert np.isfinite(regressor().fit(X[:2], Y[:2]).predict_interval(X_NEW)).all()
 
@@ -245,6 +257,7 @@ def changed(row, value):
         ({}, changed(6, "tall"), Y, "'tall', which is no number, in row 6"),
         ({}, named(X).assign(junk=pd.Timestamp(0)), Y, "'junk' of X has dtype datetime"),
         ({}, X, np.append(Y[1:], np.nan), "of y has a missing value .* row 499"),
+        ({}, np.ma.masked_greater(X, 3), Y, "missing value"),
         ({}, X, Y[:9], "500 rows, but y has 9"),
         ({}, X[:, 0], Y, "Reshape your data"),
         ({}, X[:0], Y[:0], "0 rows"),

@@ -94,6 +94,18 @@ def test_moving_supports_simplexes_masks_and_params_are_handled():
     assert fit.params["spread"] == pytest.approx(np.sqrt(np.mean(Y**2)), rel=1e-3)
 
 
+@pytest.mark.parametrize("key", range(4))
+def test_vague_priors_do_not_start_a_fit_out_of_reach(key):
+    def model(y):
+        level = numpyro.sample("level", dist.Normal(0.0, 1000.0))
+        precision = numpyro.sample("precision", dist.Gamma(0.01, 0.01))
+        numpyro.sample("y", dist.Normal(level, precision**-0.5), obs=y)
+
+    params = ps.fit_svi(model, Y, key=key).params
+    assert params["level.mean"] == pytest.approx(Y.mean(), abs=0.05)
+    assert np.exp(-0.5 * params["precision.mean"]) == pytest.approx(Y.std(), rel=0.05)
+
+
 def test_scope_and_scale_handlers_are_honoured():
     def loss(model, params):
         return jax.jit(lambda: terms(ps.ShrinkageELBO(), ps.EMGuide(model), params, X, Y))()
@@ -105,6 +117,11 @@ def test_scope_and_scale_handlers_are_honoured():
     np.testing.assert_allclose(2 * np.array(halved), loss(linear_model, params), rtol=1e-6)
 
 
+def with_pytree_param(x, y):
+    numpyro.param("module", {"kernel": jnp.ones(2)})
+    linear_model(x, y)
+
+
 def with_coin(x, y):
     numpyro.sample("coin", dist.Bernoulli(0.5))
     linear_model(x, y)
@@ -113,6 +130,7 @@ def with_coin(x, y):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
+        (with_pytree_param, "'module' is not an array"),
         (with_coin, "'coin' is discrete"),
         (handlers.condition(linear_model, {"linear_unit_std": np.ones(2)}), "FixedScale"),
         (handlers.block(linear_model, hide=["linear_bias"]), "hides"),

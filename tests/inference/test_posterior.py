@@ -1,7 +1,9 @@
+import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from numpyro.infer import Predictive
 from scipy import special, stats
 
 import ppl_shrinkage as ps
@@ -47,9 +49,33 @@ def test_bad_rows_are_refused_with_the_reason(fit):
         fit.predict(X * np.nan, key=1, draws=50)
 
 
-def test_per_row_effects_of_training_rows_do_not_leak_into_predictions():
-    def model(x, y=None):
+def test_stock_predictive_works_from_the_params_with_any_guide_object(fit):
+    for guide in (fit.guide, ps.EMGuide(linear_model)):
+        predictive = Predictive(linear_model, guide=guide, params=fit.params, num_samples=300)
+        means = jax.jit(predictive)(jax.random.key(0), X)["y"].mean(axis=0)
+        expected = X @ fit.params["linear_weight.mean"][:, 0] + fit.params["linear_bias.mean"]
+        np.testing.assert_allclose(means, expected, atol=0.08)
+
+
+def test_counts_with_an_obs_mask_are_predicted_and_broken_ones_refused():
+    def model(x, y=None, seen=None):
+        rate = jax.numpy.exp(ps.dense("a", x, 1, prior=ps.FixedScale())[:, 0])
         with numpyro.plate("rows", len(x)):
+            numpyro.sample("count", dist.Poisson(rate), obs=None if y is None else 0 * y + 3)
+            numpyro.sample("y", dist.Normal(rate), obs=y, obs_mask=seen)
+
+    fit = ps.fit_svi(model, X, np.full(30, 3.0), np.arange(30) > 2, key=0, steps=1000)
+    predictions = fit.predict(X[:4], key=0)
+    assert predictions.keys() == {"count", "y"}
+    assert predictions["count"].mean() == pytest.approx(3, abs=0.3)
+    with pytest.raises(ValueError, match=r"density of count.*argument 1 holds nan in row 0"):
+        fit.predict(X[:4] * np.nan, key=0)
+
+
+@pytest.mark.parametrize("built_in_size", [None, 30])
+def test_per_row_effects_of_training_rows_do_not_leak_into_predictions(built_in_size):
+    def model(x, y=None):
+        with numpyro.plate("rows", built_in_size or len(x)):
             effect = numpyro.sample("effect", dist.Normal(0.0, 3.0))
             numpyro.sample("y", dist.Normal(effect, 0.1), obs=y)
 

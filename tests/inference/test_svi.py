@@ -191,6 +191,10 @@ def summed_likelihood(x, y):
     numpyro.sample("y", dist.Normal(x[:, 0]).to_event(), obs=y)
 
 
+def scales_itself(x, y):
+    numpyro.handlers.scale(linear_model, 60 / len(x))(x, y)
+
+
 def sized_plate(**sizes):
     def model(x, y):
         with numpyro.plate("rows", 60, **sizes):
@@ -204,6 +208,7 @@ def sized_plate(**sizes):
     [
         (per_row_effect, (X, Y), {"batch_size": 10}, "'effect' has one value for each row"),
         (summed_likelihood, (X, Y), {"batch_size": 10}, "one entry for each row"),
+        (scales_itself, (X, Y), {"batch_size": 10}, "would count twice"),
         (sized_plate(), (X, Y), {"batch_size": 10}, r"Size its plate with len\(x\)"),
         (sized_plate(subsample_size=5), (X, Y), {}, "pass batch_size"),
         (linear_model, (X,), {}, "observes nothing"),
