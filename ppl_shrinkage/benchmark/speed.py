@@ -68,6 +68,7 @@ def cases() -> Iterator[Case]:
 
 def time_case(case: Case, steps: int, repeats: int) -> dict[str, Any]:
     """Microseconds a step, as the median of `repeats` runs, and the first run's extra seconds."""
+    steps = steps if case.objective.draws == 1 else max(1, steps // 4)
     x, y = (((a - a.mean()) / a.std()).to_numpy(np.float32) for a in load_concrete())
     optimizer, words = optax.adam(1e-3), np.zeros(2, np.uint32)
     guide = case.objective.default_guide(case.network)

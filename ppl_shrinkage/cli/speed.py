@@ -10,8 +10,10 @@ _ROW = "{:<14}{:>6}  {:<24}{:>7}{:>7}{:>7}{:>11}{:>12}   {}"
 
 def speed(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
-    steps: Annotated[int, typer.Option(min=1, help="Steps in each timed run.")] = 4000,
-    repeats: Annotated[int, typer.Option(min=1, help="Timed runs; the median counts.")] = 7,
+    steps: Annotated[
+        int, typer.Option(min=1, help="Steps a timed run; a quarter with 10 draws.")
+    ] = 4000,
+    repeats: Annotated[int, typer.Option(min=1, help="Timed runs; the median counts.")] = 11,
 ) -> None:
     """Time a training step against a hand-written JAX loop and stock NumPyro."""
     from tqdm import tqdm

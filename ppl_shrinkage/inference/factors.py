@@ -42,18 +42,20 @@ class Gaussian(NamedTuple):
     def sample(self, stream: RandomStream) -> Array:
         return self.mean + self.perturbation(stream)
 
-    def log_density_of_sample(self, stream: RandomStream) -> Array:
-        """Elementwise log q of `sample(stream)`, with no cancellation where std ≪ mean."""
-        return -0.5 * stream.normal(self.mean.shape) ** 2 - self.log_std - _HALF_LOG_TWO_PI
+    def sample_and_log_density(self, stream: RandomStream) -> tuple[Array, Array]:
+        """`sample(stream)` and its elementwise log q, with no cancellation where std ≪ mean."""
+        standard = stream.normal(self.mean.shape)
+        return self.mean + self.std * standard, -0.5 * standard**2 - self.log_std - _HALF_LOG_TWO_PI
 
-    def kl(self, prior_std: Scale) -> Array:
-        """KL[self ‖ N(0, prior_std²)], summed over the weights."""
-        ratio = self.second_moment * (1 / prior_std**2)
-        return jnp.sum(jnp.log(prior_std) - self.log_std + 0.5 * (ratio - 1))
+    def kl(self, prior_variance: Scale) -> Array:
+        """KL[self ‖ N(0, prior_variance)], summed over the weights."""
+        entropy = self.log_std.sum() + self.mean.size * (0.5 + _HALF_LOG_TWO_PI)
+        return _cross_entropy(self.second_moment, prior_variance) - entropy
 
-    def sampled_kl(self, prior_std: Scale, stream: RandomStream) -> Array:
+    def sampled_kl(self, prior_variance: Scale, stream: RandomStream) -> Array:
         """log q - log p at `sample(stream)`."""
-        return self.log_density_of_sample(stream).sum() + Point(self.sample(stream)).kl(prior_std)
+        value, log_density = self.sample_and_log_density(stream)
+        return log_density.sum() + _cross_entropy(value**2, prior_variance)
 
     def divided_by(self, divisor: Scale) -> dist.Distribution:
         return dist.Normal(self.mean / divisor, self.std / divisor).to_event()
@@ -67,11 +69,11 @@ class Point(NamedTuple):
     def sample(self, stream: RandomStream) -> Array:
         return self.mean
 
-    def kl(self, prior_std: Scale) -> Array:
-        return jnp.sum(self.mean**2 * (0.5 / prior_std**2) + jnp.log(prior_std) + _HALF_LOG_TWO_PI)
+    def kl(self, prior_variance: Scale) -> Array:
+        return _cross_entropy(self.mean**2, prior_variance)
 
-    def sampled_kl(self, prior_std: Scale, stream: RandomStream) -> Array:
-        return self.kl(prior_std)
+    def sampled_kl(self, prior_variance: Scale, stream: RandomStream) -> Array:
+        return self.kl(prior_variance)
 
     def divided_by(self, divisor: Scale) -> dist.Distribution:
         return dist.Delta(self.mean / divisor, event_dim=self.mean.ndim)
@@ -106,6 +108,17 @@ class Family:
         if self.point_estimates:
             return Point(mean)
         return Gaussian(mean, fitted(params, f"{site}.log_std", shape))
+
+
+def _cross_entropy(second_moments: Array, prior_variance: Scale) -> Array:
+    """-E log N(w; 0, v), summed. Each row has one v, and the M-step has summed the rows already."""
+    columns = second_moments.shape[-1]
+    moments = second_moments.sum(axis=-1)
+    variance = jnp.broadcast_to(prior_variance, (*moments.shape, 1))[..., 0]
+    return (
+        0.5 * jnp.sum(moments / variance + columns * jnp.log(variance))
+        + second_moments.size * _HALF_LOG_TWO_PI
+    )
 
 
 def fitted(params: Mapping[str, Array], name: str, shape: Shape) -> Array:

@@ -69,6 +69,7 @@ class GuidedLayer:
         self._factors = {
             p: family.factor(params, f"{name}_{p}", layer.shape(p)) for p in layer.parts
         }
+        self._variances: dict[str, Array] = {}
         self._noise = layer.prior.noise if isinstance(layer.prior, Dropout) else None
         if self._noise is not None:
             noise = self._noise.distribution()
@@ -85,10 +86,11 @@ class GuidedLayer:
         factor, stream = self._factors[role], self._stream[role]
         scale = self.layer.scale(role, {group: draw.value for group, draw in self._scales.items()})
         in_prior, afterwards = self.layer.prior.parametrization.split(scale)
-        prior_scale, divisor = (scale, afterwards) if self._noise is None else (in_prior, 1.0)
-        prior_std = self.layer.base_std(role) * prior_scale
+        divisor = afterwards if self._noise is None else 1.0
+        variance = self.layer.product(role, self._variances) if self._noise is None else in_prior**2
+        variance *= self.layer.base_std(role) ** 2
         sampled = self._drawing.sampled_kl
-        kl = factor.sampled_kl(prior_std, stream) if sampled else factor.kl(prior_std)
+        kl = factor.sampled_kl(variance, stream) if sampled else factor.kl(variance)
         return SiteDraw(factor.sample(stream) / divisor, factor.divided_by(divisor), kl)
 
     def output(self, inputs: Array) -> Array | None:
@@ -124,7 +126,7 @@ class GuidedLayer:
         for group, variance in self._m_step().items():
             if family.refine_scales and group in layer.prior.learned_groups():
                 variance *= jnp.exp(fitted(params, _refinement_name(name, group), variance.shape))
-            variance = jnp.maximum(variance, VARIANCE_FLOOR)
+            variance = self._variances[group] = jnp.maximum(variance, VARIANCE_FLOOR)
             hyperprior = cast(Hyperprior, layer.prior.scale_priors()[group])
             value = hyperprior.from_variance(variance)
             point = dist.Delta(value, event_dim=value.ndim)

@@ -15,7 +15,7 @@ from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
 from numpyro.primitives import Messenger
 
-from ppl_shrinkage.inference.factors import Family, Gaussian, Params
+from ppl_shrinkage.inference.factors import Family, Params, Point
 from ppl_shrinkage.inference.guided_layer import Drawing, GuidedLayer, SiteDraw, initial_params
 from ppl_shrinkage.inference.observations import Site
 from ppl_shrinkage.model.layers import LAYER_OUTPUT, TAG, Layer, SiteTag, shape_error
@@ -147,13 +147,14 @@ class GuidedRun(Messenger):
             self.params |= self._family.initial_params(name, start)
         factor, stream = self._family.factor(self.params, name, shape), self._stream[name]
 
-        unconstrained = factor.sample(stream)
-        value = transform(unconstrained)
-        log_q = jnp.zeros(())
-        if isinstance(factor, Gaussian):
+        if isinstance(factor, Point):
+            value, log_q = transform(factor.mean), jnp.zeros(())
+        else:
+            unconstrained, log_q = factor.sample_and_log_density(stream)
+            value = transform(unconstrained)
+            jacobian = transform.log_abs_det_jacobian(unconstrained, value)
             batch_axes = value.ndim - prior.event_dim
-            log_q += _sum_after(factor.log_density_of_sample(stream), batch_axes)
-            log_q -= _sum_after(transform.log_abs_det_jacobian(unconstrained, value), batch_axes)
+            log_q = _sum_after(log_q, batch_axes) - _sum_after(jacobian, batch_axes)
             log_q = jnp.where(_mask_of(prior), log_q, 0.0)
         drawn = dist.Delta(value, log_density=log_q, event_dim=prior.event_dim)
         self._set(msg, SiteDraw(value, drawn, log_q - prior.log_prob(value)))

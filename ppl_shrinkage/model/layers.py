@@ -63,14 +63,17 @@ class Layer:
         return self.prior.base_std_for(self.inputs) if part in self.grouped_parts else 1.0
 
     def scale(self, part: str, site_values: Mapping[str, Array]) -> Scale:
-        """The product of the scales of a part's groups, shaped to broadcast against the part."""
+        """The factor on a part when the scale sites have these values."""
+        priors = self.prior.scale_priors()
+        return self.product(part, {g: priors[g].to_scale(site_values[g]) for g in priors})
+
+    def product(self, part: str, by_group: Mapping[str, Array]) -> Scale:
+        """The product over a part's groups, shaped to broadcast against the part."""
         product: Scale = 1.0
-        if part in self.grouped_parts:
-            for group, scale_prior in self.prior.scale_priors().items():
-                scale = scale_prior.to_scale(site_values[group])
-                if group == UNIT:
-                    scale = scale[: self.inputs, None] if part == WEIGHT else scale[-1]
-                product = product * scale
+        for group, value in by_group.items() if part in self.grouped_parts else ():
+            if group == UNIT:
+                value = value[: self.inputs, None] if part == WEIGHT else value[-1]
+            product = product * value
         return product
 
     def noisy_inputs(self, inputs: Array, scales: Mapping[str, Array]) -> Array:

@@ -27,8 +27,8 @@ def params():
 
 def test_the_kl_matches_the_oracle(oracle, precision):
     for case in oracle["gaussian_kl"]:
-        factor = Gaussian(jnp.asarray(case["mu"]), jnp.log(case["sigma"]))
-        found = factor.kl(jnp.sqrt(case["prior_variance"]))
+        factor = Gaussian(jnp.array([case["mu"]]), jnp.log(jnp.array([case["sigma"]])))
+        found = factor.kl(case["prior_variance"])
         assert float(found) == pytest.approx(case["kl"], rel=precision)
 
 
