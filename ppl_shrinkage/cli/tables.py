@@ -72,8 +72,12 @@ def read_table(path: Path) -> TextTable:
                 f"Line {line} of {path} has {len(row)} field(s), but the header has {len(names)}. "
                 "The first line must name the columns, and every other line give a value for each."
             )
-    lines = pd.Index(rows, name="line")
-    return TextTable(path, pd.DataFrame(rows.values(), lines, names, dtype=object))
+    cells = pd.DataFrame(rows.values(), pd.Index(rows, name="line"), names, dtype=object)
+    # Spreadsheets export the empty cells that follow a table, to the right and below.
+    filled = (cells != "").to_numpy()
+    is_column = filled.any(axis=0) | (cells.columns != "")
+    is_row = filled.any(axis=1)[::-1].cumsum()[::-1] > 0
+    return TextTable(path, cells.loc[is_row, is_column])
 
 
 def _decode(path: Path) -> str:

@@ -37,6 +37,13 @@ class Dropout(Prior):
             )
         if isinstance(self.parametrization, Hierarchical):
             self._check_hierarchical()
+        elif math.isinf(self.noise.variance):
+            warnings.warn(
+                f"Var[ξ] is infinite for {self.noise!r}, so under a Gaussian likelihood only the "
+                "importance-weighted bounds are finite, training may diverge, and a few draws "
+                "dominate predictive means. To fit the horseshoe, use ARD(HalfCauchy()).",
+                stacklevel=3,
+            )
 
     def scale_priors(self) -> dict[str, ScalePrior]:
         return dict.fromkeys(self.structure.groups, self.noise)

@@ -7,6 +7,7 @@ from scipy import stats
 import ppl_shrinkage as ps
 from tests.helpers import line, linear_model
 
+pytestmark = pytest.mark.filterwarnings("ignore:Var.* is infinite")
 X, Y = np.ones((1, 1)), np.array([0.5])
 WEIGHT = {"unit_weight": np.array([[1.5]])}
 

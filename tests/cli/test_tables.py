@@ -22,6 +22,7 @@ def read(tmp_path, content):
         CLEAN.replace("\n", "\r\n\r\n"),
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", ",\n") + ",,\n",
         '"a","b"\n"1.5","2"\n-3,400',
     ],
 )
@@ -34,7 +35,7 @@ def test_common_forms_read_the_same(tmp_path, content):
     [
         ("a,b\n1,2\n\n3,oops\n", "'b' .* 'oops', which is no number, in line 4"),
         ("a,b\n1,\n", "missing value .* line 2"),
-        ("a,b\n1,2\n,\n", "missing value .* line 3"),
+        ("a,b\n1,2\n,\n3,4\n", "missing value .* line 3"),
         ("a;b\n1,5;2\n", "'1,5', which is no number"),
         ("a,b\n1,2,3\n", "Line 2 .* has 3 field"),
         ("a,a\n1,2\n", "several columns named 'a'"),

@@ -106,7 +106,9 @@ def test_a_network_puts_each_structure_s_noise_where_it_belongs():
     assert noise_sites(ps.ARDADD) == units | {"block0_block"}
 
 
-def test_a_hierarchical_objective_of_minus_infinity_gets_a_warning():
+def test_an_objective_of_minus_infinity_gets_a_warning():
+    with pytest.warns(UserWarning, match=r"Var\[ξ\] is infinite"):
+        ps.Dropout(ps.HalfCauchyNoise())
     with pytest.warns(UserWarning, match="expectation is -∞"):
         ps.Dropout(ps.RayleighNoise(), parametrization=ps.Hierarchical())
     with warnings.catch_warnings(action="error"):
