@@ -99,6 +99,22 @@ def test_the_importance_weighted_bound_rises_from_the_plain_one_to_the_exact_mar
     assert exact - 0.05 * (exact - plain) < bounds[-1] < exact
 
 
+@pytest.mark.parametrize(
+    ("objective", "guide"),
+    [(ps.MonteCarloBound(), POINTS), (ps.ShrinkageELBO(), ps.EMGuide(TINY, init_std=1e-6))],
+    ids=["point", "gaussian"],
+)
+def test_each_observation_gets_its_own_noise(objective, guide):
+    params = initial_params(guide, X, Y)
+
+    def error(copies):
+        x, y = np.repeat(X[:1], copies, axis=0), np.repeat(Y[:1], copies)
+        return over_keys(lambda key: terms(objective, guide, params, x, y, key=key).fit)[1]
+
+    # Shared noise would make it 25.
+    assert error(25) / error(1) == pytest.approx(5, rel=0.1)
+
+
 def test_point_weights_are_under_their_gaussian_prior(params):
     kl = jax.jit(lambda: terms(ps.TailAdaptive(2), POINTS, params, X, Y).kl)()
     assert kl == pytest.approx(-sum(stats.norm.logpdf(p).sum() for p in params.values()), rel=1e-5)
