@@ -51,7 +51,7 @@ class GuidedRun(Messenger):
     ) -> None:
         super().__init__()
         self._initialising = params is None
-        self._stream = stream
+        self.stream = stream
         self._family = family
         self._drawing = drawing or Drawing()
         self._unguided = unguided
@@ -69,7 +69,7 @@ class GuidedRun(Messenger):
         return [f"{name}_{part}" for name, layer in self.layers.items() for part in layer.parts]
 
     def through(self, call_model: Callable[[], Any]) -> "GuidedRun":
-        seed = handlers.seed(rng_seed=self._stream["unguided"].key())
+        seed = handlers.seed(rng_seed=self.stream["unguided"].key())
         with handlers.block(), handlers.trace() as self.sites, seed, self:
             call_model()
         return self
@@ -116,7 +116,7 @@ class GuidedRun(Messenger):
         self._set(msg, self._open.site(role))
 
     def _open_layer(self, layer: Layer, name: str) -> GuidedLayer:
-        stream = self._stream[name]
+        stream = self.stream[name]
         if self._initialising:
             self.params |= initial_params(layer, name, self._family, stream)
         self.layers[name] = layer
@@ -143,9 +143,9 @@ class GuidedRun(Messenger):
         transform = biject_to(prior.support)
         shape = transform.inverse_shape(prior.shape(msg["kwargs"]["sample_shape"]))
         if self._initialising:
-            start = _starting_point(msg, transform, shape, self._stream["start"][name])
+            start = _starting_point(msg, transform, shape, self.stream["start"][name])
             self.params |= self._family.initial_params(name, start)
-        factor, stream = self._family.factor(self.params, name, shape), self._stream[name]
+        factor, stream = self._family.factor(self.params, name, shape), self.stream[name]
 
         if isinstance(factor, Point):
             value, log_q = transform(factor.mean), jnp.zeros(())

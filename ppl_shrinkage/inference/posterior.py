@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,14 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array, lax
-from numpyro.primitives import Messenger
 
 from ppl_shrinkage.inference.factors import Params
 from ppl_shrinkage.inference.guide import EMGuide, Model
 from ppl_shrinkage.inference.guided_run import UNCONSTRAINED, GuidedRun
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import (
-    Site,
     is_factor,
     row_log_likelihood,
 )
@@ -96,7 +95,7 @@ class Posterior:
             names = [*run.factors, *run.weight_sites, *params]
             return {name: run.sites[name]["value"] for name in names}
 
-        return self._stack(latent_values, self.model, self._params, self._inputs, key, draws)
+        return self._stack(latent_values, self._params, self._inputs, key, draws)
 
     def predict(
         self,
@@ -111,27 +110,12 @@ class Posterior:
         their values, and the model's deterministic sites. A latent site with one value for each
         row is drawn from its prior. `model_kwargs` overrides those of the fit.
         """
-
         observed = self._survey.given.log_likelihoods
         # NumPyro renames a site that has an obs_mask.
         names = {*observed, *(name.removesuffix("_observed") for name in observed)}
-
-        def outcomes(run: GuidedRun) -> dict[str, Array]:
-            values = {}
-            for name, site in run.sites.items():
-                if site["type"] == "deterministic" and name not in run.weight_sites:
-                    values[name] = site["value"]
-                elif site["type"] == "sample" and name in names and not is_factor(site):
-                    values[name] = site["value"]
-                    if site["fn"].support.is_discrete:
-                        # An integer cannot be NaN, so a broken draw shows only in its density.
-                        is_sound = jnp.isfinite(site["fn"].log_prob(site["value"])).all()
-                        values[_DENSITY_OF + name] = jnp.where(is_sound, 0.0, jnp.nan)
-            return values
-
         inputs = self._new_inputs(data, model_kwargs)
-        model = _ForgetObservations(self.model)
-        predictions = self._stack(outcomes, model, self._shared_params(), inputs, key, draws)
+        outcomes = partial(_outcomes, names=names, rows=inputs.row_count)
+        predictions = self._stack(outcomes, self._shared_params(), inputs, key, draws)
         _refuse_nan(predictions, inputs)
         return {name: v for name, v in predictions.items() if not name.startswith(_DENSITY_OF)}
 
@@ -182,7 +166,6 @@ class Posterior:
     def _stack(
         self,
         read: Callable[[GuidedRun], dict[str, Array]],
-        model: Model,
         params: Mapping[str, np.ndarray],
         inputs: Inputs,
         key: Any,
@@ -193,7 +176,9 @@ class Posterior:
 
         def stack(params: Params, inputs: Inputs, words: Array) -> dict[str, Array]:
             def one(draw: Array) -> dict[str, Array]:
-                return read(self._guide.run(inputs.bind(model), params, RandomStream(words, draw)))
+                return read(
+                    self._guide.run(inputs.bind(self.model), params, RandomStream(words, draw))
+                )
 
             return lax.map(one, jnp.arange(draws))
 
@@ -215,7 +200,7 @@ def central_values(posterior: Posterior) -> dict[str, Array]:
             if site["type"] == "param" or (name in run.factors and TAG not in site["infer"])
         }
 
-    values = posterior._stack(centres, posterior.model, params, posterior._inputs, key=0, draws=1)
+    values = posterior._stack(centres, params, posterior._inputs, key=0, draws=1)
     return {name: jnp.asarray(value[0]) for name, value in values.items()}
 
 
@@ -242,10 +227,25 @@ class SavedPosterior:
         return Posterior(guide, self._params, self._inputs, survey, self._history)
 
 
-class _ForgetObservations(Messenger):
-    def process_message(self, msg: Site) -> None:
-        if msg["type"] == "sample" and msg["is_observed"] and not is_factor(msg):
-            msg["value"], msg["is_observed"] = None, False
+def _outcomes(run: GuidedRun, names: set[str], rows: int) -> dict[str, Array]:
+    values = {}
+    for name, site in run.sites.items():
+        if site["type"] == "deterministic" and name not in run.weight_sites:
+            values[name] = site["value"]
+        if site["type"] != "sample" or name not in names or is_factor(site):
+            continue
+        value, distribution = site["value"], site["fn"]
+        if site["is_observed"]:
+            if jnp.shape(value)[:1] != (rows,):
+                continue  # a constant that the model is conditioned on
+            shape = jnp.shape(value)[: jnp.ndim(value) - distribution.event_dim]
+            value = distribution.expand(shape).sample(run.stream["replica"][name].key())
+        values[name] = value
+        if distribution.support.is_discrete:
+            # An integer cannot be NaN, so a broken draw shows only in its density.
+            is_sound = jnp.isfinite(distribution.log_prob(value)).all()
+            values[_DENSITY_OF + name] = jnp.where(is_sound, 0.0, jnp.nan)
+    return values
 
 
 def _refuse_nan(results: Mapping[str, np.ndarray], inputs: Inputs) -> None:

@@ -28,7 +28,16 @@ def test_predictions_are_fresh_in_order_and_use_the_sampled_weights(fit):
 
 
 def test_predictions_ignore_targets_that_are_passed(fit):
-    np.testing.assert_equal(fit.predict(X, Y, key=1, draws=50), fit.predict(X, key=1, draws=50))
+    np.testing.assert_equal(*(fit.predict(X, y, key=1, draws=50) for y in (Y, Y + 100)))
+
+
+def test_a_site_that_the_model_is_conditioned_on_keeps_its_value_in_predictions():
+    model = numpyro.handlers.condition(linear_model, {"noise": 0.25})
+    fit = ps.fit_svi(model, X, Y, key=0, steps=10)
+    for data in ((X,), (X, Y)):
+        predictions = fit.predict(*data, key=0)
+        assert predictions.keys() == {"mean", "y"}
+        assert np.std(predictions["y"] - predictions["mean"]) == pytest.approx(0.25, rel=0.03)
 
 
 def test_the_density_is_the_log_of_the_mean_over_draws(fit):
