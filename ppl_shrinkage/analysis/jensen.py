@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from ppl_shrinkage.support.randomness import RandomStream, key_words
 
 _DRAWS_AT_A_TIME = 250
 _FEWEST_EFFECTIVE_DRAWS = 20
-_TAIL_PROBES = (1e3, 1e6)
+_TAIL_PROBES = (1e6, 1e9)
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,13 @@ class JensenGap:
         return f"{subject} {value}; to first order, {self.first_order:.4g}. {self.note}".strip()
 
 
+@runtime_checkable
+class _Estimator(Protocol):
+    def _as_posterior(self, X: Any, y: Any) -> tuple[Posterior, tuple[Any, ...]]: ...
+
+
 def jensen_gap(
-    model: Posterior | Model,
+    model: Posterior | Model | _Estimator,
     *data: Any,
     key: Any,
     parametrization: Parametrization | None = None,
@@ -67,7 +72,8 @@ def jensen_gap(
     Hierarchical, p is the weights' prior, and it is ½ Var[ξ⁻²] ‖∇ log p‖² in the precision.
 
     Args:
-        model: A `Posterior`, taken at its means; or a NumPyro model, with `values`.
+        model: A `Posterior` or a fitted one-member `ShrinkageRegressor`, taken at its means; or a
+            NumPyro model, with `values`.
         *data: The model's row-aligned arguments, targets included.
         key: A JAX key, or an integer seed.
         parametrization: `Expanded()` or `Hierarchical()`; by default, the model's own.
@@ -80,6 +86,8 @@ def jensen_gap(
     """
     check_count("draws", draws, minimum=2)
     fixed = dict(values or {})
+    if isinstance(model, _Estimator):
+        model, data = model._as_posterior(*data)
     if isinstance(model, Posterior):
         fixed, inputs = central_values(model) | fixed, model._new_inputs(data, model_kwargs)
         model = model.model
@@ -125,6 +133,8 @@ def _expanded(at: AtFixedWeights, words: Array, draws: int, shared: bool) -> _Fi
         return math.inf, None, math.inf, reason
     estimate, error, note = _monte_carlo(at, log_terms, words, draws, per_row=not shared)
     first_order = _first_order(at, log_terms, lambda n: (n.mean, n.variance), per_row=not shared)
+    if math.isinf(first_order):
+        note = f"Var[ξ] is infinite, so rare draws may matter more than these show. {note}".strip()
     return estimate, error, first_order, note
 
 
@@ -157,11 +167,15 @@ def _heavy_tail(at: AtFixedWeights, words: Array) -> str:
     def stretched(at: AtFixedWeights, words: Array, name: str, group: str) -> Array:
         noise = at.draw(RandomStream(words), per_row=True)
 
-        def loss(factor: Array) -> Array:
-            larger = {**noise, name: {**noise[name], group: factor * noise[name][group]}}
+        drawn = noise[name][group]
+
+        # One unit at a time, as a heavy tail makes them large: together, they can cancel.
+        def loss(size: float, unit: Array) -> Array:
+            larger = {**noise, name: {**noise[name], group: drawn.at[..., unit].set(size)}}
             return jnp.maximum(-at.log_likelihoods(larger), 1.0)
 
-        return lax.map(loss, jnp.array(_TAIL_PROBES))
+        units = jnp.arange(drawn.shape[-1])
+        return jnp.stack([lax.map(partial(loss, size), units) for size in _TAIL_PROBES])
 
     for name, noise in at.noises().items():
         for group in at.layers[name].prior.scale_priors() if noise.tail_index < math.inf else ():

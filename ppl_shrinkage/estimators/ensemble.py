@@ -12,6 +12,9 @@ from jax import Array, lax
 
 from ppl_shrinkage.estimators.predictive import Draws
 from ppl_shrinkage.inference.guide import EMGuide
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.survey import Survey
 from ppl_shrinkage.model.likelihoods import MEAN, NOISE_SCALE
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.support.compilation import Compiled, pad_rows
@@ -44,6 +47,16 @@ class Ensemble:
                     "data. Check that row's values and units."
                 )
             yield rows, draws
+
+    def as_posterior(self, x: np.ndarray, y: np.ndarray) -> Posterior:
+        """The only member, with these rows as its data, for the functions that analyse fits."""
+        if any(len(value) > 1 for value in self.params.values()):
+            raise ValueError(
+                "This needs one network, but the regressor is an ensemble. Fit it with members=1."
+            )
+        guide, inputs = self._guide(), Inputs.of((x, y))
+        params = {name: value[0] for name, value in self.params.items()}
+        return Posterior(guide, params, inputs, Survey.of(guide, inputs), history={})
 
     @cached_property
     def _compiled(self) -> Compiled:

@@ -3,6 +3,7 @@
 docs/regressor.md gives the reasons for each step.
 """
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import cast
@@ -33,6 +34,8 @@ _FEWEST_FOLDS = 8
 _LARGE_TABLE = 32_768
 _LARGE_TABLE_KL_WEIGHT = 0.1
 _MOST_ROWS_SCORED = 8192
+_ROWS_CHECKED = 256
+_WORST_ERROR_RATIO = 1.25
 
 
 def default_steps(rows: int) -> int:
@@ -70,6 +73,11 @@ class Recipe:
 
     def fit(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Fit:
         """`x` has shape (rows, features), and `y` has shape (rows, targets)."""
+        fit = self._fit(x, y, rng)
+        _warn_if_worse_than_the_mean(fit, x, y)
+        return fit
+
+    def _fit(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Fit:
         if self.members == 1:
             # Warming up ends on the true bound, but saves units from being shrunk away unused.
             objective = self.objective or self._default_objective(warmup_steps=self.steps // 4)
@@ -154,6 +162,22 @@ class Recipe:
         training_words, drawing_words = rng.integers(2**32, size=(2, 2), dtype=np.uint32)
         params = loop.run(training_words, self.steps, self.progress).params
         return Ensemble(self.network, params, drawing_words, max(2, -(-self.draws // len(weights))))
+
+
+def _warn_if_worse_than_the_mean(fit: Fit, x: np.ndarray, y: np.ndarray) -> None:
+    spread_out = slice(None, None, -(-len(x) // _ROWS_CHECKED))
+    x, y = x[spread_out], y[spread_out].astype(float)
+    means = np.concatenate([predictive.mean for _, predictive in fit.predictive_by_block(x)])
+    # The worst few rows are capped: a wild input may rightly be given up on.
+    errors = (y - means) ** 2
+    if np.mean(
+        errors.clip(max=np.quantile(errors, 0.98, method="lower"))
+    ) > _WORST_ERROR_RATIO * max(np.mean(y**2), 1.0):
+        warnings.warn(
+            "The fit predicts its own training rows worse than their mean does, so do not rely on "
+            "it. Train for more steps, lower the learning rate, or use a milder dropout noise.",
+            stacklevel=4,
+        )
 
 
 def _likelihood(network: Network) -> LocationScale:

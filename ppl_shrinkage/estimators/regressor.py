@@ -16,6 +16,7 @@ from ppl_shrinkage.estimators.encoding import Standardiser, describe_wild_values
 from ppl_shrinkage.estimators.predictive import Predictive
 from ppl_shrinkage.estimators.recipe import DEFAULT_BATCH_SIZE, Recipe, default_steps
 from ppl_shrinkage.inference.objectives import Objective
+from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.model.likelihoods import (
     FixedNoise,
     GaussianLikelihood,
@@ -144,13 +145,11 @@ class ShrinkageRegressor(RegressorMixin, BaseEstimator):
 
     def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
         """The log density of each row's targets together, in original units: shape (rows,)."""
-        scaling = self._checked_fit().y_scaling
-        targets, _ = _target_table(y, np.shape(X)[0], self.target_names_)
-        standard = (targets - scaling.center) / scaling.unit
+        standard = self._standard_targets(y, np.shape(X)[0])
         density = self._over_rows(
             X, lambda predictive, rows: predictive.log_density(standard[rows])
         )
-        return density - np.log(scaling.unit).sum()
+        return density - np.log(self._fitted.y_scaling.unit).sum()
 
     def predict_uncertainty(self, X: Any) -> pd.DataFrame:
         """`epistemic_std` (the model's doubt), `aleatoric_std` (noise) and `total_std`, by row.
@@ -220,6 +219,21 @@ class ShrinkageRegressor(RegressorMixin, BaseEstimator):
         self.objective.check_batches((self.batch_size or rows) < rows)
         return None
 
+    def _standard_inputs(self, X: Any) -> np.ndarray:
+        scaling, x = self._checked_fit().x_scaling, numeric_table(X, "X")
+        validate_data(self, X, skip_check_array=True, reset=False)
+        return scaling.apply(x)
+
+    def _standard_targets(self, y: Any, rows: int) -> np.ndarray:
+        """Unlike inputs, never clipped or zeroed: a far target must get its low density."""
+        scaling = self._checked_fit().y_scaling
+        return (_target_table(y, rows, self.target_names_)[0] - scaling.center) / scaling.unit
+
+    def _as_posterior(self, X: Any, y: Any) -> tuple[Posterior, tuple[np.ndarray, np.ndarray]]:
+        x = self._standard_inputs(X)
+        data = (x, self._standard_targets(y, len(x)))
+        return self._fitted.fit.ensemble.as_posterior(*data), data
+
     def _mean_and_stds(self, X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         def summarise(predictive: Predictive, _: slice) -> np.ndarray:
             variances = (predictive.epistemic_variance, predictive.aleatoric_variance)
@@ -232,10 +246,7 @@ class ShrinkageRegressor(RegressorMixin, BaseEstimator):
     def _over_rows(
         self, X: Any, summarise: Callable[[Predictive, slice], np.ndarray]
     ) -> np.ndarray:
-        fitted = self._checked_fit()
-        x = numeric_table(X, "X")
-        validate_data(self, X, skip_check_array=True, reset=False)
-        blocks = fitted.fit.predictive_by_block(fitted.x_scaling.apply(x))
+        blocks = self._checked_fit().fit.predictive_by_block(self._standard_inputs(X))
         return np.concatenate([summarise(predictive, rows) for rows, predictive in blocks])
 
 

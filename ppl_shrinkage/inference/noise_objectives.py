@@ -71,14 +71,18 @@ class _PerObservation(Objective):
         return jnp.asarray(by_row), jnp.asarray(scales[0])
 
     def _check_noise_is_in_the_likelihood(self, run: GuidedRun) -> None:
-        for name, layer in run.layers.items():
-            in_prior = isinstance(layer.prior.parametrization, Hierarchical)
-            if isinstance(layer.prior, Dropout) and in_prior and not self.is_mean:
-                raise ValueError(
-                    f"Layer {name!r} is hierarchical, so its noise never reaches the likelihood, "
-                    f"and {type(self).__name__} has nothing to weight. Use the Expanded() "
-                    "parametrization, or MonteCarloBound."
-                )
+        priors = [layer.prior for layer in run.layers.values() if isinstance(layer.prior, Dropout)]
+        in_prior = any(isinstance(prior.parametrization, Hierarchical) for prior in priors)
+        if not self.is_mean and (in_prior or not priors):
+            cause = (
+                "Hierarchical noise never reaches the likelihood"
+                if priors
+                else "No layer has noise"
+            )
+            raise ValueError(
+                f"{cause}, so {type(self).__name__} has nothing to weight. Use Dropout in the "
+                "Expanded() parametrization, or MonteCarloBound."
+            )
 
 
 @dataclass(frozen=True)

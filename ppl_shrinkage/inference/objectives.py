@@ -134,6 +134,8 @@ class ShrinkageELBO(Objective):
 
         -E_q log p(y | x, W) + kl_weight × (KL[q(W) ‖ p(W | λ, τ)] - log p(λ) - log p(τ))
 
+    `Dropout` noise is drawn for each row, so with it the model must treat rows apart.
+
     Args:
         draws: Monte Carlo draws a step.
         estimator: How layer outputs are drawn. `WeightSampling()` is right for any program.

@@ -69,6 +69,14 @@ class Network:
                 "This prior scales residual blocks, but the network has none. "
                 "Set blocks to 1 or more, or use ARD."
             )
+        if BLOCK in self.prior.scale_priors() and callable(self.activation):
+            with jax.ensure_compile_time_eval():
+                keeps_zero = not self.activation(jnp.zeros((1, 1))).any()
+            if not keeps_zero:
+                raise ValueError(
+                    "This activation does not map 0 to 0, so a block whose scale is 0 would still "
+                    "add a constant. Shift the activation, or use ARD."
+                )
 
     def __call__(self, x: ArrayLike, y: ArrayLike | None = None) -> None:
         hidden = jnp.asarray(x)

@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -80,7 +83,11 @@ def test_an_infinite_hierarchical_gap_is_called_so(noise):
 
 
 def test_heavy_tailed_noise_makes_the_expanded_gap_infinite_only_under_a_light_likelihood():
-    for noise in (ps.HalfCauchyNoise(), ps.InverseNakagamiNoise(0.9, 1)):
+    likelihood = ps.GaussianLikelihood(ps.InputDependentNoise())
+    network = ps.Network(hidden=(), prior=ps.Dropout(ps.HalfCauchyNoise()), likelihood=likelihood)
+    values = {"output_weight": np.eye(2), "output_bias": np.zeros(2)}
+    assert gap(network, np.ones((1, 2)), values=values).estimate == np.inf
+    for noise in (ps.HalfCauchyNoise(1e-4), ps.InverseNakagamiNoise(0.9, 1)):
         assert "expanded Jensen gap is infinite" in str(gap(one_unit(noise)))
     assert np.isfinite(gap(one_unit(ps.InverseNakagamiNoise(3, 3))).estimate)
 
@@ -89,6 +96,7 @@ def test_heavy_tailed_noise_makes_the_expanded_gap_infinite_only_under_a_light_l
     exact = np.log(marginal) - stats.halfcauchy.expect(lambda xi: stats.t.logpdf(0.5, 3, 1.5 * xi))
     assert found.estimate == pytest.approx(exact, abs=3.5 * found.standard_error)
     assert found.first_order == np.inf
+    assert "rare draws" in found.note
 
 
 def test_an_estimate_that_rests_on_a_few_draws_says_so():
@@ -108,6 +116,20 @@ def test_a_posterior_is_taken_at_its_means():
     by_hand = ps.jensen_gap(network, x, y, key=0, values=values)
     assert found.estimate == pytest.approx(by_hand.estimate, rel=1e-3)
     assert found.estimate == pytest.approx(found.first_order, rel=0.05)
+
+
+def test_a_regressor_s_gap_does_not_depend_on_the_data_s_units():
+    x, y = (values.astype(float) for values in line(20))
+    settings = {"hidden": (), "blocks": 0, "steps": 300, "members": 1, "random_state": 0}
+    model = ps.ShrinkageRegressor(prior=ps.Dropout(ps.GaussianNoise(0.01)), **settings)
+    found, in_other_units = (
+        ps.jensen_gap(model.fit(*data), *data, key=0) for data in ((x, y), (x + 100, 1000 * y))
+    )
+    assert found.estimate == pytest.approx(in_other_units.estimate, rel=0.01)
+    assert found.estimate == pytest.approx(found.first_order, rel=0.05)
+    ensemble = ps.load(Path(__file__).parents[1] / "saved" / "format1-ensemble.zip")
+    with pytest.raises(ValueError, match="members=1"):
+        ps.jensen_gap(ensemble, pd.DataFrame(x, columns=["signal", "junk"]), y, key=0)
 
 
 def test_mistakes_are_refused_with_the_reason():

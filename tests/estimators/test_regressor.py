@@ -28,6 +28,7 @@ def covered(interval, y):
     return np.mean((interval[..., 0] <= y) & (y <= interval[..., 1]), axis=0)
 
 
+pytestmark = pytest.mark.filterwarnings("error:The fit predicts")
 X, Y = (values.astype(float) for values in line(500, noise=1))
 X_NEW, Y_NEW = line(3000, noise=1, seed=1)
 
@@ -241,6 +242,11 @@ def test_other_priors_and_objectives_fit_save_and_load(settings, tmp_path):
     assert model.get_params() == regressor(**settings).get_params()
     assert np.sqrt(np.mean((model.predict(X_NEW) - Y_NEW) ** 2)) < 1.1
     assert covered(model.predict_interval(X_NEW), Y_NEW) == pytest.approx(0.9, abs=0.05)
+
+
+def test_a_fit_worse_than_the_mean_gets_a_warning():
+    with pytest.warns(UserWarning, match="worse than their mean"):
+        regressor(members=1, steps=1, hidden=(), blocks=0, random_state=1).fit(X, -Y)
 
 
 def changed(row, value):

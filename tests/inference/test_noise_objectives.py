@@ -275,6 +275,7 @@ HIERARCHICAL = linear_under(
         (TINY, {"objective": ps.ImportanceWeightedELBO(), "batch_size": 2}, "full batch"),
         (HIERARCHICAL, {"objective": ps.TailAdaptive()}, "never reaches the likelihood"),
         (HIERARCHICAL, {"objective": ps.ImportanceWeightedBound()}, "never reaches"),
+        (linear_under(ps.FixedScale()), {"objective": ps.TailAdaptive()}, "No layer has noise"),
         (linear_model, {"objective": ps.MonteCarloBound()}, "scales would collapse"),
     ],
 )

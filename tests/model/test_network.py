@@ -129,6 +129,7 @@ def dense_in_a_plate():
         (lambda: ps.Network(prior=ps.ADD()), "has none"),
         (lambda: ps.Network(prior=ps.HalfCauchy()), "a prior on weights"),
         (lambda: ps.Network(hidden=(5, 0)), "width"),
+        (lambda: ps.Network(blocks=1, prior=ps.ADD(), activation=jax.nn.softplus), "map 0 to 0"),
         (lambda: ps.Network(activation="rleu"), "one of relu"),
         (lambda: ps.dense("a/b", X, 2, prior=ps.ARD()), "free of '/'"),
         (lambda: trace(ps.Network(), X[:, 0]), r"x\[:, None\]"),
