@@ -47,7 +47,8 @@ class Inputs:
 
     def with_row_count(self, count: int) -> "Inputs":
         """Shapes without values, for `jax.eval_shape`."""
-        return self.map_rows(lambda a: jax.ShapeDtypeStruct((count, *a.shape[1:]), a.dtype))
+        dtype = jax.dtypes.canonicalize_dtype
+        return self.map_rows(lambda a: jax.ShapeDtypeStruct((count, *a.shape[1:]), dtype(a.dtype)))
 
     def bind(self, model: Callable[..., Any]) -> Callable[[], Any]:
         return lambda: model(*self.rows, **self.shared)
