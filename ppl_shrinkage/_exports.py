@@ -1,7 +1,16 @@
 """The public names. Each is a promise: programs written against it keep working."""
 
+from ppl_shrinkage.analysis.comparison import compare
+from ppl_shrinkage.analysis.diagnostics import diagnose
+from ppl_shrinkage.analysis.export import to_arviz
 from ppl_shrinkage.analysis.jensen import jensen_gap
-from ppl_shrinkage.analysis.plots import plot_noise_variances
+from ppl_shrinkage.analysis.plots.history import plot_history
+from ppl_shrinkage.analysis.plots.noise import plot_noise_variances
+from ppl_shrinkage.analysis.plots.predictions import plot_calibration, plot_predictions
+from ppl_shrinkage.analysis.plots.shrinkage import plot_log_alpha, plot_relevance, plot_weights
+from ppl_shrinkage.analysis.pruning import prune
+from ppl_shrinkage.analysis.relevance import relevance
+from ppl_shrinkage.estimators.classifier import ShrinkageClassifier
 from ppl_shrinkage.estimators.loading import load
 from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
 from ppl_shrinkage.inference.divergence import DivergenceError
@@ -11,6 +20,7 @@ from ppl_shrinkage.inference.noise_objectives import (
     MonteCarloBound,
     TailAdaptive,
 )
+from ppl_shrinkage.inference.nuts import fit_nuts
 from ppl_shrinkage.inference.objectives import ImportanceWeightedELBO, ShrinkageELBO
 from ppl_shrinkage.inference.output_estimators import (
     Flipout,
@@ -19,6 +29,7 @@ from ppl_shrinkage.inference.output_estimators import (
 )
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.svi import fit_svi
+from ppl_shrinkage.model.class_likelihoods import BernoulliLikelihood, CategoricalLikelihood
 from ppl_shrinkage.model.dropout import Dropout
 from ppl_shrinkage.model.layers import dense
 from ppl_shrinkage.model.likelihoods import (
@@ -38,6 +49,7 @@ from ppl_shrinkage.model.noise import (
     RayleighNoise,
 )
 from ppl_shrinkage.model.parametrizations import Expanded, Hierarchical
+from ppl_shrinkage.model.per_weight import SparseVD, WeightARD
 from ppl_shrinkage.model.scales import Flat, HalfCauchy, Hyperprior, InverseGamma, LogUniform
 from ppl_shrinkage.model.structures import ADD, ARD, ARDADD, FixedScale
 from ppl_shrinkage.support.archive import ModelFileError
@@ -46,7 +58,9 @@ __all__ = [
     "ADD",
     "ARD",
     "ARDADD",
+    "BernoulliLikelihood",
     "BernoulliNoise",
+    "CategoricalLikelihood",
     "DivergenceError",
     "Dropout",
     "EMGuide",
@@ -75,14 +89,29 @@ __all__ = [
     "Noise",
     "Posterior",
     "RayleighNoise",
+    "ShrinkageClassifier",
     "ShrinkageELBO",
     "ShrinkageRegressor",
+    "SparseVD",
     "StudentTLikelihood",
     "TailAdaptive",
+    "WeightARD",
     "WeightSampling",
+    "compare",
     "dense",
+    "diagnose",
+    "fit_nuts",
     "fit_svi",
     "jensen_gap",
     "load",
+    "plot_calibration",
+    "plot_history",
+    "plot_log_alpha",
     "plot_noise_variances",
+    "plot_predictions",
+    "plot_relevance",
+    "plot_weights",
+    "prune",
+    "relevance",
+    "to_arviz",
 ]

@@ -6,6 +6,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+from ppl_shrinkage.cli.main import main
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -53,3 +55,16 @@ def compilations():
         made.extend(_compilations[before:])
 
     return counting
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Runs the command in an empty folder, and gives its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return run

@@ -35,3 +35,30 @@ def initial_params(guide, *data):
 def terms(objective, guide, params, *data, key=0, row_weights=None):
     step = Step(guide, lambda: guide.model(*data), params, key_words(key), 1.0, row_weights)
     return objective.terms(step)
+
+
+def plain_linear_model(x, y=None):
+    """Conjugate: Gaussian weights and bias, and a known noise of 0.5."""
+    mean = numpyro.deterministic("mean", ps.dense("linear", x, 1, prior=ps.FixedScale())[:, 0])
+    with numpyro.plate("rows", len(x)):
+        numpyro.sample("y", dist.Normal(mean, 0.5), obs=y)
+
+
+def exact_posterior(x, y):
+    """The mean and covariance of that model's weights, then bias."""
+    design = np.column_stack([x, np.ones(len(x))])
+    covariance = np.linalg.inv(np.eye(design.shape[1]) + design.T @ design / 0.25)
+    return covariance @ design.T @ y / 0.25, covariance
+
+
+def regressor(**settings):
+    """Small and brief. Those with the same settings share one compilation."""
+    return ps.ShrinkageRegressor(**{"hidden": (12,), "steps": 1000, "random_state": 0, **settings})
+
+
+def classifier(**settings):
+    return ps.ShrinkageClassifier(**{"hidden": (12,), "steps": 1000, "random_state": 0, **settings})
+
+
+def rmse(predicted, y):
+    return np.sqrt(np.mean((predicted - y) ** 2))

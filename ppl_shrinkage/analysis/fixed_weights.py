@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
-from numpyro.primitives import Messenger
 
-from ppl_shrinkage.inference.guide import Model
+from ppl_shrinkage.analysis.effects import LayerWatcher
 from ppl_shrinkage.inference.guided_layer import draw_noise
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import Site, row_log_likelihood
+from ppl_shrinkage.inference.run import Model
 from ppl_shrinkage.model.dropout import Dropout
 from ppl_shrinkage.model.layers import BIAS, LAYER_OUTPUT, TAG, Layer, affine
 from ppl_shrinkage.model.noise import Noise
@@ -85,11 +85,10 @@ class AtFixedWeights:
         return jnp.concatenate(terms)
 
 
-class _Substitute(Messenger):
+class _Substitute(LayerWatcher):
     def __init__(self, values: Mapping[str, Array], noise: NoiseValues) -> None:
         super().__init__()
         self._values, self._noise = values, noise
-        self._layer_name = ""
         self.found: list[tuple[str, Layer, tuple[int, ...]]] = []
         self.used: set[str] = set()
 
@@ -99,11 +98,11 @@ class _Substitute(Messenger):
         return row_log_likelihood(sites, inputs.row_count)
 
     def process_message(self, msg: Site) -> None:
+        super().process_message(msg)
         if msg["type"] == LAYER_OUTPUT:
-            msg["value"] = self._output(self._layer_name, msg["layer"], msg["args"][0])
+            msg["value"] = self._output(self.layer_name, msg["layer"], msg["args"][0])
         elif msg["type"] == "sample" and TAG in msg["infer"]:
             layer, role = msg["infer"][TAG]
-            self._layer_name = layer.scoped_name(msg["name"], role)
             # The output is computed from `values` and `noise`, so these go unread.
             msg["value"] = jnp.ones(layer.shape(role))
         elif msg["type"] == "sample" and msg["value"] is None:

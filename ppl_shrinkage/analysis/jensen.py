@@ -12,9 +12,9 @@ import numpy as np
 from jax import Array, lax
 
 from ppl_shrinkage.analysis.fixed_weights import AtFixedWeights, NoiseValues
-from ppl_shrinkage.inference.guide import Model
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior, central_values
+from ppl_shrinkage.inference.run import Model
 from ppl_shrinkage.model.noise import Noise
 from ppl_shrinkage.model.parametrizations import Hierarchical, Parametrization
 from ppl_shrinkage.support.checks import check_count, check_instance

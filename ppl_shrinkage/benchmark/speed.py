@@ -29,7 +29,7 @@ from ppl_shrinkage.model.noise import BernoulliNoise
 from ppl_shrinkage.model.scales import InverseGamma
 from ppl_shrinkage.model.structures import ARDADD
 
-WIDTH, BATCH_SIZE = 50, 32
+WIDTH, WIDE, BATCH_SIZE = 50, 512, 32
 _ESTIMATORS = {
     "weight-sampling": WeightSampling(),
     "local-reparametrization": LocalReparametrization(),
@@ -64,11 +64,18 @@ def cases() -> Iterator[Case]:
     )
     hand_loss = handwritten.tail_adaptive_loss(10)
     yield Case("dropout-tail", "tail-adaptive", network, TailAdaptive(10), hand_loss)
+    name = "local-reparametrization"
+    network = Network(hidden=(WIDE,), blocks=1, prior=prior)
+    objective = ShrinkageELBO(estimator=_ESTIMATORS[name])
+    yield Case("ard-add-wide", name, network, objective, handwritten.ard_add_loss(name, 1))
 
 
 def time_case(case: Case, steps: int, repeats: int) -> dict[str, Any]:
     """Microseconds a step, as the median of `repeats` runs, and the first run's extra seconds."""
-    steps = steps if case.objective.draws == 1 else max(1, steps // 4)
+    if case.network.hidden[0] == WIDE:
+        steps = max(1, steps // 16)
+    elif case.objective.draws > 1:
+        steps = max(1, steps // 4)
     x, y = (((a - a.mean()) / a.std()).to_numpy(np.float32) for a in load_concrete())
     optimizer, words = optax.adam(1e-3), np.zeros(2, np.uint32)
     guide = case.objective.default_guide(case.network)
@@ -82,8 +89,8 @@ def time_case(case: Case, steps: int, repeats: int) -> dict[str, Any]:
     first["hand"] = _seconds(runs["hand"])
     if case.has_stock_counterpart:
         began = time.perf_counter()
-        sizes = {"width": WIDTH, "batch_size": BATCH_SIZE, "draws": case.objective.draws}
-        runs["stock"] = stock.trainer(optimizer, x, y, steps=steps, **sizes)
+        svi = stock.build_svi(optimizer, case.network.hidden[0], BATCH_SIZE, case.objective.draws)
+        runs["stock"] = stock.trainer(svi, x, y, steps)
         first["stock"] = time.perf_counter() - began + _seconds(runs["stock"])
 
     # Taking turns spreads any drift in the machine's speed over all of them.

@@ -15,35 +15,32 @@ from numpyro.infer.autoguide import AutoNormal
 from ppl_shrinkage.benchmark.handwritten import CONCENTRATION, RATE
 
 
-def trainer(
-    optimizer: optax.GradientTransformation,
-    x: Array,
-    y: Array,
-    *,
-    width: int,
-    batch_size: int,
-    draws: int,
-    steps: int,
-) -> Callable[[], Any]:
-    """`svi.run` without its progress bar.
-
-    On its own it compiles at every call. Under `jit` it compiles once, so that its steps can be
-    timed apart from that.
-    """
-
-    def model(x: Array, y: Array) -> None:
-        rows = numpyro.plate("rows", len(x), subsample_size=batch_size)
-        with rows as batch:
-            x, y = x[batch], y[batch]
+def build_svi(
+    optimizer: optax.GradientTransformation, width: int, batch_size: int, draws: int
+) -> SVI:
+    def model(x: Array, y: Array | None = None) -> None:
+        size = None if y is None else min(batch_size, len(x))
+        rows = numpyro.plate("rows", len(x), subsample_size=size)
+        if y is not None:
+            with rows as batch:
+                x, y = x[batch], y[batch]
         hidden = jax.nn.relu(_layer("hidden", x, width))
         hidden += jax.nn.relu(_layer("block", hidden, width, residual=True))
-        mean = _layer("output", hidden, 1)[:, 0]
+        mean = numpyro.deterministic("mean", _layer("output", hidden, 1)[:, 0])
         noise = numpyro.sample("noise", dist.HalfCauchy(1.0))
         with rows:
             numpyro.sample("y", dist.Normal(mean, noise), obs=y)
 
     guide = AutoNormal(model, init_loc_fn=numpyro.infer.init_to_feasible, init_scale=0.01)
-    svi = SVI(model, guide, optimizer, Trace_ELBO(num_particles=draws))
+    return SVI(model, guide, optimizer, Trace_ELBO(num_particles=draws))
+
+
+def trainer(svi: SVI, x: Array, y: Array, steps: int) -> Callable[[], Any]:
+    """`svi.run` without its progress bar.
+
+    On its own it compiles at every call. Under `jit` it compiles once, so that its steps can be
+    timed apart from that.
+    """
     key = jax.random.key(0)
     start = svi.init(key, x, y)
 

@@ -13,6 +13,18 @@ class Structure(StrEnum):
     ARD = "ard"
     ADD = "add"
     ARD_ADD = "ard-add"
+    WEIGHT_ARD = "weight-ard"
+    SPARSE_VD = "sparse-vd"
+
+
+class Task(StrEnum):
+    REGRESSION = "regression"
+    CLASSIFICATION = "classification"
+
+
+class Inference(StrEnum):
+    SVI = "svi"
+    NUTS = "nuts"
 
 
 class NoiseName(StrEnum):
@@ -37,14 +49,20 @@ class ObjectiveName(StrEnum):
 
 
 def build_prior(
-    structure: Structure, noise: NoiseName | None, rate: float | None, form: Form
+    structure: Structure | None, noise: NoiseName | None, rate: float | None, form: Form | None
 ) -> Any:
     if rate is not None and noise not in (NoiseName.BERNOULLI, NoiseName.GAUSSIAN):
         raise ValueError(
             "--rate belongs to --dropout bernoulli or gaussian. Add one, or remove it."
         )
-    kind: Any = {"ard": ps.ARD, "add": ps.ADD, "ard-add": ps.ARDADD}[structure]
-    parametrization = ps.Expanded() if form is Form.EXPANDED else ps.Hierarchical()
+    if structure is None and noise is None and form is None:
+        return None
+    if structure in (Structure.WEIGHT_ARD, Structure.SPARSE_VD):
+        if noise is not None or form is not None:
+            raise ValueError(f"--prior {structure} takes no --dropout or --parametrization.")
+        return str(structure)
+    kind: Any = {"ard": ps.ARD, "add": ps.ADD, "ard-add": ps.ARDADD}[structure or "ard"]
+    parametrization = ps.Hierarchical() if form is Form.HIERARCHICAL else ps.Expanded()
     if noise is None:
         return kind(parametrization=parametrization)
     return ps.Dropout(_build_noise(noise, rate), structure=kind, parametrization=parametrization)

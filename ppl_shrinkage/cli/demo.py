@@ -24,34 +24,32 @@ def demo(
         raise ValueError(f"The plot is a PNG, so --out must end in .png, but it is {out}.")
     check_writable(out)
 
-    import numpy as np
+    import pandas as pd
 
-    from ppl_shrinkage.analysis.metrics import score
-    from ppl_shrinkage.analysis.plots import plot_predictions
+    from ppl_shrinkage.analysis.forecasts import forecast
+    from ppl_shrinkage.analysis.plots.predictions import draw_predictions
     from ppl_shrinkage.benchmark.datasets import CONCRETE_CREDIT, load_concrete, standard_splits
     from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
 
     x, y = load_concrete()
+    y = y.rename("strength (MPa)")
     typer.echo(f"Concrete compressive strength ({CONCRETE_CREDIT})")
     held_out = []
     for train, test in standard_splits(len(x), splits):
         began = time.perf_counter()
         model = ShrinkageRegressor(random_state=seed).fit(x.iloc[train], y.iloc[train])
         typer.echo(f"Fitted {len(train)} rows in {time.perf_counter() - began:.1f} s.", err=True)
-        rows, observed = x.iloc[test], y.to_numpy()[test]
-        density = model.log_predictive_density(rows, observed)
-        held_out.append((observed, model.predict(rows), density, model.predict_interval(rows)))
+        held_out.append(forecast(model, x.iloc[test], y.iloc[test]))
 
-    rmse, log_likelihood, coverage = np.mean([score(*split) for split in held_out], axis=0)
-    observed, predicted, _, interval = held_out[0]
+    scores = pd.DataFrame([split.scores() for split in held_out]).mean()
     averaged = f", mean of {splits} splits" if splits > 1 else ""
-    typer.echo(f"On {len(observed)} held-out rows{averaged}:")
-    typer.echo(f"  RMSE                   {rmse:.2f} MPa")
-    typer.echo(f"  log-likelihood         {log_likelihood:.2f}")
-    typer.echo(f"  90% interval coverage  {coverage:.3f}")
+    typer.echo(f"On {len(test)} held-out rows{averaged}:")
+    typer.echo(f"  RMSE                   {scores.rmse:.2f} MPa")
+    typer.echo(f"  log-likelihood         {scores.log_likelihood:.2f}")
+    typer.echo(f"  90% interval coverage  {scores.coverage_90:.3f}")
 
-    title = "Concrete: held-out predictions with 90% intervals"
-    figure = plot_predictions(observed, predicted, interval, label="strength (MPa)", title=title)
+    figure = draw_predictions(held_out[0])
+    figure.suptitle("Concrete: held-out predictions")
     with atomic_writer(out) as file:
         figure.savefig(file, format="png", dpi=110)
     typer.echo(f"Saved the plot to {out}")

@@ -5,8 +5,10 @@ import warnings
 
 import typer
 
+from ppl_shrinkage.cli.benchmark import benchmark
 from ppl_shrinkage.cli.demo import demo
 from ppl_shrinkage.cli.fit import fit
+from ppl_shrinkage.cli.measure import measure
 from ppl_shrinkage.cli.predict import predict
 from ppl_shrinkage.cli.speed import speed
 
@@ -16,8 +18,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, fit, predict, speed):
+for command in (demo, fit, predict, benchmark, speed):
     app.command()(command)
+app.add_typer(measure, name="measure")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -26,6 +29,9 @@ def main(arguments: list[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = lambda text, *_, **__: typer.echo(f"Warning: {text}", err=True)
             app(arguments, prog_name="ppl-shrinkage")
+    except MemoryError:
+        typer.echo("Error: Out of memory. Use fewer rows or columns.", err=True)
+        sys.exit(1)
     except (ValueError, OSError, FloatingPointError) as error:
         filename = getattr(error, "filename", None)
         message = f"{filename}: {getattr(error, 'strerror', error)}." if filename else error

@@ -1,54 +1,59 @@
 """`ppl-shrinkage predict`."""
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ppl_shrinkage.cli.options import Table, check_output
+from ppl_shrinkage.cli import options
+from ppl_shrinkage.cli.tables.reading import Reading
 from ppl_shrinkage.support.checks import check_coverage
 from ppl_shrinkage.support.files import atomic_writer
 
 
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file written by `fit`.")],
-    table: Table,
-    coverage: Annotated[float, typer.Option(help="The probability inside the interval.")] = 0.9,
+    table: options.TablePath,
+    coverage: Annotated[
+        float | None, typer.Option(help="The probability inside the interval; by default 0.9.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="Write here, not to standard output.")] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(help="A column of TABLE to carry through. Repeatable.")
+    ] = None,
+    delimiter: options.Delimiter = None,
+    encoding: options.Encoding = None,
+    header_line: options.HeaderLine = None,
+    sheet: options.Sheet = None,
+    decimal: options.Decimal = None,
+    date_order: options.Dates = None,
+    missing_words: options.MissingWords = None,
 ) -> None:
-    """Write prediction, lower and upper as CSV, one row for each row of TABLE.
+    """Write CSV: each row's prediction, with its lower and upper end or its class probabilities.
 
     Columns are matched by name, and other columns are ignored.
     """
-    check_coverage(coverage)
+    if coverage is not None:
+        check_coverage(coverage)
     if out is not None:
-        check_output(out, model, table)
+        options.check_output(out, model, table)
+        if out.suffix.lower() in (".xlsx", ".xls", ".parquet"):
+            raise ValueError(f"predict writes CSV, so --out cannot end in {out.suffix}. Use .csv.")
+    reading = Reading(delimiter, encoding, header_line, sheet, decimal, date_order, missing_words)
 
-    import pandas as pd
+    from ppl_shrinkage.cli.predictions import as_csv, load_estimator, predict_chunks
+    from ppl_shrinkage.cli.tables.table import Table
 
-    from ppl_shrinkage.cli.tables import read_table
-    from ppl_shrinkage.estimators.loading import load
-
-    regressor = load(model)
-    if not hasattr(regressor, "feature_names_in_"):
-        raise ValueError(
-            f"{model} was fitted without column names, so a table's columns cannot be matched to "
-            "it. Fit it on a DataFrame, or with `ppl-shrinkage fit`."
-        )
-    names = list(regressor.feature_names_in_)
-    x = read_table(table).numbers(names).set_axis(names, axis=1)
-    targets = regressor.target_names_
-    means = regressor.predict(x).reshape(len(x), -1)
-    intervals = regressor.predict_interval(x, coverage).reshape(len(x), -1, 2)
-    columns = {}
-    for index, target in enumerate(targets):
-        prefix = f"{target}_" if len(targets) > 1 else ""
-        columns[f"{prefix}prediction"] = means[:, index]
-        columns[f"{prefix}lower"], columns[f"{prefix}upper"] = intervals[:, index].T
-    result = pd.DataFrame(columns)
-    if out is None:
-        result.to_csv(sys.stdout, index=False, lineterminator="\n")
-    else:
-        with atomic_writer(out) as file:
-            result.to_csv(file, index=False, lineterminator="\n")
+    estimator = load_estimator(model)
+    if coverage is not None and hasattr(estimator, "classes_"):
+        raise ValueError(f"{model} is a classifier, which gives no intervals. Remove --coverage.")
+    source = Table(table, reading)
+    for note in source.notes:
+        typer.echo(note, err=True)
+    chunks = predict_chunks(estimator, source, reading, coverage or 0.9, keep or [])
+    with nullcontext(sys.stdout.buffer) if out is None else atomic_writer(out) as file:
+        for number, chunk in enumerate(chunks):
+            file.write(as_csv(chunk, header=number == 0))
+        file.flush()

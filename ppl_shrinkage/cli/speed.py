@@ -5,13 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
+from ppl_shrinkage.cli.options import Json
+
 _ROW = "{:<14}{:>6}  {:<24}{:>7}{:>7}{:>7}{:>11}{:>12}   {}"
 
 
 def speed(
-    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+    as_json: Json = False,
     steps: Annotated[
-        int, typer.Option(min=1, help="Steps a timed run; a quarter with 10 draws.")
+        int, typer.Option(min=1, help="Steps a timed run; fewer in the slow cases.")
     ] = 4000,
     repeats: Annotated[int, typer.Option(min=1, help="Timed runs; the median counts.")] = 11,
 ) -> None:

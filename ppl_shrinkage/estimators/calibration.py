@@ -1,7 +1,7 @@
 """Turning an ensemble's draws into honest intervals, by the rows that its members left out."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize, stats
@@ -13,6 +13,7 @@ from ppl_shrinkage.estimators.predictive import Draws, Predictive, variance_per_
 _PRIOR_MEAN = np.array([2.0, 0.0, 0.0, -2.0])
 _PRIOR_STD = np.array([1.5, 2.0, 1.0, 2.0])
 _BOUNDS = [(0.0, 5.0), (-12.0, 12.0), (-12.0, 12.0), (-12.0, 12.0)]
+_CAUTION, _MOST_LUCK_IN_A_ROW, _LEAST_VARIANCE_KEPT = 0.6, 3.0, 0.45
 
 
 class Moments(NamedTuple):
@@ -36,11 +37,9 @@ class Moments(NamedTuple):
     @classmethod
     def left_out(cls, draws: Draws, member: np.ndarray) -> "Moments":
         """For training rows, each by the `member` that never saw it."""
-        by_member = _by_member(draws)
-        # That member's distance from the rest would give its error away, as they saw the row.
-        others = (np.arange(len(draws.mean))[:, None] != member)[..., None]
-        own = (values[member, np.arange(len(member))] for values in by_member)
-        return cls(*own, by_member[0].var(axis=0, where=others))  # type: ignore[call-arg]
+        mean, noise, weight = (a[member, np.arange(len(member))] for a in _by_member(draws))
+        # The other members saw the row, so how they differ on it says nothing of new rows.
+        return cls(mean, noise, weight, np.zeros_like(mean))
 
 
 @dataclass(frozen=True)
@@ -57,13 +56,35 @@ class Calibration:
     floor: np.ndarray
 
     @classmethod
-    def fit(cls, left_out: Moments, y: np.ndarray) -> "Calibration":
-        """Maximise the density of the left-out rows."""
+    def fit(
+        cls, left_out: Moments, y: np.ndarray, weights: np.ndarray, gaussian: bool = False
+    ) -> "Calibration":
+        """Maximise the weighted density of the left-out rows. `gaussian` holds df at infinity."""
         by_target = [
-            _fit_target(Moments(*(values[:, [target]] for values in left_out)), y[:, [target]])
-            for target in range(y.shape[1])
+            _fit_target(
+                Moments(*(m[:, [index]] for m in left_out)), y[:, [index]], weights, gaussian
+            )
+            for index in range(y.shape[1])
         ]
         return cls(*np.hstack(by_target))
+
+    def for_ensemble(self, own: Any, twins: Any, members: int) -> "Calibration":
+        """Narrow a calibration of single members to suit their mean.
+
+        `own` and `twins` are two separate fits' `Moments` of rows that both left out. Half their
+        squared difference is the part of a member's variance that is its own luck. That part is
+        taken out once because `disagreement` puts it back row by row, and again, with some
+        caution, because averaging removes it.
+        """
+        single = self.predictive(Moments(*own))
+        luck = (
+            0.5 * (own[0] - twins[0]) ** 2 / (single.aleatoric_variance + single.epistemic_variance)
+        )
+        share = luck.clip(max=_MOST_LUCK_IN_A_ROW).mean(axis=0) * (1 - 1 / members)
+        kept = np.maximum(1 - (1 + _CAUTION) * share, _LEAST_VARIANCE_KEPT)
+        return Calibration(
+            self.df, kept * self.noise_factor, kept * self.weight_factor, kept * self.floor
+        )
 
     def predictive(self, moments: Moments) -> Predictive:
         aleatoric = self.noise_factor * moments.noise_variance + self.floor
@@ -73,22 +94,22 @@ class Calibration:
 
 
 def _by_member(draws: Draws) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return draws.mean.mean(axis=1), np.mean(draws.noise_scale**2, axis=1), draws.mean.var(axis=1)
+    mean, noise_scale = draws
+    return mean.mean(axis=1), np.mean(noise_scale**2, axis=1), mean.var(axis=1)
 
 
-def _fit_target(moments: Moments, y: np.ndarray) -> np.ndarray:
+def _fit_target(moments: Moments, y: np.ndarray, weights: np.ndarray, gaussian: bool) -> np.ndarray:
     # Centring the priors on the overall miss leaves them to speak of shape alone.
     ratios = (y - moments.mean) ** 2 / (moments.noise_variance + moments.weight_variance)
     miss = max(np.median(ratios) / stats.chi2.median(1), 1e-6)
     units = np.array([1, miss, miss, miss * np.median(moments.noise_variance)])
 
     def parameters(point: np.ndarray) -> np.ndarray:
-        return (np.exp(point) * units + [2, 0, 0, 0])[:, None]
+        return (np.exp(point) * units + [np.inf if gaussian else 2, 0, 0, 0])[:, None]
 
     def cost(point: np.ndarray) -> float:
         log_density = Calibration(*parameters(point)).predictive(moments).log_density(y)
-        return (0.5 * np.sum(((point - _PRIOR_MEAN) / _PRIOR_STD) ** 2) - log_density.sum()) / len(
-            y
-        )
+        penalty = 0.5 * np.sum(((point - _PRIOR_MEAN) / _PRIOR_STD) ** 2)
+        return penalty / len(y) - np.average(log_density, weights=weights)
 
     return parameters(optimize.minimize(cost, _PRIOR_MEAN, bounds=_BOUNDS).x)

@@ -1,118 +1,77 @@
-"""From a user's table to standardised numbers, and back to the target's units."""
+"""From a user's table to the network's inputs."""
 
-from dataclasses import dataclass
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-# A column whose spread is below this share of its size differs only by rounding.
-_ROUNDING = 8 * np.finfo(float).eps
-# Keeps absurd inputs, far outside anything seen in training, finite in float32.
-_FARTHEST = 1e6
-_FENCE = 5
-_FEWEST_ROWS_TO_TAME = 20
+from ppl_shrinkage.estimators.cells import check_size
+from ppl_shrinkage.estimators.columns import Category, Column, Date, LeftOut, Number, column_for
+from ppl_shrinkage.estimators.features import MOST_FEATURES
 
-
-def numeric_table(table: Any, what: str) -> np.ndarray:
-    """`table` as float64 of shape (rows, columns), or an error that names the column and row."""
-    if sparse.issparse(table):
-        raise TypeError(f"{what} is sparse, which is not supported. Pass {what}.toarray().")
-    frame = table if isinstance(table, pd.DataFrame) else _as_frame(np.asanyarray(table), what)
-    if 0 in frame.shape:
-        raise ValueError(f"{what} has {frame.shape[0]} rows and {frame.shape[1]} columns: no data.")
-    numbers = np.empty(frame.shape)
-    for index, (name, column) in enumerate(frame.items()):
-        numbers[:, index] = _numeric_column(column, f"Column {name!r} of {what}")
-    return numbers
-
-
-def _as_frame(array: np.ndarray, what: str) -> pd.DataFrame:
-    if array.ndim != 2:
-        raise ValueError(
-            f"{what} must have shape (rows, columns), but it has {array.shape}. Reshape your data "
-            "with reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
-        )
-    return pd.DataFrame(array, copy=False)
-
-
-def _numeric_column(column: pd.Series, where: str) -> np.ndarray:
-    if column.dtype.kind in "mMc":
-        raise ValueError(f"{where} has dtype {column.dtype}. Convert it to real numbers.")
-    if column.dtype.kind not in "biuf":
-        column = column.astype(object)
-    numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
-    bad = np.flatnonzero(~np.isfinite(numbers))
-    if len(bad) == 0:
-        return numbers
-    value, row = column.iloc[bad[0]], column.index[bad[0]]
-    if pd.isna(value):
-        problem, remedy = "a missing value (NaN)", "Fill in or drop such rows."
-    elif np.isinf(numbers[bad[0]]):
-        problem, remedy = "an infinite value", "Correct or drop such rows."
-    else:
-        problem, remedy = f"{value!r}, which is no number,", "Correct it, or encode it as numbers."
-    others = f", and {len(bad) - 1} more unusable value(s)" if len(bad) > 1 else ""
-    raise ValueError(
-        f"{where} has {problem} in {column.index.name or 'row'} {row}{others}. {remedy}"
-    )
-
-
-def describe_wild_values(columns: np.ndarray, names: list[str]) -> str | None:
-    """A sentence on the values that lie far from all the rest, if any do."""
-    wild = np.argwhere(_tamed(columns) != columns)
-    if len(wild) == 0:
-        return None
-    row, column = wild[0]
-    return (
-        f"{len(wild)} value(s) lie far from all the rest, such as {names[column]} = "
-        f"{columns[row, column]:g} in data row {row} (counted from 0)."
-    )
-
-
-def _tamed(columns: np.ndarray) -> np.ndarray:
-    """Clipped to fences far outside the central 98% of each column, where that has any width."""
-    if len(columns) < _FEWEST_ROWS_TO_TAME:
-        return columns
-    low, high = (
-        np.quantile(columns, 0.01, 0, method="higher"),
-        np.quantile(columns, 0.99, 0, method="lower"),
-    )
-    margin = np.where(high > low, _FENCE * (high - low), np.inf)
-    return np.clip(columns, low - margin, high + margin)
+_CELLS_AT_A_TIME = 2**22
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Category, Date, LeftOut, Number)}
 
 
 @dataclass(frozen=True)
-class Standardiser:
-    """Each column's mean and standard deviation, in float64. A constant column's is exactly 0.
+class Encoder:
+    """One encoding for each column, by position."""
 
-    Wild values are pulled in first, or one of them would squash the rest of its column to a point.
-    """
-
-    center: np.ndarray
-    spread: np.ndarray
+    columns: list[Column]
 
     @classmethod
-    def of(cls, columns: np.ndarray) -> "Standardiser":
-        columns = _tamed(columns)
-        # In units of the largest value, no square overflows or underflows.
-        size = np.abs(columns).max(axis=0)
-        size[size == 0] = 1.0
-        relative = columns / size
-        is_constant = np.ptp(relative, axis=0) <= _ROUNDING
-        center = np.where(is_constant, columns[0], relative.mean(axis=0) * size)
-        return cls(center, np.where(is_constant, 0.0, relative.std(axis=0) * size))
+    def of(cls, table: pd.DataFrame) -> "Encoder":
+        encoder = cls([column_for(values) for _, values in table.items()])
+        check_size(len(table), len(encoder.owners), "With a column for each category, X")
+        for name, column in zip(table.columns, encoder.columns, strict=True):
+            if isinstance(column, LeftOut) and "identifier" in column.reason:
+                warnings.warn(f"Column {name!r} is {column.description}.", stacklevel=4)
+        return encoder
 
     @property
-    def unit(self) -> np.ndarray:
-        """What one standardised unit is worth. A constant's is tiny, so densities stay finite."""
-        return np.where(self.spread > 0, self.spread, 1e-9 * np.maximum(np.abs(self.center), 1))
+    def owners(self) -> np.ndarray:
+        """The position of the column behind each input."""
+        return np.repeat(np.arange(len(self.columns)), [len(c.suffixes) for c in self.columns])
 
-    def apply(self, columns: np.ndarray) -> np.ndarray:
-        """A column that was constant maps to 0, since the fit knows nothing of its effect."""
-        standard = np.where(self.spread > 0, (columns - self.center) / self.unit, 0.0)
-        return np.clip(standard, -_FARTHEST, _FARTHEST).astype(np.float32)
+    def input_names(self, column_names: list[str]) -> list[str]:
+        pairs = zip(column_names, self.columns, strict=True)
+        return [name + suffix for name, column in pairs for suffix in column.suffixes]
 
-    def restore(self, standard: np.ndarray) -> np.ndarray:
-        return self.center + standard * self.unit
+    def encode(self, table: pd.DataFrame) -> np.ndarray:
+        """Float32 of shape (rows, inputs)."""
+        return self._encode(table, set())
+
+    def chunks(self, table: pd.DataFrame) -> Iterator[np.ndarray]:
+        """`encode`, some rows at a time, since dummies can be far larger than their table."""
+        size, warned = (
+            max(256, _CELLS_AT_A_TIME // max(MOST_FEATURES, len(self.owners))),
+            set[int](),
+        )
+        for start in range(0, len(table), size):
+            yield self._encode(table.iloc[start : start + size], warned)
+
+    def _encode(self, table: pd.DataFrame, warned: set[int]) -> np.ndarray:
+        x, start = np.empty((len(table), len(self.owners)), np.float32), 0
+        for position, (_, values) in enumerate(table.items()):
+            messages: list[str] = []
+            block = self.columns[position].encode(values, messages.append)
+            x[:, start : start + block.shape[1]] = block
+            start += block.shape[1]
+            if messages and position not in warned:
+                warned.add(position)
+                warnings.warn(messages[0], stacklevel=2)
+        return x
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [{"type": type(column).__name__, **asdict(column)} for column in self.columns]  # type: ignore[call-overload]
+
+    @classmethod
+    def from_json(cls, specs: list[Mapping[str, Any]]) -> "Encoder":
+        def build(type: str, **fields: Any) -> Column:
+            nested = {"time": Number(**fields["time"])} if "time" in fields else {}
+            return _KINDS[type](**fields | nested)
+
+        return cls([build(**spec) for spec in specs])

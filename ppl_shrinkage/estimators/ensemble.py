@@ -1,6 +1,6 @@
 """Fitted networks of one architecture, and their draws on new rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,17 +11,57 @@ import numpy as np
 from jax import Array, lax
 
 from ppl_shrinkage.estimators.predictive import Draws
-from ppl_shrinkage.inference.guide import EMGuide
-from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.inference.survey import Survey
-from ppl_shrinkage.model.likelihoods import MEAN, NOISE_SCALE
+from ppl_shrinkage.inference.guide import guide_for
+from ppl_shrinkage.inference.replay import Replay
+from ppl_shrinkage.inference.run import Model, Run, Source
+from ppl_shrinkage.inference.specs import identity_of
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.support.compilation import Compiled, pad_rows
 from ppl_shrinkage.support.randomness import RandomStream
 
 # One block size means one compilation, and the same arithmetic for a row whatever its company.
 _BLOCK_ROWS = 256
+_PADDING_STEP = 32
+_FIRST_LAYER = ("hidden0_weight.", "hidden0_unit.")
+
+
+def padded_width(network: Network, members: int, x: np.ndarray, reserved: int) -> int:
+    """Columns of zeros let tables of different widths, before and after screening, share code.
+
+    A single network is left as it is, so that its bound is exactly the model's.
+    """
+    if members == 1 or not network.hidden or network.prior.fan_in:
+        return x.shape[1]
+    inputs = max(x.shape[1], reserved)
+    return max(_PADDING_STEP, inputs + -inputs % _PADDING_STEP)
+
+
+def with_width(array: np.ndarray, width: int) -> np.ndarray:
+    """Pad or cut the second axis."""
+    missing = max(0, width - array.shape[1])
+    return np.pad(array[:, :width], [(0, 0), (0, missing)] + [(0, 0)] * (array.ndim - 2))
+
+
+def with_inputs(params: Mapping[str, np.ndarray], width: int) -> dict[str, np.ndarray]:
+    """The members' parameters for this many inputs."""
+    return {k: with_width(v, width) if k.startswith(_FIRST_LAYER) else v for k, v in params.items()}
+
+
+@dataclass(frozen=True)
+class InTurn:
+    """A source whose `params` have a leading member axis. The members take turns to draw."""
+
+    source: Source
+
+    @property
+    def model(self) -> Model:
+        return self.source.model
+
+    def run(
+        self, call_model: Callable[[], Any], params: Mapping[str, Array], stream: RandomStream
+    ) -> Run:
+        member = {name: value[stream.draw % len(value)] for name, value in params.items()}
+        return self.source.run(call_model, member, stream)
 
 
 @dataclass(frozen=True)
@@ -32,52 +72,56 @@ class Ensemble:
     params: Mapping[str, np.ndarray]
     words: np.ndarray
     draws_per_member: int
+    #: Whether `params` hold NUTS's draws.
+    is_sampled: bool = False
+    #: It is padded as if it had at least this many inputs.
+    reserved_inputs: int = 0
 
-    def draws_by_block(self, x: np.ndarray) -> Iterator[tuple[slice, Draws]]:
+    @property
+    def members(self) -> int:
+        return len(next(iter(self.params.values())))
+
+    @property
+    def source(self) -> Source:
+        return Replay(self.network) if self.is_sampled else guide_for(self.network, self.params)
+
+    def member(self, index: int, inputs: int | None = None) -> dict[str, np.ndarray]:
+        params = self.params if inputs is None else with_inputs(self.params, inputs)
+        return {name: value[index] for name, value in params.items()}
+
+    def padded(self, x: np.ndarray) -> np.ndarray:
+        return with_width(x, padded_width(self.network, self.members, x, self.reserved_inputs))
+
+    def draws_by_block(self, x: np.ndarray, first_row: int = 0) -> Iterator[tuple[slice, Draws]]:
         """A few rows at a time, so that working memory does not grow with the table."""
-        params = jax.device_put(dict(self.params))
+        params = jax.device_put(with_inputs(self.params, self.padded(x[:0]).shape[1]))
         for start in range(0, len(x), _BLOCK_ROWS):
-            rows = slice(start, start + _BLOCK_ROWS)
-            outputs = self._compiled(params, pad_rows(x[rows], _BLOCK_ROWS), self.words)
-            draws = Draws(*(np.asarray(a, float)[:, :, : len(x[rows])] for a in outputs))
+            block = self.padded(x[start : start + _BLOCK_ROWS])
+            outputs = self._compiled(params, pad_rows(block, _BLOCK_ROWS), self.words)
+            draws = tuple(np.asarray(a, float)[:, :, : len(block)] for a in outputs)
+            start += first_row
             if not np.isfinite(draws).all():
-                row = start + np.argwhere(~np.isfinite(draws))[0, 3]
                 raise ValueError(
-                    f"The network overflows on row {row}, which lies far outside the training "
-                    "data. Check that row's values and units."
+                    f"The network overflows on row {start + np.argwhere(~np.isfinite(draws))[0, 3]}"
+                    ", which lies far outside the training data. Check that row's values and units."
                 )
-            yield rows, draws
-
-    def as_posterior(self, x: np.ndarray, y: np.ndarray) -> Posterior:
-        """The only member, with these rows as its data, for the functions that analyse fits."""
-        if any(len(value) > 1 for value in self.params.values()):
-            raise ValueError(
-                "This needs one network, but the regressor is an ensemble. Fit it with members=1."
-            )
-        guide, inputs = self._guide(), Inputs.of((x, y))
-        params = {name: value[0] for name, value in self.params.items()}
-        return Posterior(guide, params, inputs, Survey.of(guide, inputs), history={})
+            yield slice(start, start + len(block)), draws
 
     @cached_property
     def _compiled(self) -> Compiled:
         # The closure must not hold `self`: a cycle would keep dropped models in memory.
-        network, draws, guide = self.network, self.draws_per_member, self._guide()
+        network, source = self.network, InTurn(self.source)
+        members, draws = self.members, self.draws_per_member
 
         def all_draws(params: dict[str, Array], x: Array, words: Array) -> list[Array]:
             def one_draw(index: Array) -> list[Array]:
-                member = {name: value[index // draws] for name, value in params.items()}
-                sites = guide.run(lambda: network(x), member, RandomStream(words, index)).sites
-                return [sites[name]["value"] for name in (MEAN, NOISE_SCALE)]
+                sites = source.run(lambda: network(x), params, RandomStream(words, index)).sites
+                return [sites[name]["value"] for name in network.likelihood.parameter_sites]
 
-            members = len(next(iter(params.values())))
             outputs = lax.map(one_draw, jnp.arange(members * draws))
-            return [output.reshape(members, draws, len(x), -1) for output in outputs]
+            return [output.reshape(draws, members, len(x), -1).swapaxes(0, 1) for output in outputs]
 
-        return Compiled(all_draws)
-
-    def _guide(self) -> EMGuide:
-        are_points = not any(name.endswith(".log_std") for name in self.params)
-        return EMGuide(self.network, point_estimates=are_points)
+        return Compiled(all_draws, identity_of(network, draws, self.is_sampled))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_compiled"}

@@ -1,18 +1,14 @@
 """The predictive distribution of a block of rows, in standardised units."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special, stats
 from scipy.optimize.elementwise import find_root
 
-
-class Draws(NamedTuple):
-    """The networks' outputs, each of shape (members, draws, rows, targets)."""
-
-    mean: np.ndarray
-    noise_scale: np.ndarray
+_AS_GOOD_AS_GAUSSIAN = 1e9
+#: The likelihood's `parameter_sites`, each of shape (members, draws, rows, outputs).
+Draws = tuple[np.ndarray, ...]
 
 
 @dataclass(frozen=True)
@@ -41,10 +37,21 @@ class Predictive:
     def mean(self) -> np.ndarray:
         return self.location.mean(axis=0)
 
+    def sample(self, draws: int, rng: np.random.Generator) -> np.ndarray:
+        """Shape (draws, rows, targets)."""
+        component = rng.integers(len(self.location), size=draws)
+        shape = (draws, *self.location.shape[1:])
+        noise = rng.standard_t(np.minimum(self.df, _AS_GOOD_AS_GAUSSIAN), shape)
+        return self.location[component] + self.scale[component] * noise
+
     def log_density(self, y: np.ndarray) -> np.ndarray:
         """Of all of a row's targets together: shape (rows,)."""
         by_component = stats.t.logpdf(y, self.df, self.location, self.scale).sum(axis=-1)
         return special.logsumexp(by_component, axis=0) - np.log(len(by_component))
+
+    def below(self, y: np.ndarray) -> np.ndarray:
+        """The distribution function of each target: shape (rows, targets)."""
+        return stats.t.cdf(y, self.df, self.location, self.scale).mean(axis=0)
 
     def quantile(self, probability: float) -> np.ndarray:
         """Of each target: shape (rows, targets)."""
@@ -63,6 +70,24 @@ class Predictive:
         bracket = (by_component.min(axis=0) - margin, by_component.max(axis=0) + margin)
         cells = tuple(np.indices(margin.shape))
         return find_root(excess, bracket, args=cells, tolerances={"xrtol": 1e-9}).x
+
+
+@dataclass(frozen=True)
+class ClassPredictive:
+    #: Shape (rows, classes).
+    log_probabilities: np.ndarray
+
+    @property
+    def mean(self) -> np.ndarray:
+        return np.exp(self.log_probabilities)
+
+    def sample(self, draws: int, rng: np.random.Generator) -> np.ndarray:
+        """Class numbers, of shape (draws, rows, 1)."""
+        below = self.mean.cumsum(axis=1)[:, :-1]
+        return np.sum(rng.uniform(size=(draws, len(below), 1)) > below, axis=-1, keepdims=True)
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(self.log_probabilities, y, axis=1)[:, 0]
 
 
 def variance_per_squared_scale(df: np.ndarray) -> np.ndarray:

@@ -1,62 +1,99 @@
-"""What a fitted regressor consists of, and how that is laid out in a model file."""
+"""How a fitted estimator is laid out in a model file."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from ppl_shrinkage.estimators.calibration import Calibration
-from ppl_shrinkage.estimators.encoding import Standardiser
+from ppl_shrinkage.estimators.encoding import Encoder
 from ppl_shrinkage.estimators.ensemble import Ensemble
-from ppl_shrinkage.estimators.recipe import Fit
-from ppl_shrinkage.estimators.specs import from_spec, to_spec
+from ppl_shrinkage.estimators.features import MOST_FEATURES, Features
+from ppl_shrinkage.estimators.fit import Fit
+from ppl_shrinkage.estimators.fitted import Fitted
+from ppl_shrinkage.estimators.rows import Rows
+from ppl_shrinkage.estimators.scaling import Standardiser
+from ppl_shrinkage.estimators.settings import MOST_DRAWS
+from ppl_shrinkage.estimators.targets import TargetScale
+from ppl_shrinkage.estimators.tasks import Sharpness, task_for
+from ppl_shrinkage.inference.posterior_file import check_shapes
+from ppl_shrinkage.inference.record import Record
+from ppl_shrinkage.inference.specs import from_spec, to_spec
 from ppl_shrinkage.support.archive import write_archive
 from ppl_shrinkage.support.files import PathLike
 
-FILE_KIND = "regressor"
+REGRESSOR, CLASSIFIER = "regressor", "classifier"
 
 
-@dataclass(frozen=True)
-class Fitted:
-    fit: Fit
-    x_scaling: Standardiser
-    y_scaling: Standardiser
-    target_names: list[str]
-
-
-def save_regressor(path: PathLike, regressor: Any, fitted: Fitted) -> None:
-    settings = regressor.get_params(deep=False)
+def save_estimator(path: PathLike, estimator: Any, fitted: Fitted) -> None:
+    settings = estimator.get_params(deep=False)
     if isinstance(settings["random_state"], np.random.RandomState):
         # The fit has moved it on, so it could not repeat that fit anyway.
         settings["random_state"] = None
-    ensemble, calibration = fitted.fit.ensemble, fitted.fit.calibration
+    fit, ensemble, target = fitted.fit, fitted.fit.ensemble, fitted.target
     content = {
         "settings": {name: to_spec(value) for name, value in settings.items()},
-        "feature_names": to_spec(getattr(regressor, "feature_names_in_", None)),
+        "column_names": fitted.column_names,
+        "has_feature_names": hasattr(estimator, "feature_names_in_"),
+        "columns": fitted.encoder.to_json(),
+        "features": fit.features._asdict(),
         "target_names": fitted.target_names,
-        "x_scaling": asdict(fitted.x_scaling),
-        "y_scaling": asdict(fitted.y_scaling),
         "network": to_spec(ensemble.network),
         "params": ensemble.params,
         "words": ensemble.words,
         "draws_per_member": ensemble.draws_per_member,
-        "calibration": calibration and asdict(calibration),
-        "kl_weight": fitted.fit.kl_weight,
+        "reserved_inputs": ensemble.reserved_inputs,
+        "calibration": fit.calibration and asdict(fit.calibration),
+        "kl_weight": fit.kl_weight,
+        "relevance": fitted.relevance(),
+        "rows": fit.rows._asdict(),
+        "record": asdict(fit.record),
     }
-    write_archive(path, FILE_KIND, content)
+    if isinstance(target, TargetScale):
+        write_archive(path, REGRESSOR, content | {"target": asdict(target)})
+    else:
+        labels = to_spec(target) if target.dtype == object else target
+        write_archive(path, CLASSIFIER, content | {"classes": labels})
 
 
-def restore_regressor(content: Mapping[str, Any], regressor_class: type) -> Any:
-    network = from_spec(content["network"])
-    ensemble = Ensemble(network, content["params"], content["words"], content["draws_per_member"])
-    calibration = content["calibration"] and Calibration(**content["calibration"])
-    x_scaling, y_scaling = (Standardiser(**content[name]) for name in ("x_scaling", "y_scaling"))
-    fit = Fit(ensemble, calibration, content["kl_weight"])
+def restore_estimator(content: Mapping[str, Any], estimator_class: type) -> Any:
+    target: Any
+    if "target" in content:
+        scale = content["target"]
+        target = TargetScale(Standardiser(**scale["scaling"]), scale["positive"])
+    else:
+        labels = content["classes"]
+        target = np.array(labels, object) if isinstance(labels, list) else labels
+    encoder, names = Encoder.from_json(content["columns"]), list(content["column_names"])
+    fit = _restore_fit(content, getattr(target, "positive", False))
+    fitted = Fitted(
+        fit, encoder, names, content["target_names"], target, dict(content["relevance"])
+    )
+    if len(encoder.columns) != len(names) or len(fitted.owners) != fit.rows.x.shape[1]:
+        raise ValueError("its columns do not match its network")
 
-    regressor = regressor_class(**{k: from_spec(v) for k, v in content["settings"].items()})
-    regressor._fitted = Fitted(fit, x_scaling, y_scaling, content["target_names"])
-    regressor.n_features_in_ = len(x_scaling.center)
-    if content["feature_names"] is not None:
-        regressor.feature_names_in_ = np.array(content["feature_names"], dtype=object)
-    return regressor
+    estimator = estimator_class(**{k: from_spec(v) for k, v in content["settings"].items()})
+    estimator._fitted, estimator.n_features_in_ = fitted, len(names)
+    if content["has_feature_names"]:
+        estimator.feature_names_in_ = np.array(names, dtype=object)
+    return estimator
+
+
+def _restore_fit(content: Mapping[str, Any], positive: bool) -> Fit:
+    network, record = from_spec(content["network"]), Record.from_json(content["record"])
+    draws, reserved = int(content["draws_per_member"]), int(content["reserved_inputs"])
+    if reserved > MOST_FEATURES:
+        raise ValueError(f"it reserves {reserved:,} inputs")
+    ensemble = Ensemble(
+        network, content["params"], content["words"], draws, record.is_sampled, reserved
+    )
+    if not 0 < draws * ensemble.members <= 2 * MOST_DRAWS:
+        raise ValueError(f"it asks for {draws:,} draws a member")
+    kind = Calibration if "target" in content else Sharpness
+    calibration = content["calibration"] and kind(**content["calibration"])
+    task, rows = task_for(network.likelihood, positive), Rows(**content["rows"])
+    features = Features(**content["features"])
+    fit = Fit(ensemble, task, calibration, content["kl_weight"], features, rows, record)
+    check_shapes(ensemble.member(0), fit.member(0)._survey, record)
+    return fit

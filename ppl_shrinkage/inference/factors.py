@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from jax.tree_util import register_dataclass
 
 from ppl_shrinkage.model.parametrizations import Scale
 from ppl_shrinkage.support.checks import check_instance, check_positive
@@ -15,10 +17,17 @@ from ppl_shrinkage.support.randomness import RandomStream, Shape
 
 Params = dict[str, Array]
 
+#: The log std of a factor that is as good as a point, yet has a density.
+NO_SPREAD = -40.0
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+# Without it, log α would have a NaN gradient at a mean of 0.
+_TINY_SQUARE = 1e-24
+_TYPICAL_FIRST_MEAN = 0.1
 
 
-class Gaussian(NamedTuple):
+@register_dataclass
+@dataclass(frozen=True)
+class Gaussian:
     """A mean-field normal."""
 
     mean: Array
@@ -27,6 +36,11 @@ class Gaussian(NamedTuple):
     @property
     def std(self) -> Array:
         return jnp.exp(self.log_std)
+
+    @property
+    def log_alpha(self) -> Array:
+        """log(σ² / μ²)."""
+        return 2 * self.log_std - jnp.log(self.mean**2 + _TINY_SQUARE)
 
     @property
     def variance(self) -> Array:
@@ -59,6 +73,21 @@ class Gaussian(NamedTuple):
 
     def divided_by(self, divisor: Scale) -> dist.Distribution:
         return dist.Normal(self.mean / divisor, self.std / divisor).to_event()
+
+
+@dataclass(frozen=True)
+class MultiplicativeGaussian(Gaussian):
+    """The same normal, with σ = |μ| √α following from the learned μ and log α."""
+
+    learned_log_alpha: Array
+
+    @classmethod
+    def of(cls, mean: Array, log_alpha: Array) -> "MultiplicativeGaussian":
+        return cls(mean, 0.5 * (log_alpha + jnp.log(mean**2 + _TINY_SQUARE)), log_alpha)
+
+    @property
+    def log_alpha(self) -> Array:
+        return self.learned_log_alpha
 
 
 class Point(NamedTuple):
@@ -97,9 +126,12 @@ class Family:
         if self.point_estimates and self.refine_scales:
             raise ValueError("Point estimates learn no scales to refine. Drop refine_scales.")
 
-    def initial_params(self, site: str, mean: Array) -> Params:
+    def initial_params(self, site: str, mean: Array, multiplicative: bool = False) -> Params:
         if self.point_estimates:
             return {f"{site}.mean": mean}
+        if multiplicative:
+            log_alpha = jnp.full(mean.shape, 2 * math.log(self.init_std / _TYPICAL_FIRST_MEAN))
+            return {f"{site}.mean": mean, f"{site}.log_alpha": log_alpha}
         log_std = jnp.full(mean.shape, math.log(self.init_std), float)
         return {f"{site}.mean": mean, f"{site}.log_std": log_std}
 
@@ -107,7 +139,17 @@ class Family:
         mean = fitted(params, f"{site}.mean", shape)
         if self.point_estimates:
             return Point(mean)
+        if f"{site}.log_alpha" in params:
+            return MultiplicativeGaussian.of(mean, fitted(params, f"{site}.log_alpha", shape))
         return Gaussian(mean, fitted(params, f"{site}.log_std", shape))
+
+
+def at_centres(params: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Factors so narrow that they draw their own means."""
+    return {
+        name: np.full_like(value, NO_SPREAD) if name.endswith((".log_std", ".log_alpha")) else value
+        for name, value in params.items()
+    }
 
 
 def _cross_entropy(second_moments: Array, prior_variance: Scale) -> Array:

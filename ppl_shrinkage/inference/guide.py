@@ -11,9 +11,8 @@ from ppl_shrinkage.inference.factors import Family
 from ppl_shrinkage.inference.guided_layer import Drawing
 from ppl_shrinkage.inference.guided_run import UNCONSTRAINED, GuidedRun
 from ppl_shrinkage.inference.observations import observed_sites
+from ppl_shrinkage.inference.run import Model
 from ppl_shrinkage.support.randomness import RandomStream, key_words
-
-Model = Callable[..., Any]
 
 
 class EMGuide:
@@ -93,3 +92,10 @@ class EMGuide:
     ) -> GuidedRun:
         """For the engine: run the model once under this guide. `None` makes initial `params`."""
         return GuidedRun(params, stream, self.family, drawing).through(call_model)
+
+
+def guide_for(model: Model, params: Mapping[str, Any]) -> EMGuide:
+    """A guide that draws from these parameters."""
+    are_points = not any(name.endswith(".log_std") for name in params)
+    are_refined = any(name.endswith(".log_refinement") for name in params)
+    return EMGuide(model, point_estimates=are_points, refine_scales=are_refined)

@@ -18,7 +18,8 @@ from ppl_shrinkage.inference.output_estimators import (
 )
 from ppl_shrinkage.model.dropout import Dropout
 from ppl_shrinkage.model.layers import BIAS, WEIGHT, Layer
-from ppl_shrinkage.model.parametrizations import Expanded
+from ppl_shrinkage.model.parametrizations import Expanded, Scale
+from ppl_shrinkage.model.per_weight import PerWeight
 from ppl_shrinkage.model.scales import Hyperprior
 from ppl_shrinkage.support.randomness import RandomStream
 
@@ -45,7 +46,8 @@ def initial_params(layer: Layer, name: str, family: Family, stream: RandomStream
     params: Params = {}
     for part in layer.parts:
         mean = stream["start"][part].normal(layer.shape(part)) / math.sqrt(layer.inputs + 1)
-        params |= family.initial_params(f"{name}_{part}", mean)
+        multiplicative = part == WEIGHT and getattr(layer.prior, "multiplicative", False)
+        params |= family.initial_params(f"{name}_{part}", mean, multiplicative)
     for group in layer.prior.learned_groups() if family.refine_scales else ():
         params[_refinement_name(name, group)] = jnp.zeros(layer.shape(group))
     return params
@@ -88,10 +90,21 @@ class GuidedLayer:
         in_prior, afterwards = self.layer.prior.parametrization.split(scale)
         divisor = afterwards if self._noise is None else 1.0
         variance = self.layer.product(role, self._variances) if self._noise is None else in_prior**2
-        variance *= self.layer.base_std(role) ** 2
-        sampled = self._drawing.sampled_kl
-        kl = factor.sampled_kl(variance, stream) if sampled else factor.kl(variance)
+        kl = self._kl(role, variance * self.layer.base_std(role) ** 2)
         return SiteDraw(factor.sample(stream) / divisor, factor.divided_by(divisor), kl)
+
+    def _kl(self, part: str, prior_variance: Scale) -> Array:
+        factor, prior = self._factors[part], self.layer.prior
+        if part == WEIGHT and isinstance(prior, PerWeight):
+            if self._drawing.sampled_kl:
+                raise ValueError(
+                    f"{type(prior).__name__} is improper, so an importance-weighted bound grows "
+                    "without limit under it. Fit it with ShrinkageELBO."
+                )
+            return prior.kl(cast(Gaussian, factor).log_alpha).sum()
+        if self._drawing.sampled_kl:
+            return factor.sampled_kl(prior_variance, self._stream[part])
+        return factor.kl(prior_variance)
 
     def output(self, inputs: Array) -> Array | None:
         """None leaves it to `dense`, which applies the sites' values."""
@@ -114,7 +127,7 @@ class GuidedLayer:
         self, name: str, params: Mapping[str, Array], family: Family
     ) -> dict[str, SiteDraw]:
         layer = self.layer
-        if not layer.prior.scale_priors():
+        if not (layer.prior.scale_priors() or isinstance(layer.prior, PerWeight)):
             return {}
         if family.point_estimates:
             raise ValueError(
@@ -137,7 +150,8 @@ class GuidedLayer:
         """The best variance of each group, as a constant for the gradient."""
         layer, factors = self.layer, cast(dict[str, Gaussian], self._factors)
         row_moments = [
-            jnp.atleast_1d(factors[part].second_moment.sum(-1)) / layer.base_std(part) ** 2
+            jnp.atleast_1d(layer.prior.pool(factors[part].second_moment))
+            / layer.base_std(part) ** 2
             for part in layer.grouped_parts
         ]
         return layer.prior.m_step(lax.stop_gradient(jnp.concatenate(row_moments)), layer.width)

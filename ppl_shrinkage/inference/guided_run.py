@@ -3,21 +3,20 @@
 Training, prediction and the guide that stock NumPyro calls are all this run.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from numpyro import handlers
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
-from numpyro.primitives import Messenger
 
 from ppl_shrinkage.inference.factors import Family, Params, Point
 from ppl_shrinkage.inference.guided_layer import Drawing, GuidedLayer, SiteDraw, initial_params
 from ppl_shrinkage.inference.observations import Site
+from ppl_shrinkage.inference.run import Run
 from ppl_shrinkage.model.layers import LAYER_OUTPUT, TAG, Layer, SiteTag, shape_error
 from ppl_shrinkage.support.randomness import RandomStream
 
@@ -27,7 +26,7 @@ _PRIOR_DRAWS_FOR_A_START = 15
 _NATS_AGAINST_ZERO = 2.0
 
 
-class GuidedRun(Messenger):
+class GuidedRun(Run):
     """The handler behind `EMGuide.run`.
 
     Args:
@@ -35,9 +34,7 @@ class GuidedRun(Messenger):
         unguided: Latent sites to leave to their prior, as are those without parameters.
 
     Attributes:
-        sites: The model's trace.
         factors: The variational distribution of each site that this handler set.
-        layers: Each call of `dense`, by name.
         kl: KL[q ‖ p] over the weights and the user's latent sites, less the log hyperpriors.
     """
 
@@ -49,30 +46,16 @@ class GuidedRun(Messenger):
         drawing: Drawing | None = None,
         unguided: frozenset[str] = frozenset(),
     ) -> None:
-        super().__init__()
+        super().__init__(stream)
         self._initialising = params is None
-        self.stream = stream
         self._family = family
         self._drawing = drawing or Drawing()
         self._unguided = unguided
         self._open: GuidedLayer | None = None
         self._roles_to_come: set[str] = set()
         self.params: Params = dict(params or {})
-        self.sites: dict[str, Site] = {}
         self.factors: dict[str, dist.Distribution] = {}
-        self.layers: dict[str, Layer] = {}
         self.kl: Array = jnp.zeros(())
-
-    @property
-    def weight_sites(self) -> list[str]:
-        """The names of the sites that hold the weights that the layers apply."""
-        return [f"{name}_{part}" for name, layer in self.layers.items() for part in layer.parts]
-
-    def through(self, call_model: Callable[[], Any]) -> "GuidedRun":
-        seed = handlers.seed(rng_seed=self.stream["unguided"].key())
-        with handlers.block(), handlers.trace() as self.sites, seed, self:
-            call_model()
-        return self
 
     def process_message(self, msg: Site) -> None:
         if msg["type"] == LAYER_OUTPUT:
@@ -135,7 +118,7 @@ class GuidedRun(Messenger):
             return
         if prior.support.is_discrete:
             raise ValueError(
-                f"The latent site {name!r} is discrete, so it has no Gaussian approximation. "
+                f"The latent site {name!r} is discrete, so no gradient can fit or sample it. "
                 "Observe it, or sum it out, for example with numpyro.distributions.MixtureGeneral."
             )
         if any(frame.name in self._subsampled_plates() for frame in msg["cond_indep_stack"]):
@@ -162,6 +145,7 @@ class GuidedRun(Messenger):
     def _set(self, msg: Site, draw: SiteDraw) -> None:
         msg["value"] = draw.value
         self.factors[msg["name"]] = draw.factor
+        self.latent_sites.append(msg["name"])
         self.kl += jnp.sum(draw.kl if msg["scale"] is None else msg["scale"] * draw.kl)
 
     def _subsampled_plates(self) -> set[str]:

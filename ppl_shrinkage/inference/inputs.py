@@ -32,7 +32,8 @@ class Inputs:
             )
 
         arrays = [np.array(v) for v, array in zip(leaves, are_arrays, strict=True) if array]
-        return cls(_row_arrays(tuple(rows)), arrays, rebuild)
+        # A new closure is a new pytree type, which compiled code would trace again.
+        return cls(_row_arrays(tuple(rows)), arrays, rebuild if shared else _no_keywords)
 
     @property
     def row_count(self) -> int:
@@ -44,6 +45,15 @@ class Inputs:
 
     def map_rows(self, function: Callable[[Any], Any]) -> "Inputs":
         return replace(self, rows=jax.tree.map(function, self.rows))
+
+    def at_most(self, count: int, rng: np.random.Generator) -> "Inputs":
+        """Rows chosen at random, in their order."""
+        chosen = np.sort(rng.permutation(self.row_count)[:count])
+        return self.map_rows(lambda array: array[chosen])
+
+    def blank_row(self) -> "Inputs":
+        """One row of zeros, which keeps the shapes and none of the data."""
+        return self.map_rows(lambda array: np.zeros_like(array[:1]))
 
     def with_row_count(self, count: int) -> "Inputs":
         """Shapes without values, for `jax.eval_shape`."""
@@ -60,6 +70,15 @@ class Inputs:
             if len(bad):
                 return f"{_argument_name(path)} holds {array[tuple(bad[0])]} in row {bad[0][0]}"
         return None
+
+
+def _no_keywords(arrays: list[Any]) -> dict[str, Any]:
+    return {}
+
+
+def column_names(data: Sequence[Any]) -> list[str] | None:
+    """Of the first argument, if it is a DataFrame."""
+    return [str(name) for name in data[0].columns] if hasattr(data[0], "columns") else None
 
 
 def _row_arrays(rows: tuple[Any, ...]) -> tuple[Any, ...]:

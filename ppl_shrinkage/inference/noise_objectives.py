@@ -15,11 +15,12 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import logsumexp
 
-from ppl_shrinkage.inference.guide import EMGuide, Model
+from ppl_shrinkage.inference.guide import EMGuide
 from ppl_shrinkage.inference.guided_layer import Drawing
 from ppl_shrinkage.inference.guided_run import GuidedRun
 from ppl_shrinkage.inference.objectives import Objective, Step, Terms
 from ppl_shrinkage.inference.observations import log_likelihood, observed_sites, sum_by_row
+from ppl_shrinkage.inference.run import Model
 from ppl_shrinkage.model.dropout import Dropout
 from ppl_shrinkage.model.parametrizations import Hierarchical
 from ppl_shrinkage.support.randomness import RandomStream

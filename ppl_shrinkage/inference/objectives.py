@@ -11,11 +11,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ppl_shrinkage.inference.guide import EMGuide, Model
+from ppl_shrinkage.inference.guide import EMGuide
 from ppl_shrinkage.inference.guided_layer import Drawing
 from ppl_shrinkage.inference.guided_run import GuidedRun, is_subsampled_plate
 from ppl_shrinkage.inference.observations import log_likelihood, observed_sites, sum_by_row
 from ppl_shrinkage.inference.output_estimators import OutputEstimator, WeightSampling
+from ppl_shrinkage.inference.run import Model
 from ppl_shrinkage.support.checks import check_count, check_instance, check_positive
 from ppl_shrinkage.support.randomness import RandomStream, key_words
 
@@ -106,6 +107,12 @@ class Objective(ABC):
                 f"{type(self).__name__} needs an EMGuide, but got {type(guide).__name__}. "
                 "With any other guide, use numpyro.infer.SVI and Trace_ELBO."
             )
+
+    def departure(self, guide: EMGuide) -> str | None:
+        """Why a fit by this objective does not approximate the posterior, if it does not."""
+        if guide.family.point_estimates:
+            return "its weights are point estimates"
+        return None if self.kl_weight == 1 else f"its KL weight is {self.kl_weight:g}, not 1"
 
     def check_steps(self, steps: int) -> None:
         if self.warmup_steps > steps:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 from jax import Array
 
 Site = dict[str, Any]
@@ -17,6 +18,14 @@ def observed_sites(sites: Mapping[str, Site]) -> dict[str, Site]:
 def is_factor(site: Site) -> bool:
     """Whether `numpyro.factor` declared the site, so that it has no value to predict."""
     return bool(site["infer"].get("is_auxiliary"))
+
+
+def base_distribution(distribution: dist.Distribution) -> dist.Distribution:
+    """Without the wrappers that only expand, mask or regroup it."""
+    wrappers = (dist.Independent, dist.ExpandedDistribution, dist.MaskedDistribution)
+    while isinstance(distribution, wrappers):
+        distribution = distribution.base_dist
+    return distribution
 
 
 def log_likelihood(site: Site, *, scaled: bool = True) -> Array:

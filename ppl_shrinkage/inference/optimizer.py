@@ -11,8 +11,17 @@ _SPIKE = 5.0
 _MEMORY = 0.9
 
 
-def cosine_adam(learning_rate: float, steps: int) -> optax.GradientTransformation:
-    return optax.chain(clip_spikes(), optax.adam(optax.cosine_decay_schedule(learning_rate, steps)))
+def cosine_adam(learning_rate: float) -> optax.GradientTransformation:
+    return optax.chain(clip_spikes(), optax.adam(learning_rate), _cosine_decay())
+
+
+def _cosine_decay() -> optax.GradientTransformation:
+    """It reads the share of steps done from the loop, so a new step count compiles nothing."""
+
+    def update(updates: Any, state: Any, params: Any = None, *, done: Array, **_: Any) -> Any:
+        return optax.tree.scale(0.5 + 0.5 * jnp.cos(jnp.pi * done), updates), state
+
+    return optax.GradientTransformationExtraArgs(lambda _: (), update)
 
 
 def clip_spikes() -> optax.GradientTransformation:

@@ -1,7 +1,7 @@
 """The result of a fit: draws, predictions and the training history."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,63 +11,80 @@ import numpy as np
 import pandas as pd
 from jax import Array, lax
 
-from ppl_shrinkage.inference.factors import Params
-from ppl_shrinkage.inference.guide import EMGuide, Model
-from ppl_shrinkage.inference.guided_run import UNCONSTRAINED, GuidedRun
+from ppl_shrinkage.inference.factors import Params, at_centres
+from ppl_shrinkage.inference.guide import EMGuide
+from ppl_shrinkage.inference.guided_run import UNCONSTRAINED
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import (
     is_factor,
     row_log_likelihood,
 )
+from ppl_shrinkage.inference.posterior_file import FILE_KIND, file_content
+from ppl_shrinkage.inference.record import Pruned, Record
+from ppl_shrinkage.inference.replay import Replay
+from ppl_shrinkage.inference.run import Model, Run, Source
 from ppl_shrinkage.inference.survey import Survey
 from ppl_shrinkage.model.layers import TAG
-from ppl_shrinkage.support import trees
+from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.support.archive import write_archive
 from ppl_shrinkage.support.checks import check_count
 from ppl_shrinkage.support.compilation import Compiled
 from ppl_shrinkage.support.files import PathLike
 from ppl_shrinkage.support.randomness import RandomStream, key_words
 
-FILE_KIND = "posterior"
-_DENSITY_OF = "the density of "
+DENSITY_OF = "the density of "
 
 
 class Posterior:
-    """A fitted model, as `fit_svi` returns it and `load` restores it.
+    """A fitted model, as `fit_svi` and `fit_nuts` return it and `load` restores it.
 
     Every method takes a `key` (a JAX key or an integer). With one key, draw i is the same
-    function in `sample`, `predict` and `log_predictive_density`, whatever the rows.
+    function in `sample`, `predict` and `log_predictive_density`, whatever the rows. A NUTS fit
+    hands out its stored draws, spread over the chains, and repeats them if asked for more.
     """
 
     def __init__(
         self,
-        guide: EMGuide,
+        source: Source,
         params: Mapping[str, np.ndarray],
         inputs: Inputs,
-        survey: Survey,
-        history: Mapping[str, np.ndarray],
+        record: Record,
+        survey: Survey | None = None,
     ) -> None:
-        self._guide = guide
+        self._source = source
         self._params = dict(params)
         self._inputs = inputs
-        self._survey = survey
-        self._history = dict(history)
+        self._known_survey = survey
+        self._record = record
 
     @property
     def model(self) -> Model:
         """The NumPyro model that was fitted."""
-        return self._guide.model
+        return self._source.model
 
     @property
     def guide(self) -> EMGuide:
-        """The guide that was fitted."""
-        return self._guide
+        """The guide that was fitted. A NUTS fit has none."""
+        if not isinstance(self._source, EMGuide):
+            raise AttributeError("A NUTS fit has no guide. Its draws are in params and sample().")
+        return self._source
+
+    @property
+    def inference(self) -> str:
+        """How it was fitted: "svi" or "nuts"."""
+        return "nuts" if self._record.is_sampled else "svi"
+
+    @property
+    def pruned(self) -> Pruned | None:
+        """What `prune` removed; None for a fit that was not pruned."""
+        return self._record.pruned
 
     @property
     def params(self) -> dict[str, np.ndarray]:
         """`{site}.mean` and `{site}.log_std` for each factor, and any `numpyro.param` values.
 
-        They suit `numpyro.infer.Predictive(model, guide=posterior.guide, params=...)`.
+        They suit `numpyro.infer.Predictive(model, guide=posterior.guide, params=...)`. For a
+        NUTS fit they are each latent site's draws, of shape (chains, draws, ...).
         """
         params = {k: v for k, v in self._params.items() if not k.endswith(UNCONSTRAINED)}
         if len(params) < len(self._params):
@@ -81,18 +98,17 @@ class Posterior:
         """One row a step, with loss = fit + kl_weight × kl, in nats for the whole data set.
 
         `fit` is the batch's estimate of the negative expected log-likelihood. `kl` includes the
-        negative log hyperprior, so it can fall below 0.
+        negative log hyperprior, so it can fall below 0. A NUTS fit has one row for each chain and
+        draw, with `diverging`, `n_steps`, `acceptance_rate`, `step_size`, `energy` and `lp`.
         """
-        frame = pd.DataFrame(self._history)
-        frame.insert(0, "loss", frame["fit"] + frame["kl_weight"] * frame["kl"])
-        return frame.set_index(pd.RangeIndex(1, len(frame) + 1, name="step"))
+        return self._record.frame()
 
     def sample(self, *, key: Any, draws: int = 500) -> dict[str, np.ndarray]:
         """Draws of the latent sites and of each layer's weights, each of shape (draws, ...)."""
 
-        def latent_values(run: GuidedRun) -> dict[str, Array]:
+        def latent_values(run: Run) -> dict[str, Array]:
             params = [name for name, site in run.sites.items() if site["type"] == "param"]
-            names = [*run.factors, *run.weight_sites, *params]
+            names = [*run.latent_sites, *run.weight_sites, *params]
             return {name: run.sites[name]["value"] for name in names}
 
         return self._stack(latent_values, self._params, self._inputs, key, draws)
@@ -110,14 +126,11 @@ class Posterior:
         their values, and the model's deterministic sites. A latent site with one value for each
         row is drawn from its prior. `model_kwargs` overrides those of the fit.
         """
-        observed = self._survey.given.log_likelihoods
-        # NumPyro renames a site that has an obs_mask.
-        names = {*observed, *(name.removesuffix("_observed") for name in observed)}
         inputs = self._new_inputs(data, model_kwargs)
-        outcomes = partial(_outcomes, names=names, rows=inputs.row_count)
-        predictions = self._stack(outcomes, self._shared_params(), inputs, key, draws)
-        _refuse_nan(predictions, inputs)
-        return {name: v for name, v in predictions.items() if not name.startswith(_DENSITY_OF)}
+        read = partial(outcome_values, names=self._survey.outcomes, rows=inputs.row_count)
+        predictions = self._stack(read, self._shared_params(), inputs, key, draws)
+        refuse_nan(predictions, inputs)
+        return {name: v for name, v in predictions.items() if not name.startswith(DENSITY_OF)}
 
     def log_predictive_density(
         self,
@@ -134,7 +147,7 @@ class Posterior:
 
         def average(params: Params, inputs: Inputs, words: Array) -> Array:
             def add_draw(draw: Array, total: Array) -> Array:
-                run = self._guide.run(inputs.bind(self.model), params, RandomStream(words, draw))
+                run = self._source.run(inputs.bind(self.model), params, RandomStream(words, draw))
                 return jnp.logaddexp(total, row_log_likelihood(run.sites, inputs.row_count))
 
             nothing = jnp.full(inputs.row_count, -jnp.inf, float)
@@ -142,42 +155,85 @@ class Posterior:
 
         inputs = self._new_inputs(data, model_kwargs)
         density = np.asarray(Compiled(average)(self._shared_params(), inputs, key_words(key)))
-        _refuse_nan({"log density": density}, inputs)
+        refuse_nan({"log density": density}, inputs)
         return density
 
-    def save(self, path: PathLike) -> None:
-        """Write the fit and its training data to one file. `load(path, model)` restores it."""
-        content = {
-            "params": self._params,
-            "history": self._history,
-            "guide": asdict(self._guide.family),
-            "data": trees.to_json(self._inputs.rows),
-            "model_kwargs": trees.to_json(self._inputs.shared),
-        }
-        write_archive(path, FILE_KIND, content)
+    def save(self, path: PathLike, *, compact: bool = False) -> None:
+        """Write the fit to one file. `load(path, model)` restores it; a `Network` needs no model.
+
+        The file holds the training rows and the history, unless `compact`, which needs a `Network`.
+        """
+        inputs, record = self._inputs, self._record
+        if compact:
+            if not isinstance(self.model, Network):
+                raise ValueError(
+                    "Only a Network can be saved without its rows, since another model's priors "
+                    "may depend on them. Leave out compact=True."
+                )
+            inputs, record = inputs.blank_row(), record.compact()
+        write_archive(path, FILE_KIND, file_content(self._source, self._params, inputs, record))
+
+    @property
+    def _survey(self) -> Survey:
+        if self._known_survey is None:
+            self._known_survey = Survey.of(self._source, self._inputs)
+        return self._known_survey
 
     def _shared_params(self) -> dict[str, np.ndarray]:
         per_row = self._survey.per_row_params
+        per_row = [*per_row, *(name.rpartition(".")[0] for name in per_row)]
         return {name: value for name, value in self._params.items() if name not in per_row}
+
+    def _rows_or(self, data: tuple[Any, ...], need: str) -> Inputs:
+        """`data` as inputs; without any, the training rows."""
+        if data:
+            return self._new_inputs(data, None)
+        self._record.check_has_rows(f"Without data, {need}")
+        return self._inputs
 
     def _new_inputs(self, data: tuple[Any, ...], model_kwargs: Mapping[str, Any] | None) -> Inputs:
         return Inputs.of(data, {**self._inputs.shared, **(model_kwargs or {})})
 
+    def _thinned(self, most: int | None) -> "Posterior":
+        """A NUTS fit with at most this many draws a chain, evenly spaced."""
+        length = self._record.history["lp"].shape[1]
+        step = -(-length // (most or length))
+        params, history = jax.tree.map(lambda a: a[:, ::step], (self._params, self._record.history))
+        record = replace(self._record, history=history)
+        return Posterior(self._source, params, self._inputs, record, self._known_survey)
+
+    def _by_chain(
+        self,
+        read: Callable[[Run], Any],
+        inputs: Inputs,
+        key: Any = 0,
+        draws: int = 1,
+        params: Mapping[str, np.ndarray] | None = None,
+    ) -> Any:
+        """Shape (chains, draws, ...): all of NUTS's draws in order, or `draws` as one chain."""
+        fit, shape = self, (1, draws)
+        if self._record.is_sampled:
+            fit = Posterior(Replay(self.model, in_order=True), {}, inputs, self._record)
+            shape = self._record.history["lp"].shape  # type: ignore[assignment]
+        params = self._shared_params() if params is None else params
+        values = fit._stack(read, params, inputs, key, shape[0] * shape[1])
+        return jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), values)
+
     def _stack(
         self,
-        read: Callable[[GuidedRun], dict[str, Array]],
+        read: Callable[[Run], Any],
         params: Mapping[str, np.ndarray],
         inputs: Inputs,
         key: Any,
         draws: int,
-    ) -> dict[str, np.ndarray]:
+    ) -> Any:
         """One draw at a time, so that only the result grows with their number."""
         check_count("draws", draws)
 
         def stack(params: Params, inputs: Inputs, words: Array) -> dict[str, Array]:
             def one(draw: Array) -> dict[str, Array]:
                 return read(
-                    self._guide.run(inputs.bind(self.model), params, RandomStream(words, draw))
+                    self._source.run(inputs.bind(self.model), params, RandomStream(words, draw))
                 )
 
             return lax.map(one, jnp.arange(draws))
@@ -187,13 +243,14 @@ class Posterior:
 
 def central_values(posterior: Posterior) -> dict[str, Array]:
     """Each layer's mean weights before any noise, and the medians of the other latent sites."""
-    # Factors this narrow draw their own centres.
-    params = {
-        name: np.full_like(value, -40) if name.endswith(".log_std") else value
-        for name, value in posterior._params.items()
-    }
+    if posterior.inference == "nuts":
+        raise ValueError(
+            "A network's weights are not identified, so the mean of NUTS's draws is no network. "
+            "Pass the model, with one draw as values, or a variational fit."
+        )
+    params = at_centres(posterior._params)
 
-    def centres(run: GuidedRun) -> dict[str, Array]:
+    def centres(run: Any) -> dict[str, Array]:
         return {name: run.params[f"{name}.mean"] for name in run.weight_sites} | {
             name: site["value"]
             for name, site in run.sites.items()
@@ -204,30 +261,7 @@ def central_values(posterior: Posterior) -> dict[str, Array]:
     return {name: jnp.asarray(value[0]) for name, value in values.items()}
 
 
-class SavedPosterior:
-    """A posterior file's content, checked and waiting for its model."""
-
-    def __init__(self, content: Mapping[str, Any]) -> None:
-        self._params = {name: np.asarray(value) for name, value in content["params"].items()}
-        self._history = {name: content["history"][name] for name in ("fit", "kl", "kl_weight")}
-        self._guide_options = dict(content["guide"])
-        self._inputs = Inputs.of(*(trees.from_json(content[k]) for k in ("data", "model_kwargs")))
-
-    def restore(self, model: Model) -> Posterior:
-        guide = EMGuide(model, **self._guide_options)
-        survey = Survey.of(guide, self._inputs)
-        saved, wanted = {k: v.shape for k, v in self._params.items()}, survey.given.params
-        for name in sorted(saved.keys() | wanted.keys()):
-            if saved.get(name) != wanted.get(name):
-                raise ValueError(
-                    f"This is not the model that was saved: {name!r} is "
-                    f"{saved.get(name, 'absent')} in the file and {wanted.get(name, 'absent')} in "
-                    "the model. Pass the model that was fitted."
-                )
-        return Posterior(guide, self._params, self._inputs, survey, self._history)
-
-
-def _outcomes(run: GuidedRun, names: set[str], rows: int) -> dict[str, Array]:
+def outcome_values(run: Run, names: set[str], rows: int) -> dict[str, Array]:
     values = {}
     for name, site in run.sites.items():
         if site["type"] == "deterministic" and name not in run.weight_sites:
@@ -244,11 +278,11 @@ def _outcomes(run: GuidedRun, names: set[str], rows: int) -> dict[str, Array]:
         if distribution.support.is_discrete:
             # An integer cannot be NaN, so a broken draw shows only in its density.
             is_sound = jnp.isfinite(distribution.log_prob(value)).all()
-            values[_DENSITY_OF + name] = jnp.where(is_sound, 0.0, jnp.nan)
+            values[DENSITY_OF + name] = jnp.where(is_sound, 0.0, jnp.nan)
     return values
 
 
-def _refuse_nan(results: Mapping[str, np.ndarray], inputs: Inputs) -> None:
+def refuse_nan(results: Mapping[str, np.ndarray], inputs: Inputs) -> None:
     for name, values in results.items():
         if np.isnan(values).any():
             cause = inputs.first_non_finite() or "the model overflows or is undefined on these rows"

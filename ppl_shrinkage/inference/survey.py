@@ -11,6 +11,8 @@ from ppl_shrinkage.inference.guide import EMGuide
 from ppl_shrinkage.inference.guided_run import is_subsampled_plate, per_row_latent_error
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import log_likelihood, no_row_axis_error, observed_sites
+from ppl_shrinkage.inference.run import Source
+from ppl_shrinkage.model.layers import Layer
 from ppl_shrinkage.support.randomness import RandomStream, Shape
 
 
@@ -18,10 +20,13 @@ from ppl_shrinkage.support.randomness import RandomStream, Shape
 class SiteShapes:
     params: dict[str, Shape]
     log_likelihoods: dict[str, Shape]
+    latent_sites: dict[str, Shape]
     #: Of observed sites that the model scales by a plain number.
     scales: dict[str, float]
     #: The parameters of the user's latent sites whose first axis is as long as the data.
     row_length_params: list[str]
+    #: In the order of the calls.
+    layers: dict[str, Layer]
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,8 @@ class Survey:
     one_more: SiteShapes | Exception
 
     @classmethod
-    def of(cls, guide: EMGuide, inputs: Inputs) -> "Survey":
+    def of(cls, source: Source, inputs: Inputs) -> "Survey":
+        guide = source if isinstance(source, EMGuide) else EMGuide(source.model)
         given = _site_shapes(guide, inputs)
         if not given.log_likelihoods:
             raise ValueError(
@@ -50,6 +56,16 @@ class Survey:
             return self.given.row_length_params
         other = self.one_more.params
         return [name for name, shape in self.given.params.items() if other.get(name) != shape]
+
+    @property
+    def outcomes(self) -> set[str]:
+        """The names that the observed sites have, with or without their data."""
+        observed = self.given.log_likelihoods
+        # NumPyro renames a site that has an obs_mask.
+        return {*observed, *(name.removesuffix("_observed") for name in observed)}
+
+    def has_row_densities(self, rows: int) -> bool:
+        return all(shape[:1] == (rows,) for shape in self.given.log_likelihoods.values())
 
     def check_rows_are_separable(self) -> None:
         """Refuse a model whose likelihood is not a sum of one term for each row."""
@@ -74,15 +90,17 @@ class Survey:
 def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
     scales: dict[str, Any] = {}
     row_length_params: list[str] = []
+    layers: dict[str, Layer] = {}
 
     def run_once(inputs: Inputs) -> list[dict[str, jax.Array]]:
         run = guide.run(inputs.bind(guide.model), None, RandomStream(jnp.zeros(2, jnp.uint32)))
         for name, site in run.sites.items():
             if is_subsampled_plate(site):
                 raise ValueError(
-                    f"The plate {name!r} subsamples, but fit_svi makes its own batches. "
-                    "Remove subsample_size, and pass batch_size to fit_svi."
+                    f"The plate {name!r} subsamples, but fit_svi makes its own batches, and NUTS "
+                    "needs every row. Remove subsample_size, and pass batch_size to fit_svi."
                 )
+        layers.update(run.layers)
         observed = observed_sites(run.sites)
         scales.update({k: s["scale"] for k, s in observed.items() if np.isscalar(s["scale"])})
         for name, value in run.params.items():
@@ -90,8 +108,9 @@ def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
             is_the_user_s = owner in run.factors and owner not in run.weight_sites
             if is_the_user_s and value.shape[:1] == (inputs.row_count,):
                 row_length_params.append(name)
-        return [run.params, {name: log_likelihood(site) for name, site in observed.items()}]
+        log_likelihoods = {name: log_likelihood(site) for name, site in observed.items()}
+        return [run.params, log_likelihoods, {k: run.sites[k]["value"] for k in run.latent_sites}]
 
     arrays = jax.eval_shape(run_once, inputs)
-    params, log_likelihoods = ({name: a.shape for name, a in group.items()} for group in arrays)
-    return SiteShapes(params, log_likelihoods, scales, row_length_params)
+    params, log_likelihoods, latent = ({k: a.shape for k, a in group.items()} for group in arrays)
+    return SiteShapes(params, log_likelihoods, latent, scales, row_length_params, layers)

@@ -1,5 +1,6 @@
 """Fit a NumPyro model by variational EM."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,14 +8,16 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 
-from ppl_shrinkage.inference.guide import EMGuide, Model
-from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.guide import EMGuide
+from ppl_shrinkage.inference.inputs import Inputs, column_names
 from ppl_shrinkage.inference.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.optimizer import cosine_adam
 from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.record import Record
+from ppl_shrinkage.inference.run import Model
 from ppl_shrinkage.inference.survey import Survey
 from ppl_shrinkage.inference.training import TrainingLoop
-from ppl_shrinkage.support.checks import check_count, check_instance
+from ppl_shrinkage.support.checks import check_count, check_instance, checked_weights
 from ppl_shrinkage.support.randomness import key_words
 
 _LEARNING_RATE = 1e-2
@@ -54,10 +57,11 @@ def fit_svi(
     Raises:
         DivergenceError: The loss stopped being finite, or blew up.
     """
+    began = time.perf_counter()
     check_count("steps", steps)
     objective = ShrinkageELBO() if objective is None else objective
     check_instance("objective", objective, Objective, "one of ours, such as ShrinkageELBO()")
-    optimizer = cosine_adam(_LEARNING_RATE, steps) if optimizer is None else optimizer
+    optimizer = cosine_adam(_LEARNING_RATE) if optimizer is None else optimizer
     check_instance("optimizer", optimizer, optax.GradientTransformation, "an Optax optimiser")
     guide = objective.default_guide(model) if guide is None else guide
     objective.check_guide(guide)
@@ -66,7 +70,7 @@ def fit_svi(
     objective.check_steps(steps)
 
     inputs = Inputs.of(data, model_kwargs)
-    row_weights = None if weights is None else _checked_weights(weights, inputs.row_count)
+    row_weights = None if weights is None else checked_weights("weights", weights, inputs.row_count)
     if batch_size is not None:
         check_count("batch_size", batch_size)
         batch_size = batch_size if batch_size < inputs.row_count else None
@@ -77,15 +81,7 @@ def fit_svi(
 
     loop = TrainingLoop(guide, objective, optimizer, inputs, row_weights, batch_size)
     trained = loop.run(np.asarray(key_words(key)), steps, progress)
-    kl_weight = np.broadcast_to(objective.kl_weight_at(np.arange(steps)), steps).astype(float)
-    history = {"fit": trained.fit, "kl": trained.kl, "kl_weight": kl_weight}
-    return Posterior(guide, trained.params, inputs, survey, history)
-
-
-def _checked_weights(weights: ArrayLike, rows: int) -> np.ndarray:
-    array = np.asarray(weights, float)
-    if array.shape != (rows,):
-        raise ValueError(f"weights must have shape ({rows},), but has {array.shape}.")
-    if not (np.isfinite(array).all() and (array >= 0).all() and array.any()):
-        raise ValueError("weights must be finite, none negative, and not all 0.")
-    return array
+    departure = objective.departure(guide) if weights is None else "its rows are weighted"
+    seconds = time.perf_counter() - began
+    record = Record(trained.history, seconds, inputs.row_count, None, departure, column_names(data))
+    return Posterior(guide, trained.params, inputs, record, survey)

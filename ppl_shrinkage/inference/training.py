@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array, lax
-from tqdm.auto import tqdm
 
 from ppl_shrinkage.inference.batches import BatchStream, batch_weights
 from ppl_shrinkage.inference.divergence import check_finite, check_no_blow_up
@@ -19,22 +18,22 @@ from ppl_shrinkage.inference.guide import EMGuide
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.objectives import Objective, Step, Terms
 from ppl_shrinkage.support.compilation import Compiled, pad_rows, padded_size
+from ppl_shrinkage.support.devices import spread_over_devices
+from ppl_shrinkage.support.progress import next_chunk, progress_bar
 from ppl_shrinkage.support.randomness import RandomStream
 
 # Each call pays to wake XLA's threads, so chunks are long; their row indices stay a few MB.
 _LONGEST_PLAN = 4096
 _MOST_PLANNED_ROWS = 2**19
-# How long Ctrl-C and the progress bar may have to wait.
-_SECONDS_PER_CHUNK = 0.25
 _SMALLEST_PADDED_TABLE = 2048
+Generators = Sequence[np.random.Generator]
 
 
 class Trained(NamedTuple):
-    """Parameters with any member axis first; `fit` and `kl` of shape (steps, *members)."""
-
+    #: With any member axis first.
     params: dict[str, np.ndarray]
-    fit: np.ndarray
-    kl: np.ndarray
+    #: `fit` and `kl`, of shape (steps, *members), and `kl_weight`, of shape (steps,).
+    history: dict[str, np.ndarray]
 
 
 class _Plan(NamedTuple):
@@ -45,12 +44,13 @@ class _Plan(NamedTuple):
 
 
 class TrainingLoop:
-    """Fits one model, or several members at once under `vmap`.
+    """Fits one model, or several members at once under `vmap`, shared among the devices.
 
     Args:
         weights: One for each row, of shape (rows,) or (members, rows). None, on the full batch,
             also suits models whose likelihood does not split into rows.
         batch_size: None for the full batch, which the model sees unpadded and in order.
+        identity: Of the guide, the objective and the optimiser together, as for `Compiled`.
     """
 
     def __init__(
@@ -61,6 +61,7 @@ class TrainingLoop:
         inputs: Inputs,
         weights: np.ndarray | None = None,
         batch_size: int | None = None,
+        identity: str | None = None,
     ) -> None:
         self._guide, self._objective, self._inputs = guide, objective, inputs
         self._optimizer = optax.with_extra_args_support(optimizer)
@@ -74,59 +75,80 @@ class TrainingLoop:
             size = padded_size(inputs.row_count, _SMALLEST_PADDED_TABLE)
             inputs = inputs.map_rows(lambda array: pad_rows(array, size))
             weights = pad_rows(batch_weights(self._weights, batch_size).T, size).T
-        self._table, self._table_weights = jax.device_put((inputs, weights))
-        self._start = Compiled(self._start_members)
-        self._advance = Compiled(self._advance_members)
+        self._table, self._table_weights = self._spread(inputs, axis=None), self._spread(weights)
+        identity = identity and f"{identity} {batch_size} {self._members}"
+        self._start = Compiled(self._start_members, identity)
+        self._advance = Compiled(self._advance_members, identity)
 
     def run(self, words: np.ndarray, steps: int, progress: bool | None = None) -> Trained:
-        """Train from scratch. `progress=None` shows a bar only on a terminal."""
-        rng = np.random.default_rng(np.asarray(words))
-        streams = self._batch_streams(rng)
-        state = self._start(self._random_words(rng), self._table)
+        """Train from scratch. `progress=None` shows a bar only on a terminal.
+
+        With two `words` for each member, a member's random numbers do not depend on the others.
+        """
+        words = np.asarray(words)
+        if words.ndim == 1:
+            shape = (math.prod(self._members), 2)
+            words = np.random.default_rng(words).integers(2**32, size=shape, dtype=np.uint32)
+        rngs, shufflers = zip(*(np.random.default_rng(own).spawn(2) for own in words), strict=True)
+        streams = self._batch_streams(shufflers)
+        state = self._start(self._spread(self._random_words(rngs, 1)[0]), self._table)
         history = np.empty((steps, 2, *self._members))
         done, chunk = 0, 4
-        hidden = None if progress is None else not progress
-        with tqdm(total=steps, desc="Fitting", unit="step", disable=hidden, leave=False) as bar:
+        with progress_bar(steps, "Fitting", "step", progress) as bar:
             while done < steps:
                 offset = done % self._plan_steps
                 if offset == 0:
-                    plan = self._plan(rng, streams)
+                    plan = self._spread(self._plan(rngs, streams), axis=1)
                 count = min(chunk, steps - done, self._plan_steps - offset)
                 began = time.perf_counter()
                 state, terms = self._advance(
-                    state, self._table, self._table_weights, plan, done, done + count
+                    state, self._table, self._table_weights, plan, done, done + count, steps
                 )
                 terms = history[done : done + count] = np.asarray(terms)[offset : offset + count]
                 check_finite(np.isfinite(terms), done, self._inputs)
                 done += count
                 bar.update(count)
-                chunk = max(1, int(count * _SECONDS_PER_CHUNK / (time.perf_counter() - began)))
+                chunk = next_chunk(count, time.perf_counter() - began)
 
         params = jax.device_get(state[0])
         finite = all(np.isfinite(value).all() for value in params.values())
         check_finite(np.array([finite]), steps - 1, self._inputs)
         fit, kl = history[:, 0], history[:, 1]
         check_no_blow_up(fit + self._objective.kl_weight * kl, self._inputs.row_count)
-        return Trained(params, fit, kl)
+        kl_weight = np.broadcast_to(self._objective.kl_weight_at(np.arange(steps)), steps)
+        return Trained(params, {"fit": fit, "kl": kl, "kl_weight": kl_weight.astype(float)})
 
-    def _batch_streams(self, rng: np.random.Generator) -> list[BatchStream]:
+    def _spread(self, tree: Any, axis: int | None = 0) -> Any:
+        return spread_over_devices(tree, math.prod(self._members), axis)
+
+    def _batch_streams(self, rngs: Generators) -> list[BatchStream]:
         if self._batch_size is None:
             return []
-        return [BatchStream(row, self._batch_size, rng) for row in np.atleast_2d(self._weights)]
+        pairs = zip(np.atleast_2d(self._weights), rngs, strict=True)
+        return [BatchStream(row, self._batch_size, rng) for row, rng in pairs]
 
-    def _random_words(self, rng: np.random.Generator, *leading: int) -> np.ndarray:
-        return rng.integers(2**32, size=(*leading, *self._members, 2), dtype=np.uint32)
+    def _random_words(self, rngs: Generators, steps: int) -> np.ndarray:
+        words = [rng.integers(2**32, size=(steps, 2), dtype=np.uint32) for rng in rngs]
+        return np.stack(words, axis=1).reshape(steps, *self._members, 2)
 
-    def _plan(self, rng: np.random.Generator, streams: list[BatchStream]) -> _Plan:
+    def _plan(self, rngs: Generators, streams: list[BatchStream]) -> _Plan:
         """Always for the longest chunk, so that timing never changes the result."""
         rows = None
         if streams:
             rows = np.stack([stream.take(self._plan_steps) for stream in streams], axis=1)
             rows = rows.reshape(self._plan_steps, *self._members, -1)
-        return _Plan(self._random_words(rng, self._plan_steps), rows)
+        return _Plan(self._random_words(rngs, self._plan_steps), rows)
 
     def _over_members(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return jax.vmap(function) if self._members else function
+        if self._members != (1,):
+            return jax.vmap(function) if self._members else function
+
+        # XLA's products are much slower with a batch axis of 1 than with none.
+        def only_member(*arguments: Any) -> Any:
+            results = function(*jax.tree.map(lambda array: array[0], arguments))
+            return jax.tree.map(lambda array: array[None], results)
+
+        return only_member
 
     def _start_members(self, words: Array, table: Inputs) -> Any:
         if self._batch_size is not None:
@@ -142,7 +164,14 @@ class TrainingLoop:
         return self._over_members(start)(words)
 
     def _advance_members(
-        self, state: Any, table: Inputs, weights: Any, plan: _Plan, first: Array, stop: Array
+        self,
+        state: Any,
+        table: Inputs,
+        weights: Any,
+        plan: _Plan,
+        first: Array,
+        stop: Array,
+        steps: Array,
     ) -> tuple[Any, Array]:
         """Take steps `first` to `stop`. They are run-time values, so one program serves all."""
 
@@ -150,7 +179,7 @@ class TrainingLoop:
             state, history = carry
             slot = number % self._plan_steps
             planned = jax.tree.map(lambda array: array[slot], plan)
-            update = self._over_members(lambda *member: self._update(table, number, *member))
+            update = self._over_members(lambda *member: self._update(table, number, steps, *member))
             state, terms = update(state, weights, planned)
             return state, history.at[slot].set(jnp.stack(terms))
 
@@ -158,7 +187,7 @@ class TrainingLoop:
         return lax.fori_loop(first, stop, step, (state, history))
 
     def _update(
-        self, table: Inputs, number: Array, state: Any, weights: Any, plan: _Plan
+        self, table: Inputs, number: Array, steps: Array, state: Any, weights: Any, plan: _Plan
     ) -> tuple[Any, Terms]:
         params, optimizer_state = state
         batch = table
@@ -174,9 +203,9 @@ class TrainingLoop:
             return terms.fit + kl_weight * terms.kl, terms
 
         (value, terms), gradient = jax.value_and_grad(loss, has_aux=True)(params)
-        # Line searches and plateau schedules read these; other optimisers ignore them.
+        # Line searches and schedules read these; other optimisers ignore them.
         extras = {"value": value, "grad": gradient, "value_fn": lambda params: loss(params)[0]}
         updates, optimizer_state = self._optimizer.update(
-            gradient, optimizer_state, params, **extras
+            gradient, optimizer_state, params, done=number / steps, **extras
         )
         return (optax.apply_updates(params, updates), optimizer_state), terms

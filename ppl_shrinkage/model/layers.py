@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from numpyro.primitives import apply_stack
 
 from ppl_shrinkage.model.parametrizations import Scale
-from ppl_shrinkage.model.structures import BLOCK, UNIT, Prior, check_prior
+from ppl_shrinkage.model.structures import BLOCK, ENTRY, UNIT, Prior, check_prior
 from ppl_shrinkage.support.checks import check_count, check_instance
 
 WEIGHT, BIAS = "weight", "bias"
@@ -46,7 +46,7 @@ class Layer:
         """The shape of a part (`WEIGHT`, `BIAS`) or of a group's scales (`UNIT`, `BLOCK`)."""
         rows = self.inputs + (BIAS in self.grouped_parts)
         shapes = {WEIGHT: (self.inputs, self.width), BIAS: (self.width,), UNIT: (rows,), BLOCK: ()}
-        return shapes[role]
+        return shapes[WEIGHT if role == ENTRY else role]
 
     def site_suffix(self, role: str) -> str:
         scale_priors = self.prior.scale_priors()
@@ -111,7 +111,7 @@ def dense(name: str, inputs: ArrayLike, width: int, *, prior: Prior, bias: bool 
     check_count(f"The width of layer {name!r}", width)
     check_prior(f"The prior of layer {name!r}", prior)
     inputs = jnp.asarray(inputs)
-    if inputs.ndim == 0 or inputs.shape[-1] == 0:
+    if inputs.ndim == 0:
         raise ValueError(
             f"Layer {name!r} needs inputs of shape (rows, features), but got {inputs.shape}."
         )
@@ -133,7 +133,9 @@ def affine(inputs: Array, weight: Array, bias: Scale = 0.0) -> Array:
 
 def _sample_part(layer: Layer, part: str, scales: Mapping[str, Array]) -> Array:
     in_prior, afterwards = layer.prior.parametrization.split(layer.scale(part, scales))
-    value = afterwards * _sample(layer, part, dist.Normal(0.0, layer.base_std(part) * in_prior))
+    std = layer.base_std(part) * in_prior
+    prior = layer.prior.weight_distribution(std) if part == WEIGHT else dist.Normal(0.0, std)
+    value = afterwards * _sample(layer, part, prior)
     if layer.site_suffix(part) != f"_{part}":
         numpyro.deterministic(f"{layer.name}_{part}", value)
     return value

@@ -82,6 +82,9 @@ class InputDependentNoise(ObservationNoise):
 class Likelihood(ABC):
     """Base class of the likelihoods that a `Network` ends in."""
 
+    #: The deterministic sites that fix a row's predictive distribution.
+    parameter_sites: ClassVar[tuple[str, ...]]
+
     @abstractmethod
     def outputs(self, targets: int) -> int:
         """The width of the network's last layer."""
@@ -96,6 +99,7 @@ class LocationScale(Likelihood):
     """A likelihood centred on the network's output. It records `mean` and `noise_scale`."""
 
     noise: ObservationNoise = field(default_factory=LearnedNoise)
+    parameter_sites: ClassVar[tuple[str, ...]] = (MEAN, NOISE_SCALE)
 
     def __post_init__(self) -> None:
         examples = "FixedNoise(scale), LearnedNoise() or InputDependentNoise()"

@@ -30,8 +30,8 @@ class Network:
     """A NumPyro model, called as `network(x, y=None)`.
 
     `x` has shape (rows, features), and `y` has shape (rows,) or (rows, targets). The layers are
-    named `hidden0`, `hidden1`, ..., `block0`, ... and `output`. The observed site is `y`, and the
-    deterministic sites `mean` and `noise_scale` have its shape.
+    named `hidden0`, `hidden1`, ..., `block0`, ... and `output`. The observed site is `y`. The
+    deterministic sites are `mean` and `noise_scale`, or for classes `logits` and `probabilities`.
 
     Args:
         hidden: The widths of the plain hidden layers. `()` gives a linear model.
@@ -39,8 +39,9 @@ class Network:
         prior: The prior of the blocks. The other layers have no skip connection, so where this
             is `ADD` or `ARDADD` they take `ARD` with the same settings.
         activation: "relu", "gelu", "silu", "elu", "tanh", or a function.
-        likelihood: `GaussianLikelihood(...)` or `StudentTLikelihood(...)`.
+        likelihood: Such as `GaussianLikelihood()` or `CategoricalLikelihood(10)`.
         targets: The number of target columns.
+        columns: The positions of the columns of `x` to read; by default all. `prune` sets it.
     """
 
     hidden: Sequence[int] = (50,)
@@ -49,6 +50,7 @@ class Network:
     activation: str | Callable[[Array], Array] = "relu"
     likelihood: Likelihood = field(default_factory=GaussianLikelihood)
     targets: int = 1
+    columns: Sequence[int] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hidden", tuple(np.atleast_1d(self.hidden).tolist()))
@@ -57,8 +59,13 @@ class Network:
         check_count("blocks", self.blocks, minimum=0)
         check_count("targets", self.targets)
         check_prior("prior", self.prior)
-        examples = "GaussianLikelihood() or StudentTLikelihood()"
+        examples = "one such as GaussianLikelihood() or BernoulliLikelihood()"
         check_instance("likelihood", self.likelihood, Likelihood, examples)
+        self.likelihood.outputs(self.targets)
+        if self.columns is not None:
+            object.__setattr__(self, "columns", tuple(np.atleast_1d(self.columns).tolist()))
+            for column in self.columns:
+                check_count("Each position in columns", column, minimum=0)
         if not callable(self.activation) and self.activation not in ACTIVATIONS:
             raise ValueError(
                 f"activation must be a function or one of {', '.join(ACTIVATIONS)}, "
@@ -78,24 +85,49 @@ class Network:
                     "add a constant. Shift the activation, or use ARD."
                 )
 
+    @property
+    def activate(self) -> Callable[[Array], Array]:
+        return self.activation if callable(self.activation) else ACTIVATIONS[self.activation]
+
+    @property
+    def hidden_names(self) -> list[str]:
+        return [f"hidden{index}" for index in range(len(self.hidden))]
+
+    @property
+    def block_names(self) -> list[str]:
+        return [f"block{index}" for index in range(self.blocks)]
+
+    @property
+    def layer_names(self) -> list[str]:
+        return [*self.hidden_names, *self.block_names, "output"]
+
     def __call__(self, x: ArrayLike, y: ArrayLike | None = None) -> None:
-        hidden = jnp.asarray(x)
-        if hidden.ndim != 2:
-            raise ValueError(
-                f"x must have shape (rows, features), but it has {hidden.shape}. "
-                "For a single feature, pass x[:, None]."
-            )
-        activate = self.activation if callable(self.activation) else ACTIVATIONS[self.activation]
+        hidden, activate = self._read_columns(jnp.asarray(x)), self.activate
         plain = self.prior.outside_blocks()
-        for index, width in enumerate(self.hidden):
-            hidden = activate(dense(f"hidden{index}", hidden, width, prior=plain))
-        for index in range(self.blocks):
-            hidden += activate(dense(f"block{index}", hidden, hidden.shape[1], prior=self.prior))
+        for name, width in zip(self.hidden_names, self.hidden, strict=True):
+            hidden = activate(dense(name, hidden, width, prior=plain))
+        for name in self.block_names:
+            hidden += activate(dense(name, hidden, hidden.shape[1], prior=self.prior))
         outputs = dense("output", hidden, self.likelihood.outputs(self.targets), prior=plain)
         predictive = self.likelihood.predictive(outputs, self.targets)
         observed = None if y is None else self._shaped_targets(jnp.asarray(y), len(hidden))
         with numpyro.plate("rows", len(hidden)):
             numpyro.sample(TARGET, predictive, obs=observed)
+
+    def _read_columns(self, x: Array) -> Array:
+        if x.ndim != 2:
+            raise ValueError(
+                f"x must have shape (rows, features), but it has {x.shape}. "
+                "For a single feature, pass x[:, None]."
+            )
+        if self.columns is None:
+            return x
+        if max(self.columns, default=-1) >= x.shape[1]:
+            raise ValueError(
+                f"This network reads column {max(self.columns)}, but x has only {x.shape[1]}. "
+                "Give it all the columns of the fit, pruned ones included."
+            )
+        return x[:, np.array(self.columns, int)]
 
     def _shaped_targets(self, y: Array, rows: int) -> Array:
         shape = (rows,) if self.targets == 1 else (rows, self.targets)

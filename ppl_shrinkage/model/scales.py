@@ -148,6 +148,7 @@ class _ImproperPower(dist.Distribution):
     """The unnormalised density v ** power on the positive numbers."""
 
     support = constraints.positive
+    is_improper = True
     pytree_aux_fields = ("power",)
 
     def __init__(self, power: float) -> None:

@@ -6,10 +6,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpyro.distributions as dist
 from jax import Array
 
 from ppl_shrinkage.model.joint_m_step import joint_m_step
-from ppl_shrinkage.model.parametrizations import Expanded, Parametrization
+from ppl_shrinkage.model.parametrizations import Expanded, Parametrization, Scale
 from ppl_shrinkage.model.scales import HalfCauchy, Hyperprior, ScalePrior
 from ppl_shrinkage.support.checks import check_instance, check_positive
 
@@ -17,6 +18,8 @@ from ppl_shrinkage.support.checks import check_instance, check_positive
 UNIT = "unit"
 #: One scale for the whole matrix and its bias.
 BLOCK = "block"
+#: One scale for each weight.
+ENTRY = "entry"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +46,15 @@ class Prior(ABC):
 
     @abstractmethod
     def scale_priors(self) -> dict[str, ScalePrior]:
-        """The prior of each kind of group that this prior has: `UNIT`, `BLOCK`, both or neither."""
+        """The prior of each kind of group that this prior has, such as `UNIT` and `BLOCK`."""
+
+    def weight_distribution(self, std: Scale) -> dist.Distribution:
+        """The prior of the weights, given their scales."""
+        return dist.Normal(0.0, std)
+
+    def pool(self, second_moments: Array) -> Array:
+        """What `m_step` reads of the weights' second moments: each row's sum."""
+        return second_moments.sum(-1)
 
     def learned_groups(self) -> tuple[str, ...]:
         """The groups whose variance a fit is free to move."""

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +15,8 @@ from ppl_shrinkage.support.files import PathLike, atomic_writer
 FORMAT_NAME = "ppl-shrinkage"
 FORMAT_VERSION = 1
 _DOCUMENT = "model.json"
-_ARRAY = "$array"
+_ARRAY, _SPARSE = "$array", "$sparse"
+_SMALLEST_SPARSE_ARRAY = 256
 
 
 class ModelFileError(ValueError):
@@ -28,8 +30,16 @@ def write_archive(path: PathLike, kind: str, content: Mapping[str, Any]) -> None
     def set_aside(value: Any) -> Any:
         if isinstance(value, np.generic):
             return value.item()
+        array = np.asarray(value)
+        if array.dtype.kind == "f" and array.ndim > 1 and array.size >= _SMALLEST_SPARSE_ARRAY:
+            # A value that fills most of an array is its median.
+            fill = np.sort(array, axis=None)[array.size // 2]
+            differs = array != fill
+            if differs.mean() < 0.5:
+                parts = {"mask": np.packbits(differs), "values": array[differs]}
+                return {_SPARSE: {"shape": array.shape, "fill": fill, **parts}}
         name = f"arrays/{len(arrays)}.npy"
-        arrays[name] = np.asarray(value)
+        arrays[name] = array
         return {_ARRAY: name}
 
     header = {"format": FORMAT_NAME, "version": FORMAT_VERSION, "kind": kind}
@@ -83,12 +93,27 @@ def _read_document(path: PathLike, archive: zipfile.ZipFile) -> tuple[str, dict[
             f"({FORMAT_VERSION}). Upgrade ppl-shrinkage to open it."
         )
 
+    seen: set[str] = set()
+
     def fetch(node: dict[str, Any]) -> Any:
+        if node.keys() == {_SPARSE}:
+            return _filled_in(**node[_SPARSE])
         if node.keys() != {_ARRAY}:
             return node
+        if node[_ARRAY] in seen:
+            raise ValueError(f"{node[_ARRAY]} is used twice")
+        seen.add(node[_ARRAY])
         return np.load(io.BytesIO(_read_member(archive, node[_ARRAY])), allow_pickle=False)
 
     return header["kind"], json.loads(text, object_hook=fetch)["content"]
+
+
+def _filled_in(shape: list[int], fill: float, mask: np.ndarray, values: np.ndarray) -> np.ndarray:
+    # The mask has a bit for each entry, so a small file cannot claim a huge array.
+    differs = np.unpackbits(mask)[: math.prod(shape)].reshape(shape).astype(bool)
+    array = np.full(shape, fill, values.dtype)
+    array[differs] = values
+    return array
 
 
 def _read_member(archive: zipfile.ZipFile, name: str) -> bytes:

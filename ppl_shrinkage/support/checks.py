@@ -1,8 +1,11 @@
 """Checks of users' arguments. Each error names the argument, its value and what is wanted."""
 
 import math
+from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
+
+import numpy as np
 
 
 def is_number(value: Any) -> bool:
@@ -24,6 +27,27 @@ def check_coverage(coverage: Any) -> None:
         raise ValueError(
             f"coverage must lie strictly between 0 and 1, such as 0.9, but it is {coverage!r}."
         )
+
+
+def checked_weights(name: str, weights: Any, rows: int) -> np.ndarray:
+    array = np.asarray(weights, float)
+    if array.shape != (rows,):
+        raise ValueError(f"{name} must have shape ({rows},), but has {array.shape}.")
+    if not (np.isfinite(array).all() and (array >= 0).all() and array.any()):
+        raise ValueError(f"{name} must be finite, with no weight negative, and not all zero.")
+    return array
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, but it is {value!r}.")
+
+
+def not_a_fit(function: str, value: Any) -> TypeError:
+    return TypeError(
+        f"{function} takes a Posterior or a fitted ShrinkageRegressor or ShrinkageClassifier, but "
+        f"got a {type(value).__name__}. Of a pipeline, pass the last step."
+    )
 
 
 def check_instance(name: str, value: Any, kind: type, examples: str) -> None:

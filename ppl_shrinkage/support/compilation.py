@@ -12,7 +12,8 @@ from jax.extend.core import Literal, jaxpr_as_fun
 
 _MOST_PROGRAMS_KEPT = 48
 _programs: OrderedDict[bytes, Callable[..., Any]] = OrderedDict()
-_programs_lock = threading.Lock()
+_traces: OrderedDict[Hashable, Any] = OrderedDict()
+_lock = threading.Lock()
 
 
 class Compiled:
@@ -21,11 +22,18 @@ class Compiled:
     `jax.jit` recognises a function by identity. That compiles again for each new closure or
     `optax.adam(...)`, and runs stale code after a global that a model reads has changed.
     Recognising the traced program instead has neither fault, and costs one trace per instance.
+
+    Args:
+        identity: A description of all that `function` closes over, where there is one. Instances
+            with the same identity share their traces too.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], identity: str | None = None) -> None:
         self._function = function
         self._by_signature: dict[Hashable, tuple[Callable[..., Any], Any]] = {}
+        if identity is not None:
+            key = (function.__qualname__, identity, str(jax.config.values))
+            self._by_signature = _remembered(_traces, key, dict)
 
     def __call__(self, *args: Any) -> Any:
         leaves, structure = jax.tree.flatten(args)
@@ -51,13 +59,15 @@ def _shared_program(jaxpr: Any) -> Callable[..., Any]:
     digest = hashlib.sha256(str(jaxpr).encode())
     for constant in _constants(jaxpr):
         digest.update(constant)
-    fingerprint = digest.digest()
-    with _programs_lock:
-        program = _programs.pop(fingerprint, None) or jax.jit(jaxpr_as_fun(jaxpr))
-        _programs[fingerprint] = program
-        if len(_programs) > _MOST_PROGRAMS_KEPT:
-            _programs.popitem(last=False)
-    return program
+    return _remembered(_programs, digest.digest(), lambda: jax.jit(jaxpr_as_fun(jaxpr)))
+
+
+def _remembered(cache: OrderedDict[Any, Any], key: Hashable, make: Callable[[], Any]) -> Any:
+    with _lock:
+        cache[key] = cache.pop(key) if key in cache else make()
+        if len(cache) > _MOST_PROGRAMS_KEPT:
+            cache.popitem(last=False)
+        return cache[key]
 
 
 def _constants(node: Any) -> Iterator[bytes]:

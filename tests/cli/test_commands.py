@@ -13,23 +13,11 @@ import pytest
 import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark import speed
 from ppl_shrinkage.benchmark.datasets import load_concrete
-from ppl_shrinkage.cli.main import main
 
 SAVED_MODEL = Path(__file__).parents[1] / "saved" / "format1-ensemble.zip"
 
 
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
-        return stop.value.code, *capsys.readouterr()
-
-    return run
-
-
+@pytest.mark.slow
 def test_the_demo_meets_the_concrete_targets_and_saves_its_plot(run):
     status, out, _ = run("demo", "--splits", 5)
     assert status == 0
@@ -43,14 +31,32 @@ def test_the_demo_meets_the_concrete_targets_and_saves_its_plot(run):
 def test_a_fitted_model_predicts_in_a_new_process_by_column_name(run):
     x, y = load_concrete()
     x.assign(strength=y).to_csv("train.csv", index=False)
-    assert run("fit", "train.csv", "--target", "strength", "--out", "model", "--seed", 3)[0] == 0
+    assert (
+        run(
+            *[
+                "fit",
+                "train.csv",
+                "--target",
+                "strength",
+                "--out",
+                "model",
+                "--seed",
+                "3",
+                "--steps",
+                "200",
+                "--holdout",
+                "0",
+            ]
+        )[0]
+        == 0
+    )
     Path("train.csv").unlink()
     x[:40][x.columns[::-1]].assign(note="text").to_csv("new.csv", index=False)
 
     command = [sys.executable, "-m", "ppl_shrinkage", "predict", "model", "new.csv"]
     result = subprocess.run([*command, "--coverage", "0.5"], capture_output=True, check=True)
     found = pd.read_csv(io.BytesIO(result.stdout))
-    fresh = ps.ShrinkageRegressor(random_state=3).fit(x, y)
+    fresh = ps.ShrinkageRegressor(random_state=3, steps=200).fit(x, y)
     assert list(found) == ["prediction", "lower", "upper"]
     np.testing.assert_allclose(found.prediction, fresh.predict(x[:40]), rtol=1e-12)
     np.testing.assert_allclose(found.iloc[:, 1:], fresh.predict_interval(x[:40], 0.5), rtol=1e-12)
@@ -93,6 +99,17 @@ def test_predict_writes_the_same_to_a_file(run):
         ("predict MODEL t.csv", "no column 'junk'"),
         ("predict MODEL t.csv --coverage 90", "between 0 and 1"),
         ("predict t.csv t.csv", "not a ppl-shrinkage model"),
+        ("fit t.csv --target price --out m --report nowhere/r.html", "its folder does not exist"),
+        ("fit t.csv --target price --out m --report m", "the same file"),
+        ("fit t.csv --target price --out m --ignore signal", "no column besides"),
+        ("fit t.csv --target price --out m --task classification --positive", "for a regression"),
+        ("fit t.csv --target price --out m --inference nuts --members 8", "takes no members"),
+        ("fit t.csv --target price --out m --inference nuts --prior sparse-vd", "improper"),
+        ("fit t.csv --target price --out m --sheet one", "takes no --sheet"),
+        ("predict MODEL t.csv --out p.xlsx", "writes CSV"),
+        ("benchmark --dataset yatch", "must be one of boston"),
+        ("benchmark --dataset yacht --data-dir .", "yacht.txt does not exist. Save https"),
+        ("measure sparsity --data-dir .", "dataset-fashion-mnist"),
         ("demo --out plot.pdf", "must end in .png"),
     ],
 )
@@ -103,6 +120,7 @@ def test_a_mistake_is_one_line_and_a_failing_exit(run, arguments, message):
     assert message in err
 
 
+@pytest.mark.slow
 def test_speed_reports_each_case(run, monkeypatch):
     # One case with stock NumPyro, which takes long to compile, on a narrow network.
     monkeypatch.setattr(speed, "WIDTH", 2)

@@ -2,7 +2,6 @@ import numpy as np
 from scipy import stats
 
 from ppl_shrinkage.estimators.calibration import Calibration, Moments
-from ppl_shrinkage.estimators.predictive import Draws
 
 
 def test_it_recovers_the_scale_and_the_tail_that_made_the_errors():
@@ -11,14 +10,31 @@ def test_it_recovers_the_scale_and_the_tail_that_made_the_errors():
     zeros = np.zeros_like(noise_variance)
     truth = stats.t(df=5, scale=3 * np.sqrt(noise_variance))
     moments = Moments(zeros, noise_variance, zeros, zeros)
-    calibration = Calibration.fit(moments, truth.rvs(random_state=rng))
+    calibration = Calibration.fit(moments, truth.rvs(random_state=rng), np.ones(20_000))
     np.testing.assert_allclose(calibration.df, 5, rtol=0.15)
     ratios = calibration.predictive(moments).quantile(0.95) / truth.ppf(0.95)
     np.testing.assert_allclose(np.quantile(ratios, [0.1, 0.9]), 1, atol=0.04)
 
 
-def test_a_left_out_row_gets_its_own_member_s_mean_and_only_the_others_disagreement():
+def test_a_left_out_row_gets_its_own_member_s_mean_and_no_disagreement():
     means = np.broadcast_to(np.array([0.0, 2.0, 10.0])[:, None, None, None], (3, 2, 2, 1))
-    moments = Moments.left_out(Draws(means, np.ones_like(means)), member=np.array([2, 0]))
+    moments = Moments.left_out((means, np.ones_like(means)), member=np.array([2, 0]))
     assert moments.mean.tolist() == [[10], [0]]
-    assert moments.disagreement.tolist() == [[1], [16]]
+    assert moments.disagreement.tolist() == [[0], [0]]
+
+
+def test_an_ensemble_s_intervals_are_those_of_its_mean_and_not_of_one_member():
+    rng = np.random.default_rng(0)
+    y, members = rng.normal(size=(20_000, 1)), 0.7 * rng.normal(size=(8, 20_000, 1))
+    ones, zeros = np.ones_like(y), np.zeros_like(y)
+    own, twin = (Moments(mean, ones, zeros, zeros) for mean in members[:2])
+    single = Calibration.fit(own, y, ones[:, 0])
+
+    def coverage(calibration):
+        below = calibration.predictive(Moments(members.mean(0), ones, zeros, members.var(0))).below(
+            y
+        )
+        return np.mean(np.abs(below - 0.5) < 0.45)
+
+    assert coverage(single) > 0.96
+    assert 0.895 < coverage(single.for_ensemble(own, twin, 8)) < 0.925

@@ -13,11 +13,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import ppl_shrinkage as ps
-from tests.helpers import line
-
-
-def regressor(**settings):
-    return ps.ShrinkageRegressor(**{"hidden": (12,), "steps": 1000, "random_state": 0, **settings})
+from tests.helpers import line, regressor
 
 
 def named(x):
@@ -258,12 +254,12 @@ def changed(row, value):
 @pytest.mark.parametrize(
     ("settings", "x", "y", "message"),
     [
-        ({}, changed(4, np.nan), Y, r"'junk' of X has a missing value \(NaN\) in row 4"),
         ({}, changed(5, np.inf), Y, "'junk' of X has an infinite value in row 5"),
         ({}, changed(6, "tall"), Y, "'tall', which is no number, in row 6"),
-        ({}, named(X).assign(junk=pd.Timestamp(0)), Y, "'junk' of X has dtype datetime"),
         ({}, X, np.append(Y[1:], np.nan), "of y has a missing value .* row 499"),
-        ({}, np.ma.masked_greater(X, 3), Y, "missing value"),
+        ({}, X, np.ma.masked_greater(Y, 3), "missing value"),
+        ({}, X, np.where(Y > 0, "yes", "no"), "ShrinkageClassifier"),
+        ({"inference": "nuts", "batch_size": 8}, X, Y, "needs every row"),
         ({}, X, Y[:9], "500 rows, but y has 9"),
         ({}, X[:, 0], Y, "Reshape your data"),
         ({}, X[:0], Y[:0], "0 rows"),

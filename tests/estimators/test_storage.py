@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.estimators.specs import from_spec, to_spec
+from ppl_shrinkage.inference.specs import from_spec, to_spec
 from tests.helpers import linear_model
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -25,6 +25,14 @@ def test_released_estimator_files_open_whole_and_survive_saving_again(name, tmp_
     again = ps.load(tmp_path / "again")
     assert again.get_params() == model.get_params()
     assert again.predict_uncertainty(ROWS).equals(model.predict_uncertainty(ROWS))
+
+
+def test_a_released_classifier_file_opens_whole_with_every_kind_of_column():
+    model = ps.load(SAVED / "format1-classifier.zip")
+    days = pd.to_datetime(["2020-01-01", "2020-01-12"])
+    rows = ROWS.assign(colour=["red", "blue"], day=days, sold=[True, False])
+    np.testing.assert_allclose(model.predict_proba(rows), EXPECTED["probabilities"], atol=1e-4)
+    assert list(model.classes_) == ["fair", "high", "low"]
 
 
 def test_a_released_posterior_file_opens_whole():

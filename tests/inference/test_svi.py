@@ -231,10 +231,10 @@ def test_mistakes_are_refused_with_the_reason(model, data, options, message):
 
 
 def test_one_huge_gradient_does_not_stall_the_default_optimiser():
-    optimizer = cosine_adam(0.01, 10_000)
+    optimizer = cosine_adam(0.01)
 
     def step(state, gradient):
-        update, state = optimizer.update(gradient, state)
+        update, state = optimizer.update(gradient, state, done=0.0)
         return state, update
 
     _, updates = jax.lax.scan(step, optimizer.init(0.0), np.array([1e9] + [100.0] * 300))

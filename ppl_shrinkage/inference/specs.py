@@ -8,11 +8,13 @@ import numpy as np
 
 from ppl_shrinkage.inference import noise_objectives, objectives, output_estimators
 from ppl_shrinkage.model import (
+    class_likelihoods,
     dropout,
     likelihoods,
     network,
     noise,
     parametrizations,
+    per_weight,
     scales,
     structures,
 )
@@ -21,6 +23,8 @@ from ppl_shrinkage.model import (
 _CLASSES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
+        class_likelihoods.BernoulliLikelihood,
+        class_likelihoods.CategoricalLikelihood,
         dropout.Dropout,
         likelihoods.FixedNoise,
         likelihoods.GaussianLikelihood,
@@ -43,6 +47,8 @@ _CLASSES: dict[str, Any] = {
         output_estimators.WeightSampling,
         parametrizations.Expanded,
         parametrizations.Hierarchical,
+        per_weight.SparseVD,
+        per_weight.WeightARD,
         scales.Flat,
         scales.HalfCauchy,
         scales.InverseGamma,
@@ -70,6 +76,14 @@ def to_spec(value: Any) -> Any:
         )
     fields = dataclasses.fields(value)
     return {"type": name, **{field.name: to_spec(getattr(value, field.name)) for field in fields}}
+
+
+def identity_of(*values: Any) -> str | None:
+    """For `Compiled`. None if any holds a user's code, whose behaviour no description fixes."""
+    try:
+        return repr(to_spec(values))
+    except TypeError:
+        return None
 
 
 def from_spec(spec: Any) -> Any:

@@ -1,0 +1,175 @@
+"""What a fit predicts for rows whose targets are known, in the targets' own units."""
+
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from scipy import special
+
+from ppl_shrinkage.analysis.effects import NoForecastError
+from ppl_shrinkage.inference.observations import (
+    Site,
+    base_distribution,
+    is_factor,
+    observed_sites,
+    row_log_likelihood,
+)
+from ppl_shrinkage.inference.posterior import Posterior, outcome_values, refuse_nan
+from ppl_shrinkage.inference.run import Run
+from ppl_shrinkage.support.checks import not_a_fit
+from ppl_shrinkage.support.randomness import key_words
+
+COVERAGE = 0.9
+INTERVAL_LEVELS = ((1 - COVERAGE) / 2, (1 + COVERAGE) / 2)
+_DRAWS = 1000
+_MOST_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class NumberForecast:
+    """Arrays have shape (rows, targets), unless they say otherwise."""
+
+    names: list[str]
+    observed: np.ndarray
+    mean: np.ndarray
+    std: np.ndarray
+    #: Shape (rows,).
+    log_density: np.ndarray
+    #: Shape (rows, targets, 2).
+    interval: np.ndarray
+    #: The predictive probability of a value below the observed one.
+    below: np.ndarray
+
+    def coverage(self, level: float = COVERAGE) -> float:
+        return float(np.mean(np.abs(self.below - 0.5) <= level / 2))
+
+    def scores(self) -> dict[str, float]:
+        return {
+            "rmse": float(np.sqrt(np.mean((self.observed - self.mean) ** 2))),
+            "log_likelihood": float(self.log_density.mean()),
+            "coverage_90": self.coverage(),
+        }
+
+    def claim(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, a probability that the forecast states, and whether the event came true."""
+        inside = np.mean(np.abs(self.below - 0.5) <= COVERAGE / 2, axis=1)
+        return np.full(len(inside), COVERAGE), inside
+
+
+@dataclass(frozen=True)
+class ClassForecast:
+    names: list[str]
+    #: Class numbers, of shape (rows,).
+    observed: np.ndarray
+    #: Probabilities, of shape (rows, classes).
+    mean: np.ndarray
+    log_density: np.ndarray
+
+    @property
+    def std(self) -> np.ndarray:
+        return np.sqrt(self.mean * (1 - self.mean).clip(min=0))
+
+    @property
+    def is_right(self) -> np.ndarray:
+        return self.mean.argmax(axis=1) == self.observed
+
+    def scores(self) -> dict[str, float]:
+        log_likelihood = float(self.log_density.mean())
+        return {"accuracy": float(self.is_right.mean()), "log_likelihood": log_likelihood}
+
+    def claim(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.mean.max(axis=1), self.is_right
+
+
+Forecast = NumberForecast | ClassForecast
+
+
+@singledispatch
+def forecast(fit: Any, *data: Any, key: Any = 0) -> Forecast:
+    """`data` holds the rows and their targets. A `Posterior` takes at most 20,000, at random."""
+    raise not_a_fit("This function", fit)
+
+
+@forecast.register
+def _(fit: Posterior, *data: Any, key: Any = 0) -> Forecast:
+    check_has_targets(data)
+    rng = np.random.default_rng(np.asarray(key_words(key)))
+    inputs = fit._new_inputs(data, None).at_most(_MOST_ROWS, np.random.default_rng(0))
+    rows, names = inputs.row_count, list[str]()
+
+    def read(run: Run) -> dict[str, Array]:
+        sites = row_sites(run, rows)
+        values = {"log_density": row_log_likelihood(run.sites, rows)}
+        values["observed"] = _by_row([site["value"] for site in sites.values()])
+        probabilities = _class_probabilities(*sites.values())
+        if probabilities is not None:
+            return values | {"probabilities": probabilities}
+        names[:] = [label for name, site in sites.items() for label in _labels(name, site)]
+        replicas = outcome_values(run, set(sites), rows)
+        means = [_mean_or(site["fn"], replicas[name]) for name, site in sites.items()]
+        return values | {"mean": _by_row(means), "replica": _by_row([replicas[n] for n in sites])}
+
+    draws = fit._stack(read, fit._shared_params(), inputs, key, _DRAWS)
+    refuse_nan(draws, inputs)
+    observed = draws["observed"][0]
+    log_density = special.logsumexp(draws["log_density"], axis=0) - np.log(_DRAWS)
+    if "probabilities" in draws:
+        mean = draws["probabilities"].mean(axis=0, dtype=float)
+        labels = [str(number) for number in range(mean.shape[1])]
+        return ClassForecast(labels, observed[:, 0].astype(int), mean, log_density)
+    replica = draws["replica"]
+    # Splitting ties at random keeps this uniform for counts too.
+    ties = rng.uniform(size=observed.shape) * np.mean(replica == observed, axis=0)
+    below = np.mean(replica < observed, axis=0) + ties
+    interval = np.moveaxis(np.quantile(replica, INTERVAL_LEVELS, axis=0), 0, -1)
+    mean, std = draws["mean"].mean(axis=0, dtype=float), replica.std(axis=0, dtype=float)
+    return NumberForecast(names, observed, mean, std, log_density, interval, below)
+
+
+def check_has_targets(data: tuple[Any, ...]) -> None:
+    if not data:
+        raise ValueError("This needs rows to judge by. Pass held-out inputs and their targets.")
+
+
+def row_sites(run: Run, rows: int) -> dict[str, Site]:
+    sites = {
+        name: site
+        for name, site in observed_sites(run.sites).items()
+        if not is_factor(site) and jnp.shape(site["value"])[:1] == (rows,)
+    }
+    if not sites:
+        raise NoForecastError("No site observes a value for each row. Pass the targets too.")
+    return sites
+
+
+def _class_probabilities(site: Site, *others: Site) -> Array | None:
+    base = base_distribution(site["fn"])
+    if others or site["value"].ndim > 1:
+        return None
+    if isinstance(base, dist.BernoulliLogits | dist.BernoulliProbs):
+        second = jnp.broadcast_to(base.probs, site["value"].shape)
+        return jnp.column_stack([1 - second, second])
+    if isinstance(base, dist.CategoricalLogits | dist.CategoricalProbs):
+        return jnp.broadcast_to(base.probs, (len(site["value"]), base.probs.shape[-1]))
+    return None
+
+
+def _mean_or(distribution: dist.Distribution, replica: Array) -> Array:
+    try:
+        mean = jnp.broadcast_to(distribution.mean, replica.shape)
+    except NotImplementedError:
+        return replica
+    return jnp.where(jnp.isfinite(mean), mean, replica)
+
+
+def _labels(name: str, site: Site) -> list[str]:
+    count = site["value"][0].size
+    return [name] if count == 1 else [f"{name}[{index}]" for index in range(count)]
+
+
+def _by_row(arrays: list[Array]) -> Array:
+    return jnp.hstack([array.reshape(len(array), -1) for array in arrays]).astype(float)

@@ -1,0 +1,114 @@
+"""What a fit has shrunk away, and what it has kept."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ppl_shrinkage.analysis.fits import single_network
+from ppl_shrinkage.analysis.plots.style import BLUE, GREY, ORANGE, literal, new_figure
+from ppl_shrinkage.analysis.relevance import relevance
+from ppl_shrinkage.analysis.surgery import log_alpha, second_moments
+from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.model.per_weight import PRUNING_LOG_ALPHA
+from ppl_shrinkage.support.checks import check_choice
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_BARS, _MOST_ROWS_NAMED = 30, 60
+_DECADES_OF_COLOUR = 6
+_LOG_ALPHA_RANGE = (-12, 15)
+
+
+def plot_relevance(fit: Any, *data: Any, of: str = "inputs", key: Any = 0) -> "Figure":
+    """Bars of the 30 most relevant inputs or units; or of every block, by depth, with its scale.
+
+    The arguments are those of `relevance`. It returns a Matplotlib figure.
+    """
+    frame = relevance(fit, *data, of=of, key=key)
+    if frame.empty:
+        raise ValueError(f"The model has no {of}, so there is nothing to draw.")
+    return _by_depth(frame) if of == "blocks" else _ranked(frame, of)
+
+
+def plot_weights(fit: Any, layer: str | None = None) -> "Figure":
+    """A heat map of μ² + σ² for one weight matrix, on which a unit that is off is a dark row.
+
+    `fit` is a variational `Posterior`, or an estimator, whose first member is drawn. `layer` is by
+    default the first. It returns a Matplotlib figure.
+    """
+    from matplotlib.colors import LogNorm
+
+    posterior = single_network(fit)
+    layers = _layers(posterior)
+    layer = layers[0] if layer is None else layer
+    check_choice("layer", layer, layers)
+    moments = second_moments(posterior._params, f"{layer}_weight")
+    if not moments.any():
+        raise ValueError(f"Layer {layer!r} has no weights left, so there is nothing to draw.")
+    least = moments.max() / 10**_DECADES_OF_COLOUR
+    figure, (axes,) = new_figure(7, float(np.clip(1.5 + 0.17 * len(moments), 3, 7)))
+    norm = LogNorm(least, moments.max())
+    image = axes.imshow(moments.clip(min=least), norm=norm, aspect="auto", interpolation="nearest")
+    figure.colorbar(image, label="μ² + σ²", extend="min")
+    axes.locator_params(integer=True)
+    names = posterior._record.column_names or []
+    if layer == layers[0] and len(names) == len(moments) <= _MOST_ROWS_NAMED:
+        axes.set_yticks(range(len(names)), [literal(name) for name in names])
+    axes.set(xlabel="Output unit", ylabel="Input unit", title=f"Weights of {literal(layer)}")
+    return figure
+
+
+def plot_log_alpha(fit: Any) -> "Figure":
+    """The histogram of log α = log(σ² / μ²) over all the weights, and the pruning threshold.
+
+    `fit` is as for `plot_weights`. It returns a Matplotlib figure.
+    """
+    posterior = single_network(fit)
+    layers = _layers(posterior)
+    if posterior.guide.family.point_estimates:
+        raise ValueError("Point estimates have no σ, and so no α. Fit with ShrinkageELBO.")
+    values = [log_alpha(posterior._params, f"{name}_weight").ravel() for name in layers]
+    figure, (axes,) = new_figure(7, 3.6)
+    clipped = [np.clip(v, *_LOG_ALPHA_RANGE) for v in values]
+    labels = [literal(name) for name in layers]
+    axes.hist(clipped, bins=54, range=_LOG_ALPHA_RANGE, stacked=True, label=labels)
+    share = np.mean(np.concatenate(values) >= PRUNING_LOG_ALPHA)
+    axes.axvline(PRUNING_LOG_ALPHA, color="0.2", ls="--", label=f"{share:.1%} lie above")
+    axes.set(xlabel="log α (the end bins hold all beyond)", ylabel="Weights")
+    axes.legend(frameon=False)
+    return figure
+
+
+def _layers(posterior: Posterior) -> list[str]:
+    if posterior.inference == "nuts":
+        raise ValueError("NUTS gives the weights no μ and σ. Draw a variational fit.")
+    if not posterior._survey.given.layers:
+        raise ValueError("The model never calls dense, so it has no weights to draw.")
+    return list(posterior._survey.given.layers)
+
+
+def _ranked(frame: pd.DataFrame, of: str) -> "Figure":
+    top = frame.sort_values("relevance", ascending=False, kind="stable")[:_MOST_BARS]
+    figure, (axes,) = new_figure(6.4, 1.3 + 0.24 * max(len(top), 4))
+    for is_selected, colour, label in ((True, BLUE, "selected"), (False, GREY, "not selected")):
+        if len(rows := np.flatnonzero(top["selected"] == is_selected)):
+            axes.barh(rows, top["relevance"].iloc[rows], color=colour, label=label)
+    names = [" ".join(map(str, i)) if isinstance(i, tuple) else i for i in top.index]
+    axes.set_yticks(range(len(top)), [literal(name) for name in names])
+    title = f"The {len(top)} most relevant of {len(frame):,} {of}" if len(top) < len(frame) else ""
+    axes.set(xlabel="Relevance: the effect on predictions", title=title)
+    axes.set(xlim=(0, None), ylim=(len(top) - 0.4, -0.6))
+    axes.legend(frameon=False, loc="lower right")
+    return figure
+
+
+def _by_depth(frame: pd.DataFrame) -> "Figure":
+    means = frame.groupby("block", sort=False).mean()
+    figure, panels = new_figure(8, 3.2, panels=2)
+    titles = {"relevance": "Effect on predictions", "scale": "Fitted scale"}
+    for axes, (name, title), colour in zip(panels, titles.items(), (BLUE, ORANGE), strict=True):
+        axes.bar(range(len(means)), means[name], color=colour)
+        axes.set(xlabel="Block, from input to output", xticks=range(len(means)), title=title)
+    return figure

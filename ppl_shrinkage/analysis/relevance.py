@@ -1,0 +1,162 @@
+"""Which inputs, hidden units and residual blocks matter to a fit's predictions."""
+
+from collections.abc import Iterator
+from functools import singledispatch
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from ppl_shrinkage.analysis.effects import COLUMNS, Swapper, Swaps, draw_partners, output_of
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.run import Run
+from ppl_shrinkage.model.layers import WEIGHT
+from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.model.structures import BLOCK, UNIT
+from ppl_shrinkage.support.checks import check_choice, not_a_fit
+from ppl_shrinkage.support.randomness import key_words
+
+KINDS = ("inputs", "units", "blocks")
+#: An effect below this share of the target's spread is never selected, however sure it is.
+NEGLIGIBLE = 1e-3
+_MOST_ROWS, _DRAWS, _SWAPS = 512, 48, 2
+_ENOUGH_EVIDENCE = 2.5
+
+
+class Part(NamedTuple):
+    label: Any
+    swaps: Swaps
+    scale: float | None
+
+
+@singledispatch
+def relevance(fit: Any, *data: Any, of: str = "inputs", key: Any = 0) -> pd.DataFrame:
+    """How much each input, hidden unit or residual block does to the predictions.
+
+    A part is given the value it has on another row. Its relevance is the root mean square change
+    in the predicted mean and noise scale, or in the class probabilities, over √2. For a part whose
+    contribution simply adds, that is the contribution's standard deviation.
+
+    Args:
+        fit: A `Posterior`, or a fitted estimator.
+        *data: The rows to measure on, as for `predict`; by default up to 512 training rows.
+        of: "inputs", the columns of the model's first argument; "units", the inputs of each layer
+            after the first; or "blocks", which needs a `Network`.
+        key: A JAX key or an integer, for the draws and the choice of rows.
+
+    Returns:
+        One row for each part, in the model's order. `relevance` is in the target's units for a
+        `Posterior`, and in its standard deviations for a regressor. `evidence` is the effect over
+        its uncertainty, and `selected` says that it is enough. `scale` is the fitted prior scale
+        of the part's weights, or their root mean square where the prior learns none: it is there
+        to be seen, and takes no part in the rest.
+    """
+    raise not_a_fit("relevance", fit)
+
+
+@relevance.register
+def _(fit: Posterior, *data: Any, of: str = "inputs", key: Any = 0) -> pd.DataFrame:
+    check_choice("of", of, KINDS)
+    inputs = fit._rows_or(data, "relevance")
+    parts = list({"inputs": _columns, "units": _units, "blocks": _blocks}[of](fit, inputs))
+    frame = measure(fit, inputs, parts, key)
+    frame.index.names = {"inputs": ["input"], "units": ["layer", "unit"], "blocks": ["block"]}[of]
+    return frame
+
+
+def measure(fit: Posterior, inputs: Inputs, parts: list[Part], key: Any) -> pd.DataFrame:
+    """The table of `relevance`, with the posterior's own doubt as the uncertainty."""
+    if inputs.row_count < 2:
+        raise ValueError("Relevance compares rows, so it needs at least 2 of them.")
+    words = key_words(key)
+    rng = np.random.default_rng(np.asarray(words))
+    inputs = inputs.at_most(_MOST_ROWS, rng)
+    swapper = Swapper(fit._source, fit._survey.outcomes, _DRAWS)
+    partners = draw_partners(inputs.row_count, _SWAPS, rng)
+    records = []
+    swaps = (part.swaps for part in parts)
+    for effect in swapper.effects(fit._shared_params(), inputs, words, swaps, partners):
+        size = effect.mean_square**0.5
+        # Rounding sets a floor under the doubt, which point estimates would put at 0.
+        evidence = size / max(effect.doubt**0.5, 1e-6 * size, 1e-30)
+        spread = np.sqrt(effect.before.var(axis=0).sum())
+        records.append((size, evidence > _ENOUGH_EVIDENCE and size > NEGLIGIBLE * spread, evidence))
+    index = pd.Index([part.label for part in parts])
+    frame = pd.DataFrame(records, index, ["relevance", "selected", "evidence"])
+    scales = [part.scale for part in parts]
+    return frame if None in scales else frame.assign(scale=scales)
+
+
+def fitted_scales(fit: Posterior, group: str) -> dict[str, np.ndarray]:
+    """By layer, in the order of the calls: the scale of each input's weights, or of them all."""
+    order: list[str] = []
+
+    def read(run: Run) -> dict[str, Array]:
+        order[:], variances = run.layers, {}
+        for name, layer in run.layers.items():
+            if group in layer.prior.learned_groups():
+                value = run.sites[name + layer.site_suffix(group)]["value"]
+                scale = layer.prior.scale_priors()[group].to_scale(value)
+                variances[name] = (scale[: layer.inputs] if group == UNIT else scale) ** 2
+            else:
+                weights = run.sites[f"{name}_{WEIGHT}"]["value"]
+                variances[name] = jnp.mean(weights**2, axis=1 if group == UNIT else None)
+        return variances
+
+    variances = fit._stack(read, fit._params, fit._inputs, key=0, draws=_DRAWS)
+    return {name: np.sqrt(variances[name].mean(axis=0)) for name in order}
+
+
+def _column_scales(fit: Posterior, columns: int) -> np.ndarray | None:
+    """Of the first layer's rows; None where those are not the columns. A pruned column has 0."""
+    first = next(iter(fitted_scales(fit, UNIT).values()), np.zeros(0))
+    if isinstance(fit.model, Network) and fit.model.columns is not None:
+        scales = np.zeros(columns)
+        scales[list(fit.model.columns)] = first
+        return scales
+    return first if len(first) == columns else None
+
+
+def _columns(fit: Posterior, inputs: Inputs) -> Iterator[Part]:
+    x = inputs.rows[0]
+    if not isinstance(x, np.ndarray) or x.ndim != 2:
+        raise ValueError(
+            "The relevance of inputs needs a model whose first argument has shape (rows, columns). "
+            'Ask for of="units" instead.'
+        )
+    count = x.shape[1]
+    scales = _column_scales(fit, count)
+    for index, label in enumerate(fit._record.column_names or range(count)):
+        scale = None if scales is None else scales[index]
+        yield Part(label, {COLUMNS: np.arange(count) == index}, scale)
+
+
+def _units(fit: Posterior, inputs: Inputs) -> Iterator[Part]:
+    scales = dict(list(fitted_scales(fit, UNIT).items())[1:])
+    if not scales:
+        raise ValueError("The model has no hidden layer, so it has no units. Ask for its inputs.")
+    nothing = jax.tree.map(lambda values: np.zeros(len(values), bool), scales)
+    for name, values in scales.items():
+        for unit, scale in enumerate(values):
+            yield Part((name, unit), {**nothing, name: np.arange(len(values)) == unit}, scale)
+
+
+def _blocks(fit: Posterior, inputs: Inputs) -> Iterator[Part]:
+    network = check_is_network(fit, "The relevance of blocks")
+    scales = fitted_scales(fit, BLOCK)
+    for name in network.block_names:
+        swaps = {output_of(other): np.array(other == name) for other in network.block_names}
+        yield Part(name, swaps, float(scales[name]))
+
+
+def check_is_network(fit: Posterior, need: str) -> Network:
+    if not isinstance(fit.model, Network):
+        raise ValueError(
+            f"{need} needs a Network, since dense cannot see your program's skip connections and "
+            "activations. Fit a Network, or ask for the relevance of inputs or units."
+        )
+    return fit.model

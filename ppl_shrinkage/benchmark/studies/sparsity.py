@@ -1,0 +1,115 @@
+"""LeNet-300-100 on Fashion-MNIST: dense, and under each per-weight prior after pruning."""
+
+import gzip
+import math
+import tempfile
+import timeit
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl_shrinkage.analysis.pruning import prune
+from ppl_shrinkage.analysis.surgery import Member
+from ppl_shrinkage.estimators.ensemble import Ensemble
+from ppl_shrinkage.estimators.loading import load
+from ppl_shrinkage.estimators.tasks import Classification
+from ppl_shrinkage.inference.noise_objectives import MonteCarloBound
+from ppl_shrinkage.inference.objectives import Objective, ShrinkageELBO
+from ppl_shrinkage.inference.optimizer import cosine_adam
+from ppl_shrinkage.inference.output_estimators import LocalReparametrization
+from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.svi import fit_svi
+from ppl_shrinkage.model.class_likelihoods import CategoricalLikelihood
+from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.model.per_weight import SparseVD, WeightARD
+from ppl_shrinkage.model.structures import FixedScale, Prior
+
+_BATCH_SIZE, _LEARNING_RATE, _DENSE_LEARNING_RATE, _DRAWS = 200, 0.004, 0.001, 16
+# Chosen on the last 5,000 training images. At 1, the true bound, twice as many weights stay.
+_KL_WEIGHTS: dict[str, tuple[Prior, float]] = {
+    "sparse-vd": (SparseVD(), 2.2),
+    "weight-ard": (WeightARD(), 2.5),
+}
+_UNSIGNED_BYTES = b"\0\0\x08"
+
+
+def measure(folder: Path, epochs: int, seed: int) -> Iterator[dict[str, Any]]:
+    (x, y), (x_test, y_test) = (_read_part(folder, part) for part in ("train", "t10k"))
+    centre = x.mean(axis=0)
+    unit = (x - centre).std()
+    x, x_test = (x - centre) / unit, (x_test - centre) / unit
+    steps = epochs * -(-len(x) // _BATCH_SIZE)
+
+    def trained(prior: Prior, objective: Objective, rate: float) -> Posterior:
+        network = Network(hidden=(300, 100), prior=prior, likelihood=CategoricalLikelihood(10))
+        options: dict[str, Any] = {"objective": objective, "optimizer": cosine_adam(rate)}
+        return fit_svi(network, x, y, key=seed, steps=steps, batch_size=_BATCH_SIZE, **options)
+
+    dense = trained(FixedScale(), MonteCarloBound(), _DENSE_LEARNING_RATE)
+    yield (reference := _row("dense", dense, x_test, y_test))
+    for name, (prior, kl_weight) in _KL_WEIGHTS.items():
+        estimator = LocalReparametrization()
+        objective = ShrinkageELBO(
+            estimator=estimator, kl_weight=kl_weight, warmup_steps=steps // 10
+        )
+        row = _row(name, prune(trained(prior, objective, _LEARNING_RATE)), x_test, y_test)
+        yield row | {
+            "times fewer weights": reference["weights"] / max(1, row["weights"]),
+            "times smaller file": reference["file bytes"] / row["file bytes"],
+        }
+
+
+def _row(name: str, fit: Posterior, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
+    """Of the model as it comes back from its file."""
+    with tempfile.TemporaryDirectory() as folder:
+        fit.save(path := Path(folder) / "model.zip", compact=True)
+        fit, size = load(path), path.stat().st_size
+    network: Any = fit.model
+    params = jax.tree.map(lambda value: value[None], fit.params)
+    draws = 1 if fit.guide.family.point_estimates else _DRAWS
+    ensemble = Ensemble(network, params, np.zeros(2, np.uint32), draws)
+
+    def predict() -> np.ndarray:
+        blocks = (Classification().uncalibrated(d).mean for _, d in ensemble.draws_by_block(x))
+        return np.concatenate(list(blocks)).argmax(axis=1)
+
+    return {
+        "prior": name,
+        "test error": float(np.mean(predict() != y)),
+        "weights": Member.of(network, fit.params).weight_count,
+        "widths": "-".join(map(str, [len(network.columns or x[0]), *network.hidden])),
+        "file bytes": size,
+        "draws": draws,
+        "ms to predict": 1000 * min(timeit.repeat(predict, number=1, repeat=5)),
+    }
+
+
+def _read_part(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
+    images, labels = (
+        read_idx(folder / f"{part}-{kind}-ubyte") for kind in ("images-idx3", "labels-idx1")
+    )
+    if labels.shape != images.shape[:1] or labels.max(initial=0) > 9 or len(labels) == 0:
+        raise ValueError(f"The {part} files in {folder} need one label from 0 to 9 for each image.")
+    return images.reshape(len(images), -1).astype(np.float32), labels.astype(np.int32)
+
+
+def read_idx(path: Path) -> np.ndarray:
+    """An IDX file of bytes, or the same with .gz after its name."""
+    packed = path.with_name(f"{path.name}.gz")
+    if not (path.is_file() or packed.is_file()):
+        raise FileNotFoundError(
+            f"{path.parent} holds no {path.name} or {packed.name}. Name the folder of the four "
+            "Fashion-MNIST files, such as that of Debian's dataset-fashion-mnist."
+        )
+    try:
+        content = path.read_bytes() if path.is_file() else gzip.decompress(packed.read_bytes())
+        shape = np.frombuffer(content, ">u4", content[3], 4).tolist()
+        values = np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape))
+        if not content.startswith(_UNSIGNED_BYTES) or values.size != math.prod(shape):
+            raise ValueError("its header does not match its length")
+    except (EOFError, IndexError, OSError, ValueError) as error:
+        raise ValueError(f"{path} is no whole IDX file of bytes ({error}).") from error
+    return values.reshape(shape)

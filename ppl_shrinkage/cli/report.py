@@ -1,0 +1,101 @@
+"""`fit --report`: one HTML page that needs no other file and runs no script."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from ppl_shrinkage.analysis.plots.predictions import draw_calibration, draw_predictions
+from ppl_shrinkage.analysis.plots.shrinkage import plot_relevance
+from ppl_shrinkage.cli import summary
+from ppl_shrinkage.cli.training_table import TrainingTable
+from ppl_shrinkage.estimators.assessment import Assessment
+from ppl_shrinkage.estimators.dependence import draw_dependence
+from ppl_shrinkage.support.files import atomic_writer
+
+_MOST_EFFECTS = 6
+_PAGE = """<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<style>
+body {{ font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff;
+       max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }}
+h2 {{ margin-top: 2.2rem; border-bottom: 1px solid #ddd; }}
+table {{ border-collapse: collapse; font-variant-numeric: tabular-nums; }}
+th, td {{ padding: .2rem 1.5rem .2rem 0; border-bottom: 1px solid #eee; text-align: left; }}
+img {{ max-width: 100%; vertical-align: top; margin: .8rem .5rem 0 0; }}
+.problem {{ border-left: 4px solid #d55e00; padding-left: .8rem; }}
+</style>
+</head>
+<body>
+<h1>{title}</h1>
+{body}
+</body>
+</html>
+"""
+
+
+def write_report(path: Path, data: TrainingTable, estimator: Any, assessment: Assessment) -> None:
+    # The figures' font lacks some scripts. The tables give every name as text.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        body = "\n".join(_sections(data, estimator, assessment))
+    page = _PAGE.format(title=escape(f"Predicting {data.y.name}"), body=body)
+    with atomic_writer(path) as file:
+        file.write(page.encode(errors="replace"))
+
+
+def _sections(data: TrainingTable, estimator: Any, assessment: Assessment) -> Iterator[str]:
+    yield "<h2>How well it predicts</h2>"
+    yield _paragraph(summary.scoring_method(assessment))
+    if assessment.held_out is not None and assessment.scores is not None:
+        yield summary.score_table(assessment.scores).to_html(border=0)
+        yield _image(draw_predictions(assessment.held_out), "Predicted against observed")
+        yield _image(draw_calibration(assessment.held_out), "Calibration")
+
+    yield "<h2>Diagnosis</h2>"
+    for line in str(assessment.diagnosis).splitlines():
+        yield _paragraph(line.removeprefix("- "), "problem" if line.startswith("- ") else "")
+
+    yield "<h2>Relevance: the columns that matter</h2>"
+    yield _paragraph(
+        "Relevance is how far predictions move when a column is shuffled, in standard deviations "
+        "of the target or in probability. Correlated columns share it, and it shows no cause."
+    )
+    yield _image(plot_relevance(estimator), "Relevance of the columns")
+    relevance = estimator.relevance().sort_values("relevance", ascending=False, kind="stable")
+    top = relevance.index[relevance["selected"]][:_MOST_EFFECTS]
+    yield "<h2>The effect of each top column</h2>"
+    yield _paragraph(
+        "The average prediction when every row is given that value. The 90% band is the model's "
+        "doubt about that average, and leaves out the noise."
+        if len(top)
+        else "No column was selected."
+    )
+    for name in top:
+        yield _image(draw_dependence(estimator._fitted, data.x, name), f"Effect of {name}")
+
+    yield "<h2>How the table was read</h2>"
+    yield _paragraph(" ".join([summary.headline(data), *data.notes]))
+    columns = relevance[["relevance"]].assign(
+        selected=relevance["selected"].map({True: "yes", False: "no"}),
+        **{"read as": summary.column_readings(estimator)},
+    )
+    yield columns.rename_axis(None).to_html(border=0, float_format="{:.3f}".format)
+
+
+def _paragraph(text: str, kind: str = "") -> str:
+    return f'<p class="{kind}">{escape(text)}</p>'
+
+
+def _image(figure: Any, description: str) -> str:
+    figure.savefig(image := io.BytesIO(), format="png", dpi=160, metadata={"Software": None})
+    source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
+    width = round(figure.get_figwidth() * 84)
+    return f'<img src="{source}" width="{width}" alt="{escape(description)}">'

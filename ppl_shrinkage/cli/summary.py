@@ -1,0 +1,80 @@
+"""What `fit` says of its table and its model, as plain text."""
+
+from typing import Any
+
+import pandas as pd
+
+from ppl_shrinkage.cli.choices import Task
+from ppl_shrinkage.cli.training_table import TrainingTable
+from ppl_shrinkage.estimators.assessment import Assessment
+
+_MOST_LINES = 30
+_SCORE_NAMES = {
+    "r2": "R²",
+    "rmse": "RMSE",
+    "accuracy": "accuracy",
+    "log_likelihood": "log-likelihood",
+    "coverage_90": "90% interval coverage",
+}
+
+
+def describe_table(data: TrainingTable, estimator: Any) -> str:
+    lines = [headline(data), *data.notes]
+    readings = column_readings(estimator)
+    width = min(40, max(map(len, readings.index)))
+    # In a wide table, the columns that were not simply read as numbers come first.
+    order = readings.eq("number").argsort(kind="stable") if len(readings) > _MOST_LINES else None
+    shown = readings if order is None else readings.iloc[order[:_MOST_LINES]]
+    lines += [f"  {_printable(name):<{width}}  {reading}" for name, reading in shown.items()]
+    if order is not None:
+        rest = readings.drop(shown.index).value_counts()
+        lines += [f"  ... and {count:,} more: {reading}" for reading, count in rest.items()]
+    return "\n".join(lines)
+
+
+def describe_fit(assessment: Assessment, estimator: Any) -> str:
+    lines = ["", scoring_method(assessment)]
+    if assessment.scores is not None:
+        lines += ["  " + line for line in score_table(assessment.scores).to_string().splitlines()]
+    relevance = estimator.relevance()
+    selected = relevance[relevance["selected"]].sort_values("relevance", ascending=False)
+    lines += ["", f"Relevant columns: {len(selected) or 'none'} of {len(relevance):,}"]
+    lines += [
+        f"  {size:6.3f}  {_printable(name)}"
+        for name, size in selected["relevance"][:_MOST_LINES].items()
+    ]
+    return "\n".join([*lines, "", f"Diagnosis: {assessment.diagnosis}"])
+
+
+def headline(data: TrainingTable) -> str:
+    what = "a number" if data.task is Task.REGRESSION else f"{data.y.nunique():,} classes"
+    return (
+        f"Read {len(data.x):,} rows and {data.x.shape[1]:,} input column(s) from {data.name}. "
+        f"The target is {_printable(data.y.name)}: {what} (see --task)."
+    )
+
+
+def column_readings(estimator: Any) -> pd.Series:
+    fitted = estimator._fitted
+    return pd.Series([column.description for column in fitted.encoder.columns], fitted.column_names)
+
+
+def scoring_method(assessment: Assessment) -> str:
+    if assessment.held_out is None:
+        return "No rows were held out (too few, or --holdout 0), so there are no scores."
+    return (
+        f"Scores on {len(assessment.held_out.mean):,} held-out rows, from a second fit that never "
+        "saw them. The saved model uses every row."
+    )
+
+
+def score_table(scores: pd.DataFrame) -> pd.DataFrame:
+    def spell(row: pd.Series) -> pd.Series:
+        return row.map(("{:.4g}" if row.name == "rmse" else "{:.3f}").format).mask(row.isna(), "-")
+
+    return scores.apply(spell, axis=1).rename(index=_SCORE_NAMES)
+
+
+def _printable(name: str) -> str:
+    """Control characters in a name would reach the terminal."""
+    return name if name.isprintable() else repr(name)

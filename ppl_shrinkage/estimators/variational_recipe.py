@@ -1,0 +1,190 @@
+"""Training by variational EM: a cross-fitted, tempered ensemble, or one network on all the rows.
+
+docs/estimators.md gives the reasons for each step.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl_shrinkage.estimators.ensemble import Ensemble, padded_width, with_inputs, with_width
+from ppl_shrinkage.estimators.features import Features
+from ppl_shrinkage.estimators.fit import Fit, left_out_summary
+from ppl_shrinkage.estimators.recipe import MOST_ROWS_KEPT, Recipe, two_keys
+from ppl_shrinkage.estimators.reweighting import WeightRowsByNoise
+from ppl_shrinkage.estimators.rows import Rows
+from ppl_shrinkage.estimators.screening import LeftOutProbe
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.noise_objectives import MonteCarloBound
+from ppl_shrinkage.inference.objectives import Objective, ShrinkageELBO
+from ppl_shrinkage.inference.optimizer import cosine_adam
+from ppl_shrinkage.inference.output_estimators import LocalReparametrization
+from ppl_shrinkage.inference.record import Record
+from ppl_shrinkage.inference.specs import identity_of
+from ppl_shrinkage.inference.training import TrainingLoop
+from ppl_shrinkage.model.dropout import Dropout
+from ppl_shrinkage.model.likelihoods import InputDependentNoise
+
+# The screen and the trials each have as many members as there are folds, so that a trial shares
+# the default ensemble's compiled loop.
+FOLDS = 8
+_SCREEN_KL_WEIGHT = 0.3
+# Smaller inputs need larger weights, so a prior that never shrinks weights to 0 still drops them.
+_SCREEN_SCALE = 0.25
+_MOST_RESERVED_INPUTS = 128
+_ROWS_PER_INPUT_TO_SKIP_THE_SCREEN = 1000
+# In nats over all the scored rows, so that a few rows cannot pick an extreme by luck.
+_KL_WEIGHT_HANDICAPS, _RAMP_HANDICAP = {0.3: 1.0, 0.1: 0.0, 0.03: 1.0, 0.01: 4.0}, 3.0
+_TRIAL_FOLDS, _MOST_BRIEF_STEPS = 2, 4000
+_MEDIUM_TABLE, _LARGE_TABLE = 4096, 32_768
+
+
+def default_steps(rows: int) -> int:
+    if rows < _MEDIUM_TABLE:
+        return int(np.clip(20 * rows, 1000, 4000))
+    return 8000 if rows < _LARGE_TABLE else 16_000
+
+
+def _ramp_count(rows: int) -> int:
+    return min(8, rows // 24) if rows < _MEDIUM_TABLE else 16
+
+
+class _Trial(NamedTuple):
+    cost: float
+    features: Features
+    kl_weight: float
+    #: The rows that it was scored on, and its predictions of them.
+    rows: Rows
+    summary: Any
+
+
+@dataclass(frozen=True)
+class VariationalRecipe(Recipe):
+    """With no `objective`, the recipe chooses one."""
+
+    objective: Objective | None
+    members: int
+    screen: bool
+    steps: int
+    batch_size: int | None
+    learning_rate: float
+    reserved_inputs: int = 0
+
+    def _fit(self, rows: Rows, owners: np.ndarray, rng: np.random.Generator) -> Fit:
+        objective = self._objective
+        if self.members == 1:
+            ensemble, history = self._train(rows, rows.weights[None], rng)
+            departure = objective.departure(objective.default_guide(self.network))
+            departure = "its rows are weighted" if np.ptp(rows.weights) > 0 else departure
+            record = Record(history, 0.0, len(rows.x), departure=departure)
+            return self._single(ensemble, objective.kl_weight, rows, record, rng)
+
+        order = np.lexsort((rng.permutation(len(rows.x)), self.task.strata(rows.y)))
+        rows = rows._replace(folds=np.argsort(order) % max(self.members, FOLDS))
+        recipe = self._with_room_for(rows, Features.plain(np.arange(len(owners))))
+        features, tempering, trial = Features.plain(recipe._screen(rows, owners, rng)), 1.0, None
+        if self.objective is None:
+            recipe = recipe._with_room_for(rows, features)
+            trial = recipe._best_trial(rows, features, rng)
+            features, tempering = trial.features, trial.kl_weight
+        rows = rows.as_features(features)
+        ensemble, history = recipe._train_folds(rows, np.arange(self.members), tempering, rng)
+
+        kept = rows.in_first_folds(self.members, MOST_ROWS_KEPT, rng)
+        calibration = self.task.calibrate(left_out_summary(ensemble, self.task, kept), kept)
+        if calibration is not None and trial is not None:
+            own = left_out_summary(ensemble, self.task, trial.rows)
+            calibration = calibration.for_ensemble(own, trial.summary, self.members)
+        history |= {name: tempering * history[name] for name in ("fit", "kl_weight")}
+        departure = "it is an ensemble, whose members each saw only part of the rows"
+        record = Record(history, 0.0, len(rows.x), departure=departure)
+        kl_weight = tempering * objective.kl_weight
+        return Fit(ensemble, self.task, calibration, kl_weight, features, kept, record)
+
+    @property
+    def _objective(self) -> Objective:
+        if self.objective is not None:
+            return self.objective
+        if isinstance(self.network.prior, Dropout):
+            return MonteCarloBound()
+        # Warming up ends on the true bound, but saves units from being shrunk away unused.
+        warmup_steps = self.steps // 4 if self.members == 1 else 0
+        return ShrinkageELBO(estimator=LocalReparametrization(), warmup_steps=warmup_steps)
+
+    def _screen(self, rows: Rows, owners: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The positions of the inputs to keep. Under a weak prior, useless ones get memorised."""
+        has_rows_enough = len(rows.x) >= _ROWS_PER_INPUT_TO_SKIP_THE_SCREEN * len(owners)
+        if not self.screen or has_rows_enough or len(owners) == 0:
+            return np.arange(len(owners))
+        rows = rows._replace(x=_SCREEN_SCALE * rows.x)
+        tempering = _SCREEN_KL_WEIGHT / self._objective.kl_weight
+        ensemble, _ = self._brief()._train_folds(rows, np.arange(FOLDS), tempering, rng)
+        scored = rows.in_first_folds(FOLDS, MOST_ROWS_KEPT, rng)
+        keep = LeftOutProbe(ensemble, self.task, scored, owners, owners.max() + 1).screen()
+        return np.flatnonzero(keep[owners])
+
+    def _best_trial(self, rows: Rows, plain: Features, rng: np.random.Generator) -> _Trial:
+        """Clean tables want a weak prior and noisy ones a strong one; jagged ones want ramps."""
+        scored = rows.in_first_folds(_TRIAL_FOLDS, MOST_ROWS_KEPT, rng)
+        left_out = np.tile(np.arange(_TRIAL_FOLDS), len(_KL_WEIGHT_HANDICAPS))
+        kl_weights = np.repeat(list(_KL_WEIGHT_HANDICAPS), _TRIAL_FOLDS)[:, None]
+        choices = [(plain, 0.0)]
+        if self.network.hidden and (ramps := plain.with_ramps(rows.x, _ramp_count(len(rows.x)))):
+            choices.append((ramps, _RAMP_HANDICAP))
+        trials = []
+        for features, handicap in choices:
+            tried, _ = self._brief()._train_folds(
+                rows.as_features(features), left_out, kl_weights, rng
+            )
+            own = scored.as_features(features)
+            for index, (kl_weight, nats) in enumerate(_KL_WEIGHT_HANDICAPS.items()):
+                summary = left_out_summary(tried, self.task, own, first_member=index * _TRIAL_FOLDS)
+                cost = self.task.trial_cost(summary, own) + (handicap + nats) / len(own.x)
+                trials.append(_Trial(cost, features, kl_weight, own, summary))
+        return min(trials, key=lambda trial: trial.cost)
+
+    def _with_room_for(self, rows: Rows, plain: Features) -> "VariationalRecipe":
+        """On a small table, compiling for each width takes longer than training at the widest."""
+        if self.objective is not None or len(rows.x) >= _MEDIUM_TABLE:
+            return self
+        ramps = plain.with_ramps(rows.x, _ramp_count(len(rows.x))) or plain
+        widths = (self.reserved_inputs, len(plain.sources), len(ramps.sources))
+        return replace(self, reserved_inputs=max(w for w in widths if w <= _MOST_RESERVED_INPUTS))
+
+    def _brief(self) -> "VariationalRecipe":
+        steps = max(1, min(self.steps // 2, _MOST_BRIEF_STEPS), self._objective.warmup_steps)
+        return replace(self, steps=steps)
+
+    def _train_folds(
+        self,
+        rows: Rows,
+        left_out: np.ndarray,
+        kl_weights: np.ndarray | float,
+        rng: np.random.Generator,
+    ) -> tuple[Ensemble, dict[str, np.ndarray]]:
+        # Adam ignores the scale of a loss, so dividing the rows' weights equals weighting the KL.
+        # Row weights are run-time values: members can differ, and nothing is compiled again.
+        return self._train(rows, rows.weights * (rows.folds != left_out[:, None]) / kl_weights, rng)
+
+    def _train(
+        self, rows: Rows, weights: np.ndarray, rng: np.random.Generator
+    ) -> tuple[Ensemble, dict[str, np.ndarray]]:
+        """One member for each row of `weights`, and their mean history."""
+        network, objective, members = self.network, self._objective, len(weights)
+        predicts_noise = isinstance(getattr(network.likelihood, "noise", None), InputDependentNoise)
+        reweight = members > 1 and predicts_noise and isinstance(objective, ShrinkageELBO)
+        guide = objective.default_guide(WeightRowsByNoise(network) if reweight else network)
+        width = padded_width(network, members, rows.x, self.reserved_inputs)
+        inputs = Inputs.of((with_width(rows.x, width), rows.y))
+        optimizer = cosine_adam(self.learning_rate)
+        identity = identity_of(network, objective, self.learning_rate)
+        loop = TrainingLoop(guide, objective, optimizer, inputs, weights, self.batch_size, identity)
+        training_words, words = two_keys(rng)
+        params, history = loop.run(training_words, self.steps, self.progress)
+        draws = max(2, -(-self.draws // members))
+        history = {
+            name: value.reshape(self.steps, -1).mean(axis=1) for name, value in history.items()
+        }
+        params = with_inputs(params, rows.x.shape[1])
+        return Ensemble(network, params, words, draws, False, self.reserved_inputs), history

@@ -1,0 +1,131 @@
+"""CI runs this file on ArviZ 0.23 and on 1.x."""
+
+import arviz as az
+import matplotlib
+import numpy as np
+import numpyro
+import pandas as pd
+import pytest
+from scipy import stats
+
+import ppl_shrinkage as ps
+from ppl_shrinkage.analysis.mixing import Mixing
+from tests.helpers import classifier, exact_posterior, line, plain_linear_model, regressor
+
+matplotlib.use("agg")
+IS_OLD = az.__version__.startswith("0.")
+X, Y = line(40, noise=0.5)
+TABLE = pd.DataFrame(X, columns=["signal", "junk"])
+
+
+def groups(export):
+    return set(export.groups() if IS_OLD else export.children)
+
+
+def elpd(export):
+    result = az.loo(export)
+    return result.elpd_loo if IS_OLD else result.elpd
+
+
+def assert_survives_netcdf(export, path):
+    export.to_netcdf(str(path))
+    again = az.from_netcdf(str(path))
+    assert groups(again) == groups(export)
+    assert all(again[group].equals(export[group]) for group in groups(export))
+    assert again["posterior"].attrs["approximate"] == export["posterior"].attrs["approximate"]
+
+
+@pytest.fixture(scope="module")
+def exports():
+    methods = {"nuts": ps.fit_nuts, "svi": ps.fit_svi}
+    return {k: ps.to_arviz(f(plain_linear_model, TABLE, Y, key=0)) for k, f in methods.items()}
+
+
+@pytest.mark.parametrize("method", ["nuts", "svi"])
+def test_every_group_is_there_with_names_and_arviz_works_on_it(exports, method, tmp_path):
+    export = exports[method]
+    assert groups(export) == {
+        *("posterior", "prior", "posterior_predictive", "prior_predictive", "log_likelihood"),
+        *("observed_data", "constant_data", "sample_stats"),
+    }
+    weights = export["posterior"]["linear_weight"]
+    assert weights.dims == ("chain", "draw", "column", "linear_output")
+    assert float(weights.sel(column="signal").mean()) == pytest.approx(2, abs=0.2)
+    assert float(export["prior"]["linear_weight"].std()) == pytest.approx(1, abs=0.1)
+    np.testing.assert_array_equal(export["observed_data"]["y"], Y)
+
+    summary = az.summary(export, var_names=["linear_weight"], round_to=3)
+    assert "signal" in summary.index[0]
+    assert summary["r_hat"].astype(float).isna().all() == (method == "svi")
+    assert export["posterior"].attrs["approximate"] == {"svi": "yes", "nuts": "no"}[method]
+    az.plot_trace(export, var_names=["linear_bias"])
+    az.plot_ppc(export, num_pp_samples=5) if IS_OLD else az.plot_ppc_dist(export, num_samples=5)
+    assert_survives_netcdf(export, tmp_path / "fit.nc")
+
+
+def test_loo_is_the_exact_leave_one_out_density(exports):
+    exact = 0.0
+    for row in range(40):
+        mean, covariance = exact_posterior(np.delete(X, row, 0), np.delete(Y, row))
+        x = np.append(X[row], 1)
+        exact += stats.norm(x @ mean, np.sqrt(0.25 + x @ covariance @ x)).logpdf(Y[row])
+    assert elpd(exports["nuts"]) == pytest.approx(exact, abs=0.3)
+    blind = ps.to_arviz(ps.fit_svi(plain_linear_model, X[::-1], Y, key=0))
+    assert az.compare({"blind": blind, **exports}).index[-1] == "blind"
+
+
+def test_our_r_hat_and_effective_draws_are_arviz_s():
+    rng = np.random.default_rng(0)
+    draws = pd.DataFrame(rng.normal(size=(1000, 4))).ewm(alpha=0.2).mean().to_numpy().T
+    draws = draws + np.array([0, 0, 0, 0.1])[:, None]
+    ours = Mixing.of_draws(draws[..., None])
+    assert ours.r_hat == pytest.approx(float(az.rhat(draws)), abs=1e-3)
+    assert ours.effective_draws == pytest.approx(float(az.ess(draws)), rel=0.1)
+
+
+def test_scoped_names_improper_priors_and_tempering(tmp_path):
+    network = ps.Network(hidden=(2,), blocks=1, prior=ps.SparseVD())
+    model, objective = numpyro.handlers.scope(network, "net"), ps.ShrinkageELBO(kl_weight=0.5)
+    export = ps.to_arviz(ps.fit_svi(model, X, Y, key=0, steps=20, objective=objective), draws=10)
+    assert not groups(export) & {"prior", "log_likelihood"}
+    assert "improper" in export["posterior"].attrs["prior_note"]
+    assert "KL weight is 0.5" in export["posterior"].attrs["log_likelihood_note"]
+    assert_survives_netcdf(export, tmp_path / "fit.nc")
+
+
+@pytest.mark.parametrize(
+    "settings", [{"members": 1, "positive": True}, {"inference": "nuts", "steps": 100}]
+)
+def test_a_single_estimator_exports_in_original_units(settings):
+    y = 1000 + 100 * Y
+    model = regressor(hidden=(3,), draws=200, **settings).fit(TABLE, y)
+    export = model.to_arviz()
+    np.testing.assert_allclose(export["observed_data"]["y"], y, rtol=1e-5)
+    replicas = export["posterior_predictive"]["y"].mean(["chain", "draw"])
+    np.testing.assert_allclose(replicas, model.predict(TABLE), atol=25)
+    density = np.log(np.exp(export["log_likelihood"]["y"]).mean(["chain", "draw"]))
+    assert float(density.mean()) == pytest.approx(
+        model.log_predictive_density(TABLE, y).mean(), abs=0.05
+    )
+    assert export["posterior"]["column"].values.tolist() == ["signal", "junk"]
+    assert np.isfinite(elpd(export))
+
+
+def test_an_ensemble_exports_out_of_fold_scores_and_says_why(tmp_path):
+    weights = np.r_[0, np.ones(39)]
+    export = regressor().fit(TABLE, 100 * Y, sample_weight=weights).to_arviz(draws=64)
+    assert "log_likelihood" not in groups(export)
+    assert "ensemble" in export["posterior"].attrs["log_likelihood_note"]
+    scores = export["out_of_fold"]
+    assert scores["row"].values.tolist() == list(range(1, 40))
+    assert 35 < np.std(scores["prediction"].values - 100 * Y[1:]) < 75
+    assert float(scores["log_density"].mean()) == pytest.approx(-np.log(50 * 4.13), abs=0.4)
+    assert_survives_netcdf(export, tmp_path / "fit.nc")
+
+
+def test_a_classifier_exports_its_labels(tmp_path):
+    labels = np.array(["low", "mid", "high"])[np.digitize(Y, [0, 2])]
+    export = classifier().fit(TABLE, labels).to_arviz(draws=16)
+    likeliest = export["out_of_fold"]["probability"].idxmax("class").values
+    assert np.mean(likeliest == labels) > 0.7
+    assert_survives_netcdf(export, tmp_path / "fit.nc")

@@ -1,0 +1,175 @@
+import hashlib
+import json
+import os
+import signal
+import threading
+import time
+from dataclasses import replace
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from ppl_shrinkage.benchmark import runner, uci
+from ppl_shrinkage.benchmark.catalogue import METHODS
+from ppl_shrinkage.benchmark.jobs import Task
+from ppl_shrinkage.benchmark.methods import Budget
+from ppl_shrinkage.benchmark.paper import protocol_steps
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*differs from the standard file")
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(100, 6))
+TABLE = np.column_stack([X, 50 + 10 * X[:, 0] + RNG.normal(size=100)])
+DATASET = uci.Dataset("yacht", X, TABLE[:, -1], "made up")
+
+
+@pytest.fixture
+def benchmark(run):
+    np.savetxt("yacht.txt", TABLE)
+
+    def benchmark(options):
+        status, out, err = run(
+            "benchmark", *f"--dataset yacht --data-dir . --json {options}".split()
+        )
+        assert status == 0, err
+        return json.loads(out)
+
+    return benchmark
+
+
+def records(folder="benchmark-results"):
+    return {p.name: json.loads(p.read_text()) for p in sorted(Path(folder).glob("records/*"))}
+
+
+def test_scores_are_those_of_the_mixture_in_original_units():
+    split = Task(DATASET, "ard", 0, 0, Budget()).split
+    centre, unit = split.y.mean(), split.y.std()
+    means = split.y_test + np.array([[1.0], [-3.0]])
+    scores = split.score((means - centre) / unit, np.array(2 / unit))
+    density = np.log(stats.norm(0, 2).pdf([1, 3]).mean())
+    assert scores == pytest.approx(
+        {"rmse": 1, "log_likelihood": density, "coverage_90": 1, "draw_mae": 2}
+    )
+
+
+def test_the_paper_s_epochs_are_capped_unless_asked():
+    split = Task(DATASET, "ard", 0, 0, Budget()).split
+    assert protocol_steps(split, Budget()) == 4500 * 3
+    large = replace(split, x=np.zeros((927, 8)))
+    assert [protocol_steps(large, Budget(step_cap=c)) for c in (40_000, None)] == [40_000, 130_500]
+
+
+def test_a_rerun_resumes_and_never_mixes_settings(benchmark):
+    (row,) = benchmark("--method gp --splits 3 --jobs 1")
+    first = records()
+    errors = [record["rmse"] for record in first.values()]
+    assert (row["rmse"], row["rmse_se"]) == pytest.approx((np.mean(errors), stats.sem(errors)))
+    assert {"settings", "seed", "versions", "device"} <= next(iter(first.values())).keys()
+    assert (
+        f"| yacht | gp | 3 | {row['rmse']:.1f}"[:-1]
+        in Path("benchmark-results/results.md").read_text()
+    )
+
+    lost, *kept = first
+    Path("benchmark-results/records", lost).unlink()
+    assert benchmark("--method gp --splits 3 --jobs 1")[0]["rmse"] == row["rmse"]
+    assert all(records()[name] == first[name] for name in kept)
+    assert benchmark("--method gp --splits 2 --jobs 1 --seed 1")[0]["splits"] == 2
+    assert len(records()) == 5
+
+
+@pytest.mark.parametrize("method", ["ard-add", "dropout-iw"])
+def test_batched_splits_score_as_they_do_alone(method):
+    splits = [Task(DATASET, method, number, 0, Budget()).split for number in range(2)]
+    together = METHODS[method].run(splits, Budget(steps=300))
+    assert METHODS[method].run(splits[1:], Budget(steps=300))[0] == pytest.approx(
+        together[1], rel=0.01
+    )
+    assert together[0]["rmse"] != pytest.approx(together[1]["rmse"], rel=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", sorted(METHODS))
+def test_every_method_learns_a_line(benchmark, method):
+    steps = 60 if "nuts" in method else 400 if method == "ngboost" else 3000
+    (row,) = benchmark(f"--method {method} --splits 1 --steps {steps}")
+    assert row["rmse"] < 3
+    assert -5 < row["log_likelihood"] < -1
+
+
+@pytest.mark.slow
+def test_local_processes_and_a_cluster_that_loses_a_worker_match_a_serial_run(benchmark):
+    from distributed import Client, LocalCluster
+
+    options = "--method dropout --splits 6 --steps 2000"
+    benchmark(f"{options} --jobs 1 --out serial")
+    benchmark(f"{options} --jobs 2 --out local")
+    settings = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    with LocalCluster(host="127.0.0.1", **settings) as cluster, Client(cluster) as client:
+        workers, killed = client.run(os.getpid), []
+
+        def kill_a_busy_worker():
+            deadline = time.monotonic() + 60
+            while not killed and time.monotonic() < deadline:
+                busy = [address for address, jobs in client.processing().items() if jobs]
+                for address in busy[:1]:
+                    os.kill(workers[address], signal.SIGKILL)
+                    killed.append(address)
+                time.sleep(0.05)
+
+        threading.Thread(target=kill_a_busy_worker).start()
+        benchmark(f"{options} --scheduler {cluster.scheduler_address} --out cluster")
+    assert killed
+    serial, local, clustered = (
+        {name: record | {"seconds": 0} for name, record in records(folder).items()}
+        for folder in ("serial", "local", "cluster")
+    )
+    assert len(serial) == 6
+    assert serial == local == clustered
+
+
+def test_an_interrupted_run_keeps_what_it_finished(tmp_path, monkeypatch):
+    tasks, run_job = [Task(DATASET, "gp", n, 0, Budget()) for n in range(2)], runner.run_job
+
+    def interrupted(job):
+        if job[0].number == 1:
+            raise KeyboardInterrupt
+        return run_job(job)
+
+    monkeypatch.setattr(runner, "run_job", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        runner.run_tasks(tasks, tmp_path, 1, None, 1)
+    assert [path.name for path in tmp_path.iterdir()] == [tasks[0].file_name()]
+
+
+def test_downloads_are_checked_and_cached_and_offline_says_what_to_do(tmp_path, monkeypatch):
+    (served := tmp_path / "yacht/data/data.txt").parent.mkdir(parents=True)
+    np.savetxt(served, TABLE)
+    server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    monkeypatch.setattr(uci, "UPSTREAM", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setattr("pooch.os_cache", lambda _: tmp_path / "cache")
+    monkeypatch.delenv(uci.DATA_VARIABLE, raising=False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with pytest.raises(OSError, match="checksum is wrong"):
+        uci.load_dataset("yacht", None)
+
+    right = replace(uci.SOURCES["yacht"], sha256=hashlib.sha256(served.read_bytes()).hexdigest())
+    monkeypatch.setitem(uci.SOURCES, "yacht", right)
+    np.testing.assert_array_equal(uci.load_dataset("yacht", None).x, X)
+    server.shutdown()
+    server.server_close()
+    np.testing.assert_array_equal(uci.load_dataset("yacht", None).x, X)
+    with pytest.raises(OSError, match=r"as wine\.txt in a folder.*--data-dir"):
+        uci.load_dataset("wine", None)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_standard_files_have_their_shapes_and_checksums(uci_concrete, monkeypatch):
+    monkeypatch.setenv(uci.DATA_VARIABLE, str(uci_concrete.parent))
+    tables = {name: uci.load_dataset(name, None) for name in uci.SOURCES}
+    assert all(table.sha256 == uci.SOURCES[name].sha256 for name, table in tables.items())
+    assert (tables["naval"].x.shape, tables["naval"].y.min()) == ((11_934, 16), 0.95)

@@ -1,0 +1,48 @@
+import gzip
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ppl_shrinkage.benchmark.studies import columns
+from ppl_shrinkage.benchmark.studies.sparsity import read_idx
+
+
+def idx(array):
+    header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+    return header + array.astype(np.uint8).tobytes()
+
+
+def test_idx_files_are_read_whole_or_refused(tmp_path):
+    images = np.arange(24).reshape(2, 3, 4)
+    (tmp_path / "packed.gz").write_bytes(gzip.compress(idx(images)))
+    np.testing.assert_array_equal(read_idx(tmp_path / "packed"), images)
+    (tmp_path / "cut").write_bytes(idx(images)[:-1])
+    with pytest.raises(ValueError, match="no whole IDX file"):
+        read_idx(tmp_path / "cut")
+
+
+@pytest.mark.slow
+def test_sparsity_is_measured_on_the_folder_s_images(run):
+    rng = np.random.default_rng(0)
+    for part in ("train", "t10k"):
+        labels, images = rng.integers(2, size=2000), rng.integers(100, size=(2000, 3, 3))
+        images[:, 0, 0] += 150 * labels
+        Path(f"{part}-images-idx3-ubyte").write_bytes(idx(images))
+        Path(f"{part}-labels-idx1-ubyte").write_bytes(idx(labels))
+    dense, *sparse = json.loads(
+        run("measure", "sparsity", "--data-dir", ".", "--epochs", 200, "--json")[1]
+    )
+    assert dense["weights"] == 9 * 300 + 300 * 100 + 100 * 10
+    assert all(row["test error"] < 0.02 and row["times fewer weights"] > 10 for row in sparse)
+
+
+@pytest.mark.slow
+def test_the_default_resists_noise_columns_and_keeps_real_ones():
+    concrete, padded, friedman, noise, weak = columns.measure(seeds=2)
+    assert padded["rmse"] <= 1.1 * concrete["rmse"]
+    assert padded["real outrank all noise"] == 2
+    assert friedman["rmse"] <= 1.25
+    assert friedman["exactly the real selected"] == noise["exactly the real selected"] == 2
+    assert weak["all real selected"] == 2

@@ -1,0 +1,49 @@
+import os
+
+import pytest
+
+from tests.test_package import run_python
+
+SCRIPT = """
+import jax, numpy as np, optax, ppl_shrinkage as ps
+from ppl_shrinkage.inference.chains import Chains
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.training import TrainingLoop
+from tests.helpers import line, linear_model
+
+x, y = line(40)
+words = np.arange(8, dtype=np.uint32).reshape(4, 2)
+
+def train(words):
+    weights = np.ones((len(words), 40))
+    parts = ps.EMGuide(linear_model), ps.ShrinkageELBO(), optax.adam(0.01), Inputs.of((x, y))
+    loop = TrainingLoop(*parts, weights, 8)
+    advance, seen = loop._advance, set()
+
+    def watched(*arguments):
+        with jax.transfer_guard_device_to_host("disallow"):
+            state, terms = advance(*arguments)
+        seen.update(s.data.shape for s in state[0]["linear_weight.mean"].addressable_shards)
+        return state, terms
+
+    loop._advance = watched
+    return loop.run(words, 50).params["linear_weight.mean"], seen
+
+together, shards = train(words)
+assert shards == {(2, 2, 1)}, shards
+np.testing.assert_allclose(train(words[2:3])[0][0], together[2], atol=1e-4)
+
+used, run_chain = set(), Chains._run_chain
+def watched_chain(self, state, *rest):
+    used.update(state.potential_energy.devices())
+    return run_chain(self, state, *rest)
+Chains._run_chain = watched_chain
+fit = ps.fit_nuts(linear_model, x, y, key=0, warmup=100, draws=50)
+assert len(used) == 2 and abs(fit.sample(key=0)["linear_weight"][:, 0].mean() - 2) < 0.2
+"""
+
+
+@pytest.mark.slow
+def test_members_and_chains_spread_over_devices_and_members_ignore_their_company(pytestconfig):
+    two_devices = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    run_python(SCRIPT, env=two_devices, cwd=pytestconfig.rootpath)
