@@ -37,6 +37,7 @@ def test_every_public_name_has_its_own_docstring():
         _ = ps.no_such_name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["README.md", "docs/dropout.md"])
 def test_the_documented_code_runs(tmp_path, page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)

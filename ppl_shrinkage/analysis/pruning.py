@@ -1,7 +1,7 @@
 """Deciding what a fitted `Network` can do without."""
 
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import singledispatch
 from typing import Any
@@ -29,7 +29,9 @@ from ppl_shrinkage.support.checks import check_positive, not_a_fit
 from ppl_shrinkage.support.compilation import Compiled
 from ppl_shrinkage.support.randomness import RandomStream, key_words
 
-DEFAULT_TOLERANCE = 0.005
+DEFAULT_TOLERANCE = 0.01
+# Blocks and inputs have the first claim on the tolerance, but must leave some for idle units.
+_SHARE_BEFORE_UNITS = 0.75
 _MOST_ROWS = 1024
 _DRAWS, _DRAWS_TO_RANK_UNDER_DROPOUT = 64, 8
 
@@ -131,15 +133,22 @@ class _Judge:
         if not np.isfinite(reference).all():
             raise ValueError("The predictions on these rows are not finite. Check their values.")
 
-        def is_close(edited: Member) -> bool:
-            return self._divergence(reference, self._responses(edited)) <= tolerance
+        def spent(edited: Member) -> float:
+            return self._divergence(reference, self._responses(edited)) / tolerance
 
         for block in reversed(self._network.block_names):
             edited = member.without_block(block, self._means(member)[output_of(block)])
-            member = edited if is_close(edited) else member
+            member = edited if spent(edited) <= _SHARE_BEFORE_UNITS else member
 
+        inputs, *hidden = range(len(signals(self._network)))
+        member = self._without_most(member, [inputs], lambda m: spent(m) <= _SHARE_BEFORE_UNITS)
+        return self._without_most(member, hidden, lambda m: spent(m) <= 1)
+
+    def _without_most(
+        self, member: Member, depths: list[int], is_close: Callable[[Member], bool]
+    ) -> Member:
         means = self._means(member)
-        units = self._least_useful_first(member, means)
+        units = self._least_useful_first(member, depths, means)
         too_many = bisect_left(
             range(1, len(units) + 1),
             True,
@@ -147,13 +156,11 @@ class _Judge:
         )
         return self._without(member, units[:too_many], means)
 
-    def _least_useful_first(self, member: Member, means: Arrays) -> list[tuple[int, int]]:
+    def _least_useful_first(
+        self, member: Member, depths: list[int], means: Arrays
+    ) -> list[tuple[int, int]]:
         live = member.live_units()
-        units = [
-            (depth, unit)
-            for depth, mask in enumerate(live)
-            for unit in np.flatnonzero(mask).tolist()
-        ]
+        units = [(depth, unit) for depth in depths for unit in np.flatnonzero(live[depth]).tolist()]
         reference = self._responses(member, quickly=True)
 
         def harm(unit: tuple[int, int]) -> float:
@@ -184,9 +191,10 @@ class _Judge:
         likelihood = self._network.likelihood
         if isinstance(likelihood, LocationScale):
             (mean, variance), (other_mean, other) = map(_gaussian_moments, (first, second))
-            terms = 0.5 * (
-                np.log(other / variance) + (variance + (mean - other_mean) ** 2) / other - 1
-            )
+            shifts = (mean - other_mean) ** 2
+            # Rows of large variance would forgive a shift that the RMSE does not.
+            shift = np.maximum((shifts / other).mean(axis=0), shifts.mean(0) / other.mean(0))
+            terms = 0.5 * (np.log(other / variance) + variance / other - 1 + shift)
         else:
             p, q = first.mean(axis=0), second.mean(axis=0)
             if isinstance(likelihood, BernoulliLikelihood):

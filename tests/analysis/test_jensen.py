@@ -121,7 +121,7 @@ def test_a_posterior_is_taken_at_its_means():
 def test_a_regressor_s_gap_does_not_depend_on_the_data_s_units():
     x, y = (values.astype(float) for values in line(20))
     settings = {"hidden": (), "blocks": 0, "steps": 300, "members": 1, "random_state": 0}
-    model = ps.ShrinkageRegressor(prior=ps.Dropout(ps.GaussianNoise(0.01)), **settings)
+    model = ps.ShrinkageRegressor(prior=ps.Dropout(ps.GaussianNoise(0.002)), **settings)
     found, in_other_units = (
         ps.jensen_gap(model.fit(*data), *data, key=0) for data in ((x, y), (x + 100, 1000 * y))
     )

@@ -30,7 +30,7 @@ def messy(rows, seed):
             "email": [f"{seed}-{row}@example.org" for row in range(rows)],
         }
     )
-    y = 2.0 * (town == "Köln") + 2 * is_new + day.dayofyear / 90 + np.where(is_gap, 2, size)
+    y = 2.0 * (town == "Köln") + 2 * is_new + day.day_of_year / 90 + np.where(is_gap, 2, size)
     return table, np.asarray(y + np.maximum(income, 0) * 2 + rooms + 0.3 * rng.normal(size=rows))
 
 

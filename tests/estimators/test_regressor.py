@@ -134,8 +134,9 @@ def test_two_rows_are_enough():
 
 
 def test_the_kl_weight_is_lower_for_a_clean_table_than_for_a_noisy_one():
-    noisy = regressor().fit(X[:100], np.random.default_rng(3).normal(size=100))
-    clean = regressor().fit(X[:100], np.sin(3 * X[:100, 0]) * X[:100, 1])
+    x, noise = np.split(np.random.default_rng(0).normal(size=(400, 9)), [8], axis=1)
+    noisy = regressor(screen=False).fit(x, x[:, 0] + 2 * noise[:, 0])
+    clean = regressor(screen=False).fit(x, x[:, 0] * x[:, 1])
     assert clean.kl_weight_ < noisy.kl_weight_
 
 

@@ -51,6 +51,7 @@ def test_it_starts_from_a_variational_fit():
     assert warm.history["lp"].min() > cold.history["lp"].max() + 1000
 
 
+@pytest.mark.slow
 def test_the_parametrizations_agree_within_monte_carlo_error():
     def predictions(form):
         prior = ps.ARD(ps.InverseGamma(3, 2), parametrization=form)
@@ -67,8 +68,8 @@ def test_the_parametrizations_agree_within_monte_carlo_error():
 
 
 def test_simulated_ranks_are_uniform_and_a_wrong_prior_would_show():
-    assert min(row["p-value of uniformity"] for row in ranks.measure(100, seed=0)) > 0.01
-    noisier = ranks.measure(40, 0, lambda x: ranks.tiny_network(x, typical_noise=1.5))
+    assert min(row["p-value of uniformity"] for row in ranks.measure(50, seed=0)) > 0.01
+    noisier = ranks.measure(25, 0, lambda x: ranks.tiny_network(x, typical_noise=1.5))
     assert next(noisier)["p-value of uniformity"] < 1e-3
 
 

@@ -15,6 +15,7 @@ import ppl_shrinkage as ps
 from ppl_shrinkage.inference import training
 from ppl_shrinkage.inference.batches import BatchStream
 from ppl_shrinkage.inference.optimizer import cosine_adam
+from ppl_shrinkage.support import progress
 from tests.helpers import line, linear_model
 
 X, Y = line(60)
@@ -62,7 +63,7 @@ def test_ard_switches_an_irrelevant_input_off(hyperprior):
     y = np.sin(2 * x[:, 0]) + 0.1 * rng.normal(size=300)
     network = ps.Network(hidden=(16,), prior=ps.ARD(hyperprior), activation="tanh")
     objective = ps.ShrinkageELBO(estimator=ps.LocalReparametrization(), warmup_steps=1000)
-    fit = ps.fit_svi(network, x, y, key=0, batch_size=64, objective=objective)
+    fit = ps.fit_svi(network, x, y, key=0, batch_size=64, objective=objective, steps=8000)
     used, unused = np.sqrt(np.mean(fit.sample(key=0)["hidden0_weight"] ** 2, axis=(0, 2)))
     assert unused < used / 30
     assert fit.log_predictive_density(x, y, key=0).mean() > 0.5
@@ -104,7 +105,7 @@ def test_a_column_of_targets_is_the_same_fit_or_an_error():
 
 def test_the_key_alone_decides_the_result(monkeypatch):
     first = quick_fit()
-    monkeypatch.setattr(training, "_SECONDS_PER_CHUNK", 0)
+    monkeypatch.setattr(progress, "_SECONDS_PER_CHUNK", 0)
     np.testing.assert_equal(quick_fit().params, first.params)
     assert quick_fit(key=1).params["noise.mean"] != first.params["noise.mean"]
 
@@ -218,7 +219,7 @@ def sized_plate(**sizes):
         (linear_model, (X, Y.astype(str)), {}, "Encode it as numbers"),
         (linear_model, (X, Y), {"steps": 0}, "steps must be"),
         (linear_model, (X, Y), {"batch_size": 0}, "batch_size must be"),
-        (linear_model, (X, Y), {"weights": -np.ones(60)}, "none negative"),
+        (linear_model, (X, Y), {"weights": -np.ones(60)}, "no weight negative"),
         (linear_model, (X, Y), {"weights": np.ones(3)}, r"shape \(60,\)"),
         (linear_model, (X, Y), {"optimizer": numpyro.optim.Adam(0.1)}, "an Optax optimiser"),
         (linear_model, (X, Y), {"guide": ps.EMGuide(per_row_effect)}, "another model"),
