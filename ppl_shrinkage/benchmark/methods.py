@@ -55,7 +55,9 @@ class Regressor(Method):
     def run(self, splits: Sequence[Split], budget: Budget) -> list[Scores]:
         (split,) = splits
         model = self._regressor(split.seed, budget).fit(split.x, split.y)
-        scores: Scores = dict(forecast(model, split.x_test, split.y_test).scores())
+        found = forecast(model, split.x_test, split.y_test)
+        # On a target of whole numbers, spikes at each could buy any log-likelihood.
+        scores: Scores = {**found.scores(), "least_std": float(found.std.min())}
         scores["draw_mae"] = split.draw_mae(
             model.sample_functions(split.x_test, model_draws(model))
         )

@@ -13,7 +13,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SCORES = ("rmse", "log_likelihood", "coverage_90", "draw_mae", "seconds")
-_SAMPLER_SCORES = {"divergences": "mean", "r_hat": "max", "effective_draws_per_second": "mean"}
+_SCORES_OF_SOME_METHODS = {
+    "least_std": "min",
+    "divergences": "mean",
+    "r_hat": "max",
+    "effective_draws_per_second": "mean",
+}
 _PANELS_A_ROW = 3
 
 
@@ -27,7 +32,7 @@ def summarise(records: Sequence[Record]) -> list[dict[str, Any]]:
         for name in _SCORES:
             values = group[name].astype(float)
             row |= {name: _number(values.mean()), f"{name}_se": _number(values.sem())}
-        for name, reduction in _SAMPLER_SCORES.items():
+        for name, reduction in _SCORES_OF_SOME_METHODS.items():
             if name in group and group[name].notna().all():
                 row[name] = _number(group[name].agg(reduction))
         rows.append(row)

@@ -1,10 +1,12 @@
 """How a fitted estimator is laid out in a model file."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ppl_shrinkage.estimators.calibration import Calibration
 from ppl_shrinkage.estimators.encoding import Encoder
@@ -77,7 +79,17 @@ def restore_estimator(content: Mapping[str, Any], estimator_class: type) -> Any:
     estimator._fitted, estimator.n_features_in_ = fitted, len(names)
     if content["has_feature_names"]:
         estimator.feature_names_in_ = np.array(names, dtype=object)
+    _check_predicts(estimator)
     return estimator
+
+
+def _check_predicts(estimator: Any) -> None:
+    """One row of missing values reads every part, and compiles what any prediction would."""
+    names = getattr(estimator, "feature_names_in_", range(estimator.n_features_in_))
+    with warnings.catch_warnings(action="ignore"):
+        predictions = estimator._prediction_table(pd.DataFrame(np.nan, [0], names), 0.9)
+    if predictions.isna().any(axis=None):
+        raise ValueError("its predictions are not numbers")
 
 
 def _restore_fit(content: Mapping[str, Any], positive: bool) -> Fit:

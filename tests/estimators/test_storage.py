@@ -1,10 +1,15 @@
 import json
+import zipfile
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.inference.specs import from_spec, to_spec
@@ -40,6 +45,33 @@ def test_a_released_posterior_file_opens_whole():
     means = fit.predict(ROWS, key=0, draws=2)["mean"]
     np.testing.assert_allclose(means, EXPECTED["posterior_means"], atol=1e-4)
     assert len(fit.history) == 300
+
+
+def places(node):
+    """Each (container, key) in a JSON document."""
+    for key, value in node.items() if isinstance(node, dict) else enumerate(node):
+        yield node, key
+        if isinstance(value, dict | list):
+            yield from places(value)
+
+
+@given(
+    part=st.sampled_from(["columns", "features", "network", "params", "calibration", "target"]),
+    place=st.integers(0, 1000),
+    value=st.sampled_from([None, "text", -1, 10**12, [], {}]),
+)
+def test_a_file_with_an_edited_value_is_refused_or_gives_numbers(part, place, value):
+    with zipfile.ZipFile(SAVED / "format1-ensemble.zip") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    document = json.loads(members["model.json"])
+    found = list(places(document["content"][part]))
+    container, key = found[place % len(found)]
+    container[key] = value
+    with TemporaryDirectory() as folder, suppress(ps.ModelFileError):
+        with zipfile.ZipFile(path := Path(folder) / "edited", "w") as archive:
+            for name, content in (members | {"model.json": json.dumps(document)}).items():
+                archive.writestr(name, content)
+        assert np.isfinite(ps.load(path).predict_interval(ROWS)).all()
 
 
 def test_every_kind_of_setting_survives_json():
