@@ -8,6 +8,8 @@ import numpy as np
 MOST_FEATURES = 256
 _MOST_CELLS = 4 * 10**7
 _FEWEST_RAMPS = 4
+# Standardising a ramp that only a few rows climb would make it huge on those rows.
+_TALLEST_RAMP = 5.0
 _MOST_ROWS_FOR_KNOTS = 50_000
 
 
@@ -40,7 +42,8 @@ class Features(NamedTuple):
             values = sample[:, source, None]
             knots = np.unique(np.quantile(values, np.linspace(0, 1, count + 1), method="nearest"))
             ramps = values.clip(knots[:-1], knots[1:]).astype(float)
-            center, unit = ramps.mean(axis=0), ramps.std(axis=0)
+            center = ramps.mean(axis=0)
+            unit = np.maximum(ramps.std(axis=0), np.diff(knots) / _TALLEST_RAMP)
             sources = np.full(len(unit), source)
             parts.append(
                 Features(sources, knots[:-1], knots[1:], *np.array([center, unit], np.float32))

@@ -5,6 +5,7 @@ from scipy import integrate, stats
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.estimators.assessment import assess
+from ppl_shrinkage.estimators.features import Features
 from tests.helpers import line, regressor, rmse
 
 
@@ -130,3 +131,10 @@ def test_tables_past_the_limits_are_refused_before_any_work():
     labels = pd.DataFrame({"code": np.repeat(np.arange(100_001), 2)}, dtype="category")
     with pytest.raises(ValueError, match="'code' has 100,001 categories"):
         regressor().fit(labels, np.zeros(len(labels)))
+
+
+def test_a_ramp_that_two_rows_climb_stays_small():
+    ages = np.r_[1, 1, np.resize([3, 7, 28, 90], 1000)].astype(np.float32)[:, None]
+    ramps = Features.plain(np.arange(1)).with_ramps(ages, 8).of(ages)[:, 1:]
+    assert ramps.shape[1] == 4
+    assert np.abs(ramps).max() <= 5
