@@ -1,0 +1,44 @@
+site_name: ppl-shrinkage
+theme: readthedocs
+strict: true
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+nav:
+  - index.md
+  - choosing.md
+  - With a table:
+      - estimators.md
+      - tables.md
+      - command-line.md
+      - relevance.md
+      - checking.md
+  - With a model:
+      - models.md
+      - dropout.md
+      - inference.md
+      - nuts.md
+  - Figures:
+      - benchmarks.md
+      - uci.md
+  - Reference:
+      - limits.md
+      - file-format.md
+      - api.md
+      - architecture.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 1
+            inherited_members: true
+            merge_init_into_class: true
+            show_bases: false
+            show_root_toc_entry: false
+            show_source: false
+            docstring_section_style: list
+            docstring_options:
+              warn_missing_types: false
