@@ -37,9 +37,15 @@ def test_every_public_name_has_its_own_docstring():
         _ = ps.no_such_name
 
 
+def code_in(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+
+
+PAGES = [ROOT / "README.md", *filter(code_in, sorted(ROOT.glob("docs/*.md")))]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/dropout.md"])
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_documented_code_runs(tmp_path, page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert blocks
-    run_python("\n".join(blocks), cwd=tmp_path)
+    assert "ps." in code_in(page)
+    run_python(code_in(page), cwd=tmp_path)

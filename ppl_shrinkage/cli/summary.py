@@ -70,7 +70,8 @@ def scoring_method(assessment: Assessment) -> str:
 
 def score_table(scores: pd.DataFrame) -> pd.DataFrame:
     def spell(row: pd.Series) -> pd.Series:
-        return row.map(("{:.4g}" if row.name == "rmse" else "{:.3f}").format).mask(row.isna(), "-")
+        form = "{:.3f}" if row.name != "rmse" else "{:,.0f}" if row.min() >= 1000 else "{:.4g}"
+        return row.map(form.format).mask(row.isna(), "-")
 
     return scores.apply(spell, axis=1).rename(index=_SCORE_NAMES)
 

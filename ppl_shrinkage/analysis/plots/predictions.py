@@ -48,6 +48,10 @@ def draw_predictions(found: Forecast) -> "Figure":
             label = f"90% interval {verb} ({group.sum()} rows)"
             axes.plot(observed[group], mean[group], marker, color=colour, ms=3.5, label=label)
         axes.axline((observed[0], observed[0]), slope=1, color="0.4", lw=1, zorder=0)
+        # One very wide interval runs off the plot, and does not squash the rest.
+        points, (bottom, top) = np.r_[observed, mean], axes.get_ylim()
+        if room := np.ptp(points) / 2:
+            axes.set_ylim(max(bottom, points.min() - room), min(top, points.max() + room))
         axes.set(xlabel=f"Observed {literal(name)}", ylabel=f"Predicted {literal(name)}")
         axes.legend(loc="upper left", frameon=False)
     return figure
