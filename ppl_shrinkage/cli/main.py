@@ -1,5 +1,6 @@
 """The `ppl-shrinkage` command."""
 
+import io
 import sys
 import warnings
 
@@ -25,6 +26,9 @@ app.add_typer(measure, name="measure")
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake gives one message and exit status 1, with no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the console cannot encode must not cost a finished fit.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda text, *_, **__: typer.echo(f"Warning: {text}", err=True)

@@ -93,8 +93,8 @@ class LeftOutProbe:
         has_rows = [len(own) > 0 for own in self._own]
         return ColumnTests(mean_squares[has_rows], mean / error, len(self._weights))
 
-    def screen(self) -> np.ndarray:
-        """A mask of the columns worth keeping.
+    def screen(self) -> tuple[np.ndarray, np.ndarray]:
+        """Masks of the columns that may be worth keeping, and of those among them that surely are.
 
         Each member ranks the columns by their effect on its predictions, which reads no left-out
         target. So the left-out loss with only its top few is an honest guide to how many to keep.
@@ -110,17 +110,23 @@ class LeftOutProbe:
         is_top = np.argsort(np.argsort(-tests.relevance, kind="stable")) < count
         p_values = np.stack([tests.p_values, self._association()])
         passes = stats.false_discovery_control(p_values, axis=1) < _FALSE_DISCOVERIES
-        return is_top | passes.any(axis=0)
+        is_sure = p_values.min(axis=0) < _FALSE_SELECTION / self._columns
+        return is_top | passes.any(axis=0), is_sure
 
     def _association(self) -> np.ndarray:
-        """For each column alone, the p-value of a rank test against the target.
+        """For each column alone, the p-value of a rank test for a trend or a U in the target.
 
         The network can do without a column that repeats others, but averaging over it still helps.
         """
         x, design = stats.rankdata(self._rows.x, axis=0), self._task.design(self._rows.y)
         x, design = x - x.mean(axis=0), linalg.orth(design - design.mean(axis=0))
-        shares = np.sum((design.T @ x) ** 2, axis=0) / np.maximum(np.sum(x**2, axis=0), 1e-9)
-        by_input = stats.chi2.sf((len(x) - 1) * shares, max(1, design.shape[1]))
+
+        def p_value(shape: np.ndarray) -> np.ndarray:
+            explained, total = (np.sum(part**2, axis=0) for part in (design.T @ shape, shape))
+            statistic = (len(x) - 1) * explained / np.maximum(total, 1e-9)
+            return stats.chi2.sf(statistic, max(1, design.shape[1]))
+
+        by_input = 2 * np.minimum(p_value(x), p_value(np.abs(x) - np.abs(x).mean(axis=0)))
         owners, p_values = self._owners[: x.shape[1]], np.ones(self._columns)
         np.minimum.at(p_values, owners, by_input * np.bincount(owners)[owners])
         return p_values

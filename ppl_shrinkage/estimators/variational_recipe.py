@@ -3,7 +3,9 @@
 docs/estimators.md gives the reasons for each step.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,12 +33,15 @@ from ppl_shrinkage.model.likelihoods import InputDependentNoise
 FOLDS = 8
 _SCREEN_KL_WEIGHT = 0.3
 # Smaller inputs need larger weights, so a prior that never shrinks weights to 0 still drops them.
-_SCREEN_SCALE = 0.25
+_SCREEN_SCALE = 0.5
 _MOST_RESERVED_INPUTS = 128
 _ROWS_PER_INPUT_TO_SKIP_THE_SCREEN = 1000
-# In nats over all the scored rows, so that a few rows cannot pick an extreme by luck.
-_KL_WEIGHT_HANDICAPS, _RAMP_HANDICAP = {0.3: 1.0, 0.1: 0.0, 0.03: 1.0, 0.01: 4.0}, 3.0
-_TRIAL_FOLDS, _MOST_BRIEF_STEPS = 2, 4000
+# Handicaps, in nats over all the scored rows, so that a few rows cannot pick an extreme by luck.
+_USUAL_KL_WEIGHTS, _EXTREME_KL_WEIGHTS = {0.1: 0.0, 0.03: 1.0}, {0.3: 1.0, 0.01: 4.0}
+_RAMP_HANDICAP = 3.0
+# Doubtful columns passed the screen on the very rows that score the trials.
+_DOUBT_HANDICAP = 3.0
+_TRIAL_FOLDS, _MOST_BRIEF_STEPS = 4, 4000
 _MEDIUM_TABLE, _LARGE_TABLE = 4096, 32_768
 
 
@@ -53,6 +58,7 @@ def _ramp_count(rows: int) -> int:
 class _Trial(NamedTuple):
     cost: float
     features: Features
+    handicap: float
     kl_weight: float
     #: The rows that it was scored on, and its predictions of them.
     rows: Rows
@@ -83,10 +89,11 @@ class VariationalRecipe(Recipe):
         order = np.lexsort((rng.permutation(len(rows.x)), self.task.strata(rows.y)))
         rows = rows._replace(folds=np.argsort(order) % max(self.members, FOLDS))
         recipe = self._with_room_for(rows, Features.plain(np.arange(len(owners))))
-        features, tempering, trial = Features.plain(recipe._screen(rows, owners, rng)), 1.0, None
+        plausible, sure = recipe._screen(rows, owners, rng)
+        features, tempering, trial = Features.plain(plausible), 1.0, None
         if self.objective is None:
             recipe = recipe._with_room_for(rows, features)
-            trial = recipe._best_trial(rows, features, rng)
+            trial = recipe._best_trial(rows, features, sure, rng)
             features, tempering = trial.features, trial.kl_weight
         rows = rows.as_features(features)
         ensemble, history = recipe._train_folds(rows, np.arange(self.members), tempering, rng)
@@ -112,37 +119,62 @@ class VariationalRecipe(Recipe):
         warmup_steps = self.steps // 4 if self.members == 1 else 0
         return ShrinkageELBO(estimator=LocalReparametrization(), warmup_steps=warmup_steps)
 
-    def _screen(self, rows: Rows, owners: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """The positions of the inputs to keep. Under a weak prior, useless ones get memorised."""
+    def _screen(
+        self, rows: Rows, owners: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the inputs that may help, and of those that surely do.
+
+        Under a weak prior, useless ones get memorised.
+        """
         has_rows_enough = len(rows.x) >= _ROWS_PER_INPUT_TO_SKIP_THE_SCREEN * len(owners)
         if not self.screen or has_rows_enough or len(owners) == 0:
-            return np.arange(len(owners))
+            return np.arange(len(owners)), np.arange(len(owners))
         rows = rows._replace(x=_SCREEN_SCALE * rows.x)
         tempering = _SCREEN_KL_WEIGHT / self._objective.kl_weight
         ensemble, _ = self._brief()._train_folds(rows, np.arange(FOLDS), tempering, rng)
         scored = rows.in_first_folds(FOLDS, MOST_ROWS_KEPT, rng)
-        keep = LeftOutProbe(ensemble, self.task, scored, owners, owners.max() + 1).screen()
-        return np.flatnonzero(keep[owners])
+        probe = LeftOutProbe(ensemble, self.task, scored, owners, owners.max() + 1)
+        plausible, sure = probe.screen()
+        return np.flatnonzero(plausible[owners]), np.flatnonzero(sure[owners])
 
-    def _best_trial(self, rows: Rows, plain: Features, rng: np.random.Generator) -> _Trial:
+    def _best_trial(
+        self, rows: Rows, plain: Features, sure: np.ndarray, rng: np.random.Generator
+    ) -> _Trial:
         """Clean tables want a weak prior and noisy ones a strong one; jagged ones want ramps."""
-        scored = rows.in_first_folds(_TRIAL_FOLDS, MOST_ROWS_KEPT, rng)
-        left_out = np.tile(np.arange(_TRIAL_FOLDS), len(_KL_WEIGHT_HANDICAPS))
-        kl_weights = np.repeat(list(_KL_WEIGHT_HANDICAPS), _TRIAL_FOLDS)[:, None]
-        choices = [(plain, 0.0)]
-        if self.network.hidden and (ramps := plain.with_ramps(rows.x, _ramp_count(len(rows.x)))):
-            choices.append((ramps, _RAMP_HANDICAP))
-        trials = []
-        for features, handicap in choices:
+        folds = min(_TRIAL_FOLDS, self.members)
+        scored = rows.in_first_folds(folds, MOST_ROWS_KEPT, rng)
+
+        def best_of(features: Features, handicap: float, nats: dict[float, float]) -> _Trial:
+            left_out, kl_weights = np.tile(range(folds), len(nats)), np.repeat(list(nats), folds)
             tried, _ = self._brief()._train_folds(
-                rows.as_features(features), left_out, kl_weights, rng
+                rows.as_features(features), left_out, kl_weights[:, None], rng
             )
-            own = scored.as_features(features)
-            for index, (kl_weight, nats) in enumerate(_KL_WEIGHT_HANDICAPS.items()):
-                summary = left_out_summary(tried, self.task, own, first_member=index * _TRIAL_FOLDS)
-                cost = self.task.trial_cost(summary, own) + (handicap + nats) / len(own.x)
-                trials.append(_Trial(cost, features, kl_weight, own, summary))
-        return min(trials, key=lambda trial: trial.cost)
+            own, trials = scored.as_features(features), []
+            for index, kl_weight in enumerate(nats):
+                summary = left_out_summary(tried, self.task, own, first_member=index * folds)
+                cost = self.task.trial_cost(summary, own) + (handicap + nats[kl_weight]) / len(
+                    own.x
+                )
+                trials.append(_Trial(cost, features, handicap, kl_weight, own, summary))
+            return min(trials, key=attrgetter("cost"))
+
+        choices = self._choices_of_features(rows, plain, sure)
+        best = min(
+            (best_of(*choice, _USUAL_KL_WEIGHTS) for choice in choices), key=attrgetter("cost")
+        )
+        return min(
+            best, best_of(best.features, best.handicap, _EXTREME_KL_WEIGHTS), key=attrgetter("cost")
+        )
+
+    def _choices_of_features(
+        self, rows: Rows, plain: Features, sure: np.ndarray
+    ) -> Iterator[tuple[Features, float]]:
+        """With and without ramps, and with and without doubtful columns; each with its handicap."""
+        ramps = plain.with_ramps(rows.x, _ramp_count(len(rows.x))) if self.network.hidden else None
+        for features, handicap in [(plain, 0.0)] + ([(ramps, _RAMP_HANDICAP)] if ramps else []):
+            yield features, handicap + _DOUBT_HANDICAP
+            if 0 < len(sure) < len(plain.sources):
+                yield features.take(np.flatnonzero(np.isin(features.sources, sure))), handicap
 
     def _with_room_for(self, rows: Rows, plain: Features) -> "VariationalRecipe":
         """On a small table, compiling for each width takes longer than training at the widest."""

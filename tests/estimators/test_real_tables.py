@@ -138,3 +138,13 @@ def test_a_ramp_that_two_rows_climb_stays_small():
     ramps = Features.plain(np.arange(1)).with_ramps(ages, 8).of(ages)[:, 1:]
     assert ramps.shape[1] == 4
     assert np.abs(ramps).max() <= 5
+
+
+def test_the_screen_keeps_a_u_that_its_networks_missed_and_drops_the_noise():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(500, 20))
+    # In 20 steps no network learns anything, so only the rank test can find the column.
+    model = regressor(steps=40).fit(x, x[:, 4] ** 2 + rng.normal(size=500))
+    kept = np.flatnonzero(model.relevance().relevance)
+    assert 4 in kept
+    assert len(kept) <= 3
