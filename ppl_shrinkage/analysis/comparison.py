@@ -53,7 +53,8 @@ def compare(first: Any, second: Any, *data: Any, key: Any = 0) -> Comparison:
     """How far two fits' predictions, uncertainty and relevance differ, and how each scores.
 
     Args:
-        first, second: Each a `Posterior` or a fitted estimator. The second is the reference.
+        first: A `Posterior`, or a fitted estimator.
+        second: Another, which is the reference.
         *data: Held-out rows with their targets, as both fits take them.
         key: A JAX key or an integer, for the draws.
     """

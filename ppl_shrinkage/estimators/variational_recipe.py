@@ -3,10 +3,7 @@
 docs/estimators.md gives the reasons for each step.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from operator import attrgetter
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +14,7 @@ from ppl_shrinkage.estimators.recipe import MOST_ROWS_KEPT, Recipe, two_keys
 from ppl_shrinkage.estimators.reweighting import WeightRowsByNoise
 from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.screening import LeftOutProbe
+from ppl_shrinkage.estimators.trials import TRIAL_FOLDS, Trial, Trials
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.noise_objectives import MonteCarloBound
 from ppl_shrinkage.inference.objectives import Objective, ShrinkageELBO
@@ -28,20 +26,14 @@ from ppl_shrinkage.inference.training import TrainingLoop
 from ppl_shrinkage.model.dropout import Dropout
 from ppl_shrinkage.model.likelihoods import InputDependentNoise
 
-# The screen and the trials each have as many members as there are folds, so that a trial shares
-# the default ensemble's compiled loop.
+# The screen has a member for each, so it shares the default ensemble's compiled loop.
 FOLDS = 8
 _SCREEN_KL_WEIGHT = 0.3
 # Smaller inputs need larger weights, so a prior that never shrinks weights to 0 still drops them.
 _SCREEN_SCALE = 0.5
 _MOST_RESERVED_INPUTS = 128
 _ROWS_PER_INPUT_TO_SKIP_THE_SCREEN = 1000
-# Handicaps, in nats over all the scored rows, so that a few rows cannot pick an extreme by luck.
-_USUAL_KL_WEIGHTS, _EXTREME_KL_WEIGHTS = {0.1: 0.0, 0.03: 1.0}, {0.3: 1.0, 0.01: 4.0}
-_RAMP_HANDICAP = 3.0
-# Doubtful columns passed the screen on the very rows that score the trials.
-_DOUBT_HANDICAP = 3.0
-_TRIAL_FOLDS, _MOST_BRIEF_STEPS = 4, 4000
+_MOST_BRIEF_STEPS = 4000
 _MEDIUM_TABLE, _LARGE_TABLE = 4096, 32_768
 
 
@@ -53,16 +45,6 @@ def default_steps(rows: int) -> int:
 
 def _ramp_count(rows: int) -> int:
     return min(8, rows // 24) if rows < _MEDIUM_TABLE else 16
-
-
-class _Trial(NamedTuple):
-    cost: float
-    features: Features
-    handicap: float
-    kl_weight: float
-    #: The rows that it was scored on, and its predictions of them.
-    rows: Rows
-    summary: Any
 
 
 @dataclass(frozen=True)
@@ -139,42 +121,15 @@ class VariationalRecipe(Recipe):
 
     def _best_trial(
         self, rows: Rows, plain: Features, sure: np.ndarray, rng: np.random.Generator
-    ) -> _Trial:
-        """Clean tables want a weak prior and noisy ones a strong one; jagged ones want ramps."""
-        folds = min(_TRIAL_FOLDS, self.members)
-        scored = rows.in_first_folds(folds, MOST_ROWS_KEPT, rng)
+    ) -> Trial:
+        def train(features: Features, left_out: np.ndarray, kl_weights: np.ndarray) -> Ensemble:
+            brief = self._brief()
+            return brief._train_folds(rows.as_features(features), left_out, kl_weights, rng)[0]
 
-        def best_of(features: Features, handicap: float, nats: dict[float, float]) -> _Trial:
-            left_out, kl_weights = np.tile(range(folds), len(nats)), np.repeat(list(nats), folds)
-            tried, _ = self._brief()._train_folds(
-                rows.as_features(features), left_out, kl_weights[:, None], rng
-            )
-            own, trials = scored.as_features(features), []
-            for index, kl_weight in enumerate(nats):
-                summary = left_out_summary(tried, self.task, own, first_member=index * folds)
-                cost = self.task.trial_cost(summary, own) + (handicap + nats[kl_weight]) / len(
-                    own.x
-                )
-                trials.append(_Trial(cost, features, handicap, kl_weight, own, summary))
-            return min(trials, key=attrgetter("cost"))
-
-        choices = self._choices_of_features(rows, plain, sure)
-        best = min(
-            (best_of(*choice, _USUAL_KL_WEIGHTS) for choice in choices), key=attrgetter("cost")
-        )
-        return min(
-            best, best_of(best.features, best.handicap, _EXTREME_KL_WEIGHTS), key=attrgetter("cost")
-        )
-
-    def _choices_of_features(
-        self, rows: Rows, plain: Features, sure: np.ndarray
-    ) -> Iterator[tuple[Features, float]]:
-        """With and without ramps, and with and without doubtful columns; each with its handicap."""
+        folds = min(TRIAL_FOLDS, self.members)
+        trials = Trials(train, self.task, rows.in_first_folds(folds, MOST_ROWS_KEPT, rng), folds)
         ramps = plain.with_ramps(rows.x, _ramp_count(len(rows.x))) if self.network.hidden else None
-        for features, handicap in [(plain, 0.0)] + ([(ramps, _RAMP_HANDICAP)] if ramps else []):
-            yield features, handicap + _DOUBT_HANDICAP
-            if 0 < len(sure) < len(plain.sources):
-                yield features.take(np.flatnonzero(np.isin(features.sources, sure))), handicap
+        return trials.best(plain, ramps, sure)
 
     def _with_room_for(self, rows: Rows, plain: Features) -> "VariationalRecipe":
         """On a small table, compiling for each width takes longer than training at the widest."""
