@@ -101,6 +101,7 @@ def fit(
     if data.task is choices.Task.REGRESSION:
         estimator = ps.ShrinkageRegressor(positive=positive, **settings)
     estimator.fit(data.x, data.y)
+    estimator._fitted.missing_words = tuple(missing_words or ())
     typer.echo(summary.describe_table(data, estimator))
     assessment = assess(estimator, data.x, data.y, holdout, seed)
     typer.echo(summary.describe_fit(assessment, estimator))

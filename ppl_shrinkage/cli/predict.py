@@ -57,3 +57,9 @@ def predict(
         for number, chunk in enumerate(chunks):
             file.write(as_csv(chunk, header=number == 0))
         file.flush()
+    if source.first_blank_row:
+        typer.echo(
+            f"Blank rows got no prediction; the first is {source.first_blank_row}. "
+            "Use --keep to match predictions to rows.",
+            err=True,
+        )

@@ -1,6 +1,7 @@
 """A saved estimator's predictions for a table file, some rows at a time."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,9 @@ def load_estimator(path: Path) -> Any:
 def predict_chunks(
     estimator: Any, table: Table, reading: Reading, coverage: float, kept: list[str]
 ) -> Iterator[pd.DataFrame]:
-    fitted, reader = estimator._fitted, ValueReader(table, reading)
+    fitted = estimator._fitted
+    missing_words = [*fitted.missing_words, *(reading.missing_words or ())]
+    reader = ValueReader(table, replace(reading, missing_words=missing_words))
     encodings = dict(zip(fitted.column_names, fitted.encoder.columns, strict=True))
     needed = [name for name, encoding in encodings.items() if type(encoding) in _KINDS]
     spelling, kept = dict(zip(needed, table.find(needed), strict=True)), table.find(kept)

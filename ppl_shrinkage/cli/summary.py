@@ -60,6 +60,8 @@ def column_readings(estimator: Any) -> pd.Series:
 
 
 def scoring_method(assessment: Assessment) -> str:
+    if assessment.failure:
+        return f"There are no scores, as the check on held-out rows failed. {assessment.failure}"
     if assessment.held_out is None:
         return "No rows were held out (too few, or --holdout 0), so there are no scores."
     return (

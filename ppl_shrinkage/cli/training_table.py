@@ -64,6 +64,12 @@ class TrainingTable:
         values = reader.read(cells[has_target], kinds)
         if reader.uses_decimal_commas:
             notes.append("Commas in numbers were read as decimal marks.")
+        # A wrong century or order of the parts shows at once in the range.
+        notes += [
+            f"The dates of {name!r} run from {dates.min():%Y-%m-%d} to {dates.max():%Y-%m-%d}."
+            for name, dates in values.items()
+            if kinds[name] is Kind.DATE and dates.notna().any()
+        ]
 
         y = values.pop(target)
         is_label = kinds[target] is Kind.LABEL

@@ -30,6 +30,8 @@ class Assessment:
     held_out: Forecast | None = None
     #: A row for each score, and the columns "model" and "linear baseline".
     scores: pd.DataFrame | None = None
+    #: Why the second fit gave no scores.
+    failure: str | None = None
 
 
 def assess(estimator: Any, x: pd.DataFrame, y: pd.Series, share: float, seed: int) -> Assessment:
@@ -42,10 +44,13 @@ def assess(estimator: Any, x: pd.DataFrame, y: pd.Series, share: float, seed: in
     if is_held.sum() < _FEWEST_HELD_OUT:
         return Assessment(diagnose_with(estimator, None))
     # The fit to all the rows has given any warning that concerns the table.
-    with warnings.catch_warnings(action="ignore"):
-        second = clone(estimator).fit(x[~is_held], y[~is_held])
-        held_out = forecast(second, x[is_held], y[is_held])
-        baseline = _linear_forecast(second, x, y, is_held, held_out)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            second = clone(estimator).fit(x[~is_held], y[~is_held])
+            held_out = forecast(second, x[is_held], y[is_held])
+            baseline = _linear_forecast(second, x, y, is_held, held_out)
+    except (ValueError, FloatingPointError) as error:  # it must not cost the first fit
+        return Assessment(diagnose_with(estimator, None), failure=str(error))
     scores = pd.DataFrame({"model": _scores(held_out), "linear baseline": _scores(baseline)})
     return Assessment(diagnose_with(estimator, held_out), held_out, scores)
 

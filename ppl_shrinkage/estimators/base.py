@@ -36,7 +36,7 @@ class ShrinkageEstimator(BaseEstimator, ABC):
     random_state: Any
 
     @abstractmethod
-    def _learn_targets(self, y: pd.DataFrame) -> Targets: ...
+    def _learn_targets(self, y: pd.DataFrame, weights: np.ndarray) -> Targets: ...
 
     @abstractmethod
     def _encode_targets(self, y: pd.DataFrame) -> np.ndarray:
@@ -66,7 +66,7 @@ class ShrinkageEstimator(BaseEstimator, ABC):
         validate_data(BaseEstimator(), X, skip_check_array=True)
 
         encoder = Encoder.of(table)
-        values, likelihood, meaning = self._learn_targets(target_table)
+        values, likelihood, meaning = self._learn_targets(target_table, weights)
         task = task_for(likelihood, getattr(meaning, "positive", False))
         recipe = build_recipe(self, likelihood, task, values.shape[1], len(table))
         seed = check_random_state(self.random_state).randint(2**32, dtype=np.uint32)
@@ -76,7 +76,8 @@ class ShrinkageEstimator(BaseEstimator, ABC):
         fit = recipe.fit(rows, encoder.owners, seed)
 
         validate_data(self, X, skip_check_array=True)
-        names = list(getattr(self, "feature_names_in_", [f"x{i}" for i in range(table.shape[1])]))
+        is_unnamed = table.columns.equals(pd.RangeIndex(table.shape[1]))
+        names = [f"x{name}" if is_unnamed else str(name) for name in table.columns]
         self._fitted = Fitted(fit, encoder, names, cells.names_of_targets(target_table), meaning)
         return self
 

@@ -73,7 +73,9 @@ def names_of_targets(frame: pd.DataFrame) -> list[str]:
 
 def is_missing(column: pd.Series) -> np.ndarray:
     missing = column.isna()
-    return (missing | column.isin([""]) if column.dtype.kind in "OU" else missing).to_numpy()
+    if column.dtype.kind in "OU":
+        missing |= column.astype(object).isin([""])
+    return missing.to_numpy()
 
 
 def numbers_or_nan(column: pd.Series) -> np.ndarray:

@@ -100,7 +100,7 @@ class ShrinkageClassifier(ClassifierMixin, ShrinkageEstimator):
             message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
             warnings.warn(message, DataConversionWarning, stacklevel=3)
 
-    def _learn_targets(self, y: pd.DataFrame) -> Targets:
+    def _learn_targets(self, y: pd.DataFrame, weights: np.ndarray) -> Targets:
         column = y.iloc[:, 0]
         cells.refuse_missing(column, "y")
         if column.dtype.kind in "fc":

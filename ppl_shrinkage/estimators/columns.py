@@ -201,20 +201,26 @@ def column_for(values: pd.Series) -> Column:
     if isinstance(values.dtype, pd.CategoricalDtype):
         return _category_for(values)
     if pd.api.types.infer_dtype(known) in ("datetime64", "datetime", "date", "period"):
-        return Date.of(cells.read_dates(values, "X"))
+        return _date_for(values)
     # Mostly numbers: `read_numbers` then refuses the stray words, which are likely mistakes.
     if values.dtype.kind in "biufcm" or np.mean(~np.isnan(cells.numbers_or_nan(known))) > 0.5:
         return _number_for(values)
     if known.astype(str).str.match(r"\d{4}-\d\d-\d\d").mean() > 0.5:
-        return Date.of(cells.read_dates(values, "X"))
+        return _date_for(values)
     return _category_for(values)
+
+
+def _date_for(values: pd.Series) -> Column:
+    column = Date.of(cells.read_dates(values, "X"))
+    return column if column.time.spread or column.time.share_missing else LeftOut("it is constant")
 
 
 def _number_for(values: pd.Series) -> Column:
     numbers = cells.read_numbers(values, "X")
     # Distinct whole numbers may well be a year or a price, so the name must agree.
     is_named_so = _IDENTIFIER_NAME.search(str(values.name))
-    if is_named_so and np.all(numbers % 1 == 0) and _are_distinct(len(set(numbers)), len(numbers)):
+    known = numbers[~np.isnan(numbers)]
+    if is_named_so and np.all(known % 1 == 0) and _are_distinct(len(set(known)), len(known)):
         return LeftOut("it is an identifier")
     column = Number.of(numbers)
     return column if column.spread or column.share_missing else LeftOut("it is constant")

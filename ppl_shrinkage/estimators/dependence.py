@@ -25,7 +25,8 @@ def draw_dependence(fitted: Fitted, table: pd.DataFrame, name: str) -> "Figure":
     column = fitted.encoder.columns[fitted.column_names.index(name)]
     grid = _grid(table[name], column)
     rows = table.sample(min(_ROWS, len(table)), random_state=0)
-    varied = pd.concat([rows] * len(grid)).assign(**{name: np.repeat(grid, len(rows))})
+    varied = pd.concat([rows] * len(grid))
+    varied[name] = np.repeat(grid, len(rows))
     with warnings.catch_warnings(action="ignore"):
         draws = response_draws(fitted, fitted.encode(varied), _DRAWS)
     curves = draws.reshape(_DRAWS, len(grid), len(rows), -1).mean(axis=2)

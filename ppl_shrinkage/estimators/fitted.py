@@ -15,7 +15,7 @@ from ppl_shrinkage.estimators.encoding import Encoder
 from ppl_shrinkage.estimators.fit import Fit
 from ppl_shrinkage.estimators.predictive import ClassPredictive
 from ppl_shrinkage.estimators.screening import LeftOutProbe
-from ppl_shrinkage.estimators.targets import TargetScale
+from ppl_shrinkage.estimators.targets import TargetScale, naming_overflows
 from ppl_shrinkage.model.structures import UNIT
 
 
@@ -29,6 +29,8 @@ class Fitted:
     target: TargetScale | np.ndarray
     #: The columns of `relevance`, once something has asked for them.
     known_relevance: dict[str, np.ndarray] | None = None
+    #: What the command line was told means a missing value, and must at prediction too.
+    missing_words: tuple[str, ...] = ()
 
     @property
     def owners(self) -> np.ndarray:
@@ -49,7 +51,9 @@ class Fitted:
         results, done = [], 0
         for x in self.encoder.chunks(table):
             blocks = self.fit.predictive_by_block(self.fit.features.of(x), done)
-            results += [summarise(predictive, rows) for rows, predictive in blocks]
+            for rows, predictive in blocks:
+                with naming_overflows(table.index[rows], predictive):
+                    results.append(summarise(predictive, rows))
             done += len(x)
         return np.concatenate(results)
 

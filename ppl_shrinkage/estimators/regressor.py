@@ -44,8 +44,8 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
             standardised data. By default "ard" for one network, and `ARD(InverseGamma(3, 0.3))`
             for an ensemble.
         hidden: The widths of the plain hidden layers.
-        blocks: The number of residual blocks after them. By default 1; with NUTS 0, unless the
-            prior scales blocks.
+        blocks: The number of residual blocks after them. By default 1; with NUTS or no hidden
+            layer 0, unless the prior scales blocks.
         activation: As for `Network`.
         likelihood: By default `GaussianLikelihood(InputDependentNoise())`, or Student-t, with a
             warning, if some targets are wild. A `FixedNoise` is in the target's original units, and
@@ -193,10 +193,10 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
 
         return self._over_rows(X, summarise).swapaxes(0, 1)
 
-    def _learn_targets(self, y: pd.DataFrame) -> Targets:
+    def _learn_targets(self, y: pd.DataFrame, weights: np.ndarray) -> Targets:
         check_instance("positive", self.positive, bool, "True or False")
         targets = read_targets(y, self.positive)
-        scale = TargetScale(Standardiser.of(targets), self.positive)
+        scale = TargetScale(Standardiser.of(targets, weights), self.positive)
         likelihood = self.likelihood or self._default_likelihood(targets, names_of_targets(y))
         check_instance(
             "likelihood", likelihood, LocationScale, "GaussianLikelihood or StudentTLikelihood"

@@ -47,15 +47,18 @@ class Standardiser:
     spread: np.ndarray
 
     @classmethod
-    def of(cls, columns: np.ndarray) -> "Standardiser":
+    def of(cls, columns: np.ndarray, weights: np.ndarray | None = None) -> "Standardiser":
         columns = _tamed(columns)
         # In units of the largest value, no square overflows or underflows.
         size = np.abs(columns).max(axis=0)
         size[size == 0] = 1.0
         relative = columns / size
         is_constant = np.ptp(relative, axis=0) <= _ROUNDING
-        center = np.where(is_constant, columns[0], relative.mean(axis=0) * size)
-        return cls(center, np.where(is_constant, 0.0, relative.std(axis=0) * size))
+        mean = np.average(relative, 0, weights)
+        std = np.sqrt(np.average((relative - mean) ** 2, 0, weights))
+        return cls(
+            np.where(is_constant, columns[0], mean * size), np.where(is_constant, 0.0, std * size)
+        )
 
     @property
     def unit(self) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ppl_shrinkage.estimators.recipe import Recipe, SampledRecipe
 from ppl_shrinkage.estimators.tasks import Task
 from ppl_shrinkage.estimators.variational_recipe import FOLDS, VariationalRecipe, default_steps
@@ -56,7 +58,9 @@ def _network(settings: Any, likelihood: Likelihood, targets: int) -> Network:
     check_prior("prior", prior)
     if blocks is None:
         # A block has five times the weights of the rest, which NUTS pays for at every gradient.
-        blocks = int(settings.inference == "svi" or BLOCK in prior.scale_priors())
+        # With no hidden layer, the user means a linear model.
+        is_cheap = settings.inference == "svi" and np.size(settings.hidden) > 0
+        blocks = int(is_cheap or BLOCK in prior.scale_priors())
     return Network(
         hidden=settings.hidden,
         blocks=blocks,

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,7 @@ def save_estimator(path: PathLike, estimator: Any, fitted: Fitted) -> None:
         "column_names": fitted.column_names,
         "has_feature_names": hasattr(estimator, "feature_names_in_"),
         "columns": fitted.encoder.to_json(),
+        "missing_words": fitted.missing_words,
         "features": fit.features._asdict(),
         "target_names": fitted.target_names,
         "network": to_spec(ensemble.network),
@@ -55,8 +57,16 @@ def save_estimator(path: PathLike, estimator: Any, fitted: Fitted) -> None:
     if isinstance(target, TargetScale):
         write_archive(path, REGRESSOR, content | {"target": asdict(target)})
     else:
-        labels = to_spec(target) if target.dtype == object else target
+        labels = list(map(_label_to_json, target)) if target.dtype == object else target
         write_archive(path, CLASSIFIER, content | {"classes": labels})
+
+
+def _label_to_json(label: Any) -> Any:
+    if isinstance(label, pd.Interval) and isinstance(label.left, Real):
+        return {"left": label.left, "right": label.right, "closed": label.closed}
+    if not isinstance(label, str | Real | np.generic):
+        raise TypeError(f"Cannot save the label {label!r}. Fit on y.astype(str), or use pickle.")
+    return label
 
 
 def restore_estimator(content: Mapping[str, Any], estimator_class: type) -> Any:
@@ -66,12 +76,17 @@ def restore_estimator(content: Mapping[str, Any], estimator_class: type) -> Any:
         target = TargetScale(Standardiser(**scale["scaling"]), scale["positive"])
     else:
         labels = content["classes"]
-        target = np.array(labels, object) if isinstance(labels, list) else labels
+        if isinstance(labels, list):
+            labels = np.array(
+                [pd.Interval(**v) if isinstance(v, dict) else v for v in labels], object
+            )
+        target = labels
     encoder, names = Encoder.from_json(content["columns"]), list(content["column_names"])
     fit = _restore_fit(content, getattr(target, "positive", False))
     fitted = Fitted(
         fit, encoder, names, content["target_names"], target, dict(content["relevance"])
     )
+    fitted.missing_words = tuple(map(str, content.get("missing_words", ())))
     if len(encoder.columns) != len(names) or len(fitted.owners) != fit.rows.x.shape[1]:
         raise ValueError("its columns do not match its network")
 

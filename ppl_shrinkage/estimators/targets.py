@@ -1,6 +1,7 @@
 """A regressor's targets: from the user's units to the network's, and back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -91,10 +92,23 @@ class TargetScale:
         return np.stack([mean, *mean * np.sqrt(np.maximum([epistemic, aleatoric], 0))], axis=1)
 
 
+class _OverflowError(ValueError):
+    pass
+
+
+@contextmanager
+def naming_overflows(rows: pd.Index, predictive: Predictive) -> Iterator[None]:
+    try:
+        yield
+    except _OverflowError as error:
+        worst = np.argmax((predictive.location + predictive.scale**2).max(axis=(0, 2)))
+        raise ValueError(f"In {rows.name or 'row'} {rows[worst]}: {error}") from None
+
+
 def _exp(values: np.ndarray) -> np.ndarray:
     if np.any(values > np.log(np.finfo(float).max)):
-        raise ValueError(
+        raise _OverflowError(
             "A prediction overflows, as its row lies far outside the training data. "
-            "Check the rows' values and units."
+            "Check the values and their units."
         )
     return np.exp(values)

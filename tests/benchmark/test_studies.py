@@ -28,13 +28,14 @@ def test_sparsity_is_measured_on_the_folder_s_images(run):
     rng = np.random.default_rng(0)
     for part in ("train", "t10k"):
         labels, images = rng.integers(2, size=2000), rng.integers(100, size=(2000, 3, 3))
-        images[:, 0, 0] += 150 * labels
+        images[:, 2, 1] += 150 * labels
         Path(f"{part}-images-idx3-ubyte").write_bytes(idx(images))
         Path(f"{part}-labels-idx1-ubyte").write_bytes(idx(labels))
     dense, *sparse = json.loads(
         run("measure", "sparsity", "--data-dir", ".", "--epochs", 200, "--json")[1]
     )
     assert dense["weights"] == 9 * 300 + 300 * 100 + 100 * 10
+    assert all(int(row["widths"].split("-")[0]) < 9 for row in sparse)
     assert all(row["test error"] < 0.02 and row["times fewer weights"] > 10 for row in sparse)
 
 

@@ -192,3 +192,26 @@ def test_any_bytes_give_a_table_or_a_message_that_names_the_file(read, content):
         assert "table" in str(error)
     else:
         assert table.size > 0
+
+
+@pytest.mark.parametrize("flags", [{}, {"decimal": DecimalMark.COMMA}])
+def test_a_stored_number_keeps_its_value_beside_text_with_decimal_commas(read, flags):
+    table = pd.DataFrame({"text": ["1,5", "2,5"], "stored": [1.234, 7.0]})
+    for content in (workbook(data=table), saved(table.to_parquet)):
+        assert read(content, **flags).to_numpy().tolist() == [[1.5, 1.234], [2.5, 7]]
+
+
+def test_a_missing_word_that_is_a_number_matches_with_idle_zeros(read):
+    found = read("a,b\n1.0,-999\n-999.0,2\n", missing_words=["-999"])
+    np.testing.assert_equal(found.to_numpy(), [[1, np.nan], [np.nan, 2]])
+
+
+def test_short_years_and_periods_are_the_same_dates(read):
+    found = read("a,b\n14/02/72,14-Feb-72\n14/02/24,14-Feb-24\n")
+    assert found.a.dt.year.tolist() == found.b.dt.year.tolist() == [1972, 2024]
+    months = pd.DataFrame({"month": pd.period_range("1972-02", periods=1, freq="M")})
+    assert read(saved(months.to_parquet)).month.tolist() == [pd.Timestamp("1972-02-01")]
+
+
+def test_a_single_column_keeps_its_missing_values(read):
+    np.testing.assert_equal(read('a\n1\n""\n\n3\n').a.tolist(), [1, np.nan, 3])

@@ -10,6 +10,7 @@ import pytest
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.cli.tables import table as table_module
+from ppl_shrinkage.estimators import assessment
 
 SAVED_MODEL = Path(__file__).parents[1] / "saved" / "format1-ensemble.zip"
 NASTY = r"<b>cost</b> $\oops$"
@@ -102,3 +103,21 @@ def test_predict_streams_and_a_late_fault_leaves_the_old_output(run, monkeypatch
     assert run("predict", SAVED_MODEL, "new.csv", "--out", "out.csv")[0] == 1
     assert {path.name for path in Path().iterdir()} == {"new.csv", "out.csv"}
     assert Path("out.csv").read_text() == "old"
+
+
+def test_predict_remembers_the_missing_words_and_names_a_blank_row(run):
+    fit(run, TABLE.assign(y=PRICE), "--na", "-999", "--holdout", 0)
+    Path("new.csv").write_text(f"{NASTY},town\n-999,Bern\n,\n,Bern\n")
+    _, out, err = run("predict", "m", "new.csv")
+    _, sentinel, empty = out.splitlines()
+    assert sentinel == empty
+    assert "the first is line 3" in err
+
+
+def test_a_failed_check_on_held_out_rows_does_not_cost_the_fit(run, monkeypatch):
+    def overflow(*_):
+        raise ValueError("A prediction overflows.")
+
+    monkeypatch.setattr(assessment, "forecast", overflow)
+    assert "no scores" in fit(run, TABLE.assign(y=PRICE))
+    assert ps.load("m").target_names_ == ["y"]

@@ -5,7 +5,7 @@ from scipy import special
 from sklearn.model_selection import cross_val_score
 
 import ppl_shrinkage as ps
-from tests.helpers import classifier
+from tests.helpers import classifier, line
 
 
 def coin_flips(rows, seed):
@@ -70,3 +70,10 @@ def test_nuts_gives_the_true_probabilities_and_saves(tmp_path):
 def test_bad_labels_are_refused_with_the_reason(labels, message):
     with pytest.raises(ValueError, match=message):
         classifier().fit(X[:4], labels)
+
+
+def test_bins_as_labels_survive_saving(tmp_path):
+    x, y = line(100)
+    model = classifier().fit(x, bins := pd.qcut(y, 2))
+    model.save(tmp_path / "model")
+    assert list(ps.load(tmp_path / "model").classes_) == list(bins.categories)

@@ -1,5 +1,8 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import integrate, stats
 
@@ -148,3 +151,27 @@ def test_the_screen_keeps_a_u_that_its_networks_missed_and_drops_the_noise():
     kept = np.flatnonzero(model.relevance().relevance)
     assert 4 in kept
     assert len(kept) <= 3
+
+
+def test_odd_columns_keep_their_names_and_the_useless_are_left_out():
+    x, y = line(100)
+    money = pd.array([Decimal(f"{v:.2f}") for v in x[:, 0]], pd.ArrowDtype(pa.decimal128(9, 2)))
+    nothing = pd.array([None] * 100, pd.ArrowDtype(pa.null()))
+    table = pd.DataFrame({2024: money, 0: nothing, 7: pd.Timestamp("2024-01-01")})
+    model = regressor().fit(table, y)
+    assert model.relevance().selected.to_dict() == {"2024": True, "0": False, "7": False}
+    assert regressor(hidden=(), steps=100).fit(0 * x, y).predict(x).std() < 1e-6
+
+
+def test_rows_of_tiny_weight_do_not_set_the_target_s_scale():
+    x, y = line(200)
+    is_bad = np.arange(200) % 2 == 0
+    model = regressor().fit(x, y + 1000 * is_bad, sample_weight=np.where(is_bad, 1e-10, 1))
+    assert rmse(model.predict(x), y) < 0.5
+
+
+def test_an_overflowing_prediction_names_its_row():
+    x, y = line(100)
+    model = regressor(positive=True).fit(x, np.exp(y))
+    with pytest.raises(ValueError, match="In row 1: A prediction overflows"):
+        model.predict([[0, 0], [1e5, 0], [1, 1]])

@@ -5,6 +5,7 @@ import math
 import tempfile
 import timeit
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -70,17 +71,18 @@ def _row(name: str, fit: Posterior, x: np.ndarray, y: np.ndarray) -> dict[str, A
     network: Any = fit.model
     params = jax.tree.map(lambda value: value[None], fit.params)
     draws = 1 if fit.guide.family.point_estimates else _DRAWS
-    ensemble = Ensemble(network, params, np.zeros(2, np.uint32), draws)
+    ensemble = Ensemble(replace(network, columns=None), params, np.zeros(2, np.uint32), draws)
+    columns = list(network.columns or range(x.shape[1]))
 
     def predict() -> np.ndarray:
-        blocks = (Classification().uncalibrated(d).mean for _, d in ensemble.draws_by_block(x))
-        return np.concatenate(list(blocks)).argmax(axis=1)
+        blocks = ensemble.draws_by_block(x.take(columns, axis=1))
+        return np.concatenate([Classification().uncalibrated(d).mean.argmax(1) for _, d in blocks])
 
     return {
         "prior": name,
         "test error": float(np.mean(predict() != y)),
         "weights": Member.of(network, fit.params).weight_count,
-        "widths": "-".join(map(str, [len(network.columns or x[0]), *network.hidden])),
+        "widths": "-".join(map(str, [len(columns), *network.hidden])),
         "file bytes": size,
         "draws": draws,
         "ms to predict": 1000 * min(timeit.repeat(predict, number=1, repeat=5)),

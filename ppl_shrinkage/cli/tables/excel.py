@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ppl_shrinkage.cli.tables.header import Row, is_blank
+from ppl_shrinkage.cli.tables.numbers import unambiguous
 from ppl_shrinkage.cli.tables.reading import Reading
 
 MOST_UNPACKED_BYTES = 4 * 2**30
@@ -52,9 +53,15 @@ class ExcelFile:
 def _rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # some programs state them wrongly
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        cells = ["" if value is None else str(value) for value in values]
+        cells = list(map(_as_text, values))
         if not is_blank(cells):
             yield number, cells
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, float):
+        return unambiguous(str(value))
+    return "" if value is None else str(value)
 
 
 def _height_up_to(sheet: Any, most: int) -> int:

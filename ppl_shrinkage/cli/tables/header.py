@@ -19,8 +19,8 @@ def holds_only_numbers(cells: Sequence[str]) -> bool:
 
 
 def find_header(rows: Sequence[Row]) -> int:
-    """The position of the first row that spans the table. None of `rows` is blank."""
-    filled = [[i for i, cell in enumerate(cells) if cell.strip()] for _, cells in rows]
+    """The position of the first row that spans the table."""
+    filled = [[i for i, cell in enumerate(cells) if cell.strip()] or [0] for _, cells in rows]
     ends = Counter(positions[-1] for positions in filled)
     # Whole rows outvote any title lines, and a last column may well be mostly empty.
     end = max(ends, key=lambda position: (ends[position], position))

@@ -1,5 +1,7 @@
 """Numbers as people write them: 1234.5, 1,234.5, 1.234,5, 1 234,5, $12, (12) or 12%."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -17,6 +19,12 @@ _SPELLINGS = {
     "(?i)^true$": "1",
     "(?i)^false$": "0",
 }
+_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+
+
+def unambiguous(number: str) -> str:
+    """The spelling of a number that a file stores as one: 1.234 must never be read as 1234."""
+    return number + "0" if _LIKE_THOUSANDS.fullmatch(number) else number
 
 
 def read_numbers(texts: pd.Series) -> dict[DecimalMark, np.ndarray]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ppl_shrinkage.estimators.cells import check_size
+from ppl_shrinkage.cli.tables.numbers import unambiguous
 
 
 class ParquetFile:
@@ -17,7 +17,7 @@ class ParquetFile:
             self._file = pq.ParquetFile(path)
         # pandas stores an unnamed index under such a name.
         self.names = [n for n in self._file.schema_arrow.names if not n.startswith("__index_level")]
-        check_size(self._file.metadata.num_rows, len(self.names), name)
+        self.row_count = self._file.metadata.num_rows
 
     def batches(self, rows: int, names: list[str]) -> Iterator[list[pa.Array]]:
         with self._reading():
@@ -38,4 +38,9 @@ def _as_text(column: pa.Array, name: str) -> pa.Array:
         raise ValueError(f"Column {name!r} holds lists or records. Leave it out with --ignore.")
     if pa.types.is_duration(column.type):
         column = pa.array(column.to_pandas().dt.total_seconds())
-    return column.cast(pa.string()).fill_null("")
+    if getattr(column.type, "extension_name", "") == "pandas.period":
+        column = pa.array(column.to_pandas().dt.to_timestamp())
+    texts = column.cast(pa.string()).fill_null("")
+    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+        return pa.array(list(map(unambiguous, texts.to_pylist())), pa.string())
+    return texts

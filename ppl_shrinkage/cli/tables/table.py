@@ -13,7 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ppl_shrinkage.cli.tables.excel import ExcelFile
-from ppl_shrinkage.cli.tables.header import ROWS_SAMPLED, find_header, holds_only_numbers, is_blank
+from ppl_shrinkage.cli.tables.header import (
+    ROWS_SAMPLED,
+    Row,
+    find_header,
+    holds_only_numbers,
+    is_blank,
+)
 from ppl_shrinkage.cli.tables.parquet import ParquetFile
 from ppl_shrinkage.cli.tables.reading import Reading
 from ppl_shrinkage.cli.tables.text import TextFile
@@ -31,6 +37,8 @@ class Table:
         unnamed: Those names.
         notes: Sentences on how the file was read.
         prefers_point: Whether its form says that 1.234 has a decimal point.
+        stores_numbers: Whether its cells can be numbers, which no decimal mark concerns.
+        first_blank_row: The place of the first blank row that was skipped between others.
     """
 
     def __init__(self, path: Path, reading: Reading) -> None:
@@ -46,7 +54,8 @@ class Table:
         is_excel, is_parquet = magic == b"PK\x03\x04", magic == b"PAR1"
         _check_flags_apply(reading, self.name, is_excel, is_parquet)
         self.notes: list[str] = []
-        self.prefers_point = True
+        self.prefers_point, self.stores_numbers = True, is_excel or is_parquet
+        self.first_blank_row: str | None = None
         self._source: ParquetFile | ExcelFile | TextFile
         if is_parquet:
             self._source = ParquetFile(path, self.name)
@@ -92,6 +101,7 @@ class Table:
             raise self._empty()
 
     def read(self, names: Sequence[str]) -> pd.DataFrame:
+        check_size(getattr(self._source, "row_count", 0), len(names), self.name)
         chunks, rows = [], 0
         for chunk in self.chunks(names):
             rows += len(chunk)
@@ -108,13 +118,21 @@ class Table:
                 yield pd.RangeIndex(done + 1, done + 1 + len(columns[0]), name="row"), columns
                 done += len(columns[0])
             return
-        rows = dropwhile(lambda row: row[0] <= self._header_line, source.rows())
+        rows = self._noting_gaps(dropwhile(lambda row: row[0] <= self._header_line, source.rows()))
         while batch := [(line, self._fitted(line, cells)) for line, cells in islice(rows, size)]:
             index = pd.Index([line for line, _ in batch], name=self._row_word)
             yield (
                 index,
                 [pa.array([cells[p] for _, cells in batch], pa.string()) for p in positions],
             )
+
+    def _noting_gaps(self, rows: Iterator[Row]) -> Iterator[Row]:
+        expected, is_text = None, isinstance(self._source, TextFile)
+        for line, cells in rows:
+            if expected is not None and line > expected:
+                self.first_blank_row = self.first_blank_row or f"{self._row_word} {expected}"
+            expected = line + 1 + is_text * "".join(cells).count("\n")
+            yield line, cells
 
     @property
     def _row_word(self) -> str:

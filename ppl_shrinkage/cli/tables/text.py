@@ -73,7 +73,10 @@ class TextFile:
             for cells in reader:
                 if ran_out:
                     raise csv.Error("a quotation mark opens there, and none closes")
-                if not is_blank(cells):
+                # In a table of one column, "" is how a missing value is written.
+                if not is_blank(cells) or (
+                    delimiter == _ONE_COLUMN and cells == [""] and start > 1
+                ):
                     yield start, cells
                 start = reader.line_num + 1
         except csv.Error as error:

@@ -1,5 +1,6 @@
 """From a table's text to numbers, dates and labels, read one way throughout the file."""
 
+import re
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import Any
@@ -16,6 +17,7 @@ from ppl_shrinkage.estimators.cells import refuse
 _MISSING = ("", "na", "n/a", "n.a.", "?", "nan", "nat", "null", "#n/a", "<na>", r"\n")
 # Among labels, these may well be a label.
 _MISSING_AMONG_NUMBERS = ("none", "-", "--", "–", "—", ".")
+_IDLE_ZEROS = r"(\d)[.,]0{1,2}$"
 _CELLS_THAT_SHOW_A_KIND = 2000
 
 
@@ -51,6 +53,9 @@ class ValueReader:
 
     def is_missing(self, texts: pd.Series, kind: Kind) -> np.ndarray:
         words = self._missing + ([] if kind is Kind.LABEL else list(_MISSING_AMONG_NUMBERS))
+        if kind is Kind.NUMBER and len(self._missing) > len(_MISSING):
+            texts = texts.str.replace(_IDLE_ZEROS, r"\1", regex=True)  # -999.0 is -999
+            words += [re.sub(_IDLE_ZEROS, r"\1", word) for word in words]
         return texts.str.lower().isin(words).to_numpy(bool)
 
     def read(self, cells: pd.DataFrame, kinds: Mapping[str, Kind]) -> pd.DataFrame:
@@ -76,8 +81,9 @@ class ValueReader:
         failures = {style: pd.isna(values).sum() for style, values in meanings.items()}
         if len(set(failures.values())) > 1:
             best = min(failures, key=failures.__getitem__)
-            self._styles[kind].setdefault(name, self._flags[kind] or best)
-        return self._flags[kind] or self._styles[kind].get(name)
+            is_stored = self._table.stores_numbers and best is DecimalMark.POINT
+            self._styles[kind].setdefault(name, best if is_stored else self._flags[kind] or best)
+        return self._styles[kind].get(name) or self._flags[kind]
 
     def _either_way(
         self, texts: pd.Series, kind: Kind, meanings: Mapping[Any, np.ndarray]
