@@ -60,6 +60,7 @@ class ShrinkageEstimator(BaseEstimator, ABC):
             weights = checked_weights("sample_weight", sample_weight, len(table))
             positions = np.flatnonzero(weights)
             table, target_table, weights = (a[weights > 0] for a in (table, target_table, weights))
+            weights = weights / weights.mean()
         if len(table) < 2:
             raise ValueError("Fitting needs at least 2 rows, but X has 1 sample.")
         # Tried on a blank first: a fit that fails must leave an earlier one usable.
@@ -70,9 +71,7 @@ class ShrinkageEstimator(BaseEstimator, ABC):
         task = task_for(likelihood, getattr(meaning, "positive", False))
         recipe = build_recipe(self, likelihood, task, values.shape[1], len(table))
         seed = check_random_state(self.random_state).randint(2**32, dtype=np.uint32)
-        rows = Rows(
-            encoder.encode(table), values, weights / weights.mean(), 0 * positions, positions
-        )
+        rows = Rows(encoder.encode(table), values, weights, 0 * positions, positions)
         fit = recipe.fit(rows, encoder.owners, seed)
 
         validate_data(self, X, skip_check_array=True)

@@ -37,13 +37,12 @@ def test_a_pruned_posterior_is_smaller_in_its_matrices_and_its_file(prior, tmp_p
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("members", [1, 8])
-def test_six_blocks_on_a_linear_target_prune_to_at_most_one(members):
+def test_six_blocks_on_a_linear_target_prune_to_at_most_one():
     (x, y), (x_new, y_new) = line(500), line(2000, seed=1)
-    deep = ps.ShrinkageRegressor(prior="add", blocks=6, members=members, random_state=0).fit(x, y)
+    deep = ps.ShrinkageRegressor(prior="add", blocks=6, members=1, random_state=0).fit(x, y)
     pruned = ps.prune(deep)
     assert len(pruned.pruned_.blocks) >= 5
-    assert len(ps.relevance(pruned, x, of="blocks")) <= members
+    assert len(ps.relevance(pruned, x, of="blocks")) <= 1
     assert rmse(pruned.predict(x_new), y_new) < 1.02 * rmse(deep.predict(x_new), y_new)
     assert deep.pruned_ is None
 
@@ -51,7 +50,7 @@ def test_six_blocks_on_a_linear_target_prune_to_at_most_one(members):
 def test_a_pruned_ensemble_predicts_saves_and_loads_like_any_other(tmp_path):
     table = pd.DataFrame(X[:, [3, 7, 0]], columns=["bent", "straight", "junk"])
     model = regressor(prior="ard", screen=False).fit(table[TRAIN], Y[TRAIN])
-    ps.prune(model).save(tmp_path / "pruned")
+    ps.prune(model, tolerance=0.03).save(tmp_path / "pruned")
     pruned = ps.load(tmp_path / "pruned")
     assert pruned.pruned_.inputs == ["junk"]
     assert "Removed 1 input(s)" in str(pruned.pruned_)

@@ -78,10 +78,11 @@ def _row(name: str, fit: Posterior, x: np.ndarray, y: np.ndarray) -> dict[str, A
         blocks = ensemble.draws_by_block(x.take(columns, axis=1))
         return np.concatenate([Classification().uncalibrated(d).mean.argmax(1) for _, d in blocks])
 
+    matrices = map(Member.of(network, fit.params).weights, network.layer_names)
     return {
         "prior": name,
         "test error": float(np.mean(predict() != y)),
-        "weights": Member.of(network, fit.params).weight_count,
+        "weights": fit.pruned.weights_after if fit.pruned else sum(m.size for m in matrices),
         "widths": "-".join(map(str, [len(columns), *network.hidden])),
         "file bytes": size,
         "draws": draws,
