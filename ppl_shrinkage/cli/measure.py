@@ -35,7 +35,7 @@ def depth(data_dir: DataFolder = None, as_json: Json = False) -> None:
 @measure.command()
 def sparsity(
     data_dir: Annotated[Path, typer.Option(help="The folder of Fashion-MNIST's four IDX files.")],
-    epochs: Annotated[int, typer.Option(min=1, help="Passes over the training images.")] = 40,
+    epochs: Annotated[int, typer.Option(min=1, help="Passes over the training images.")] = 80,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:

@@ -29,11 +29,10 @@ from ppl_shrinkage.model.per_weight import SparseVD, WeightARD
 from ppl_shrinkage.model.structures import FixedScale, Prior
 
 _BATCH_SIZE, _LEARNING_RATE, _DENSE_LEARNING_RATE, _DRAWS = 200, 0.004, 0.001, 16
-# Chosen on the last 5,000 training images. At 1, the true bound, twice as many weights stay.
-_KL_WEIGHTS: dict[str, tuple[Prior, float]] = {
-    "sparse-vd": (SparseVD(), 2.2),
-    "weight-ard": (WeightARD(), 2.5),
-}
+_PRIORS = {"sparse-vd": SparseVD(), "weight-ard": WeightARD()}
+# The true bound, at 1, keeps too many weights for the goal.
+_KL_WEIGHT, _TIMES_FEWER_WEIGHTS = 1.7, 50
+_TOLERANCES = (0.001, 0.003, 0.006, 0.01, 0.02)
 _UNSIGNED_BYTES = b"\0\0\x08"
 
 
@@ -51,13 +50,20 @@ def measure(folder: Path, epochs: int, seed: int) -> Iterator[dict[str, Any]]:
 
     dense = trained(FixedScale(), MonteCarloBound(), _DENSE_LEARNING_RATE)
     yield (reference := _row("dense", dense, x_test, y_test))
-    for name, (prior, kl_weight) in _KL_WEIGHTS.items():
+    for name, prior in _PRIORS.items():
         estimator = LocalReparametrization()
         objective = ShrinkageELBO(
-            estimator=estimator, kl_weight=kl_weight, warmup_steps=steps // 10
+            estimator=estimator, kl_weight=_KL_WEIGHT, warmup_steps=steps // 10
         )
-        row = _row(name, prune(trained(prior, objective, _LEARNING_RATE)), x_test, y_test)
+        fit = trained(prior, objective, _LEARNING_RATE)
+        # The least that meets the goal: a choice that reads no label.
+        for tolerance in _TOLERANCES:
+            pruned = prune(fit, tolerance=tolerance)
+            if reference["weights"] >= _TIMES_FEWER_WEIGHTS * pruned.pruned.weights_after:
+                break
+        row = _row(name, pruned, x_test, y_test)
         yield row | {
+            "tolerance": tolerance,
             "times fewer weights": reference["weights"] / max(1, row["weights"]),
             "times smaller file": reference["file bytes"] / row["file bytes"],
         }
