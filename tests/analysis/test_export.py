@@ -111,6 +111,7 @@ def test_a_single_estimator_exports_in_original_units(settings):
     assert np.isfinite(elpd(export))
 
 
+@pytest.mark.slow
 def test_an_ensemble_exports_out_of_fold_scores_and_says_why(tmp_path):
     weights = np.r_[0, np.ones(39)]
     export = regressor().fit(TABLE, 100 * Y, sample_weight=weights).to_arviz(draws=64)
@@ -123,6 +124,7 @@ def test_an_ensemble_exports_out_of_fold_scores_and_says_why(tmp_path):
     assert_survives_netcdf(export, tmp_path / "fit.nc")
 
 
+@pytest.mark.slow
 def test_a_classifier_exports_its_labels(tmp_path):
     labels = np.array(["low", "mid", "high"])[np.digitize(Y, [0, 2])]
     export = classifier().fit(TABLE, labels).to_arviz(draws=16)

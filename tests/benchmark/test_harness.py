@@ -82,6 +82,7 @@ def test_a_rerun_resumes_and_never_mixes_settings(benchmark):
 
 
 @pytest.mark.parametrize("method", ["ard-add", "dropout-iw"])
+@pytest.mark.slow
 def test_batched_splits_score_as_they_do_alone(method):
     splits = [Task(DATASET, method, number, 0, Budget()).split for number in range(2)]
     together = METHODS[method].run(splits, Budget(steps=300))

@@ -28,6 +28,7 @@ def test_the_demo_meets_the_concrete_targets_and_saves_its_plot(run):
     assert Path("ppl-shrinkage-demo.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_a_fitted_model_predicts_in_a_new_process_by_column_name(run):
     x, y = load_concrete()
     x.assign(strength=y).to_csv("train.csv", index=False)

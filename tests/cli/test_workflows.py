@@ -53,6 +53,7 @@ def test_a_regression_is_explained_reported_and_predicted(run):
     assert 0.85 < PRICE.between(found.lower, found.upper).mean() < 0.99
 
 
+@pytest.mark.slow
 def test_a_text_target_is_classified_unless_told_otherwise(run):
     labels = np.where(PRICE > 1.5, "-high", "None")
     assert "2 classes" in fit(run, TABLE.assign(y=labels), "--report", "r.html")
@@ -114,6 +115,7 @@ def test_predict_remembers_the_missing_words_and_names_a_blank_row(run):
     assert "the first is line 3" in err
 
 
+@pytest.mark.slow
 def test_a_failed_check_on_held_out_rows_does_not_cost_the_fit(run, monkeypatch):
     def overflow(*_):
         raise ValueError("A prediction overflows.")

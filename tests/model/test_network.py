@@ -27,6 +27,7 @@ def prior_draws(model, seed, count=8000):
     [(ps.ARD, ps.HalfCauchy(0.5)), (ps.ADD, ps.HalfCauchy()), (ps.ARDADD, ps.InverseGamma(3, 3))],
     ids=lambda pair: pair[0].__name__,
 )
+@pytest.mark.slow
 def test_both_parametrizations_give_the_same_prior_predictive(prior):
     structure, hyperprior = prior
     centred, expanded = (
@@ -102,6 +103,7 @@ def test_fixed_noise_is_per_target():
         trace(ps.Network(hidden=(), likelihood=likelihood), X)
 
 
+@pytest.mark.slow
 def test_stock_nuts_samples_a_network():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(80, 2))
