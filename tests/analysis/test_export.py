@@ -96,6 +96,7 @@ def test_scoped_names_improper_priors_and_tempering(tmp_path):
 @pytest.mark.parametrize(
     "settings", [{"members": 1, "positive": True}, {"inference": "nuts", "steps": 100}]
 )
+@pytest.mark.slow
 def test_a_single_estimator_exports_in_original_units(settings):
     y = 1000 + 100 * Y
     model = regressor(hidden=(3,), draws=200, **settings).fit(TABLE, y)

@@ -15,7 +15,12 @@ def error(fit):
     return rmse(fit.predict(X[TEST], key=0, draws=100)["mean"].mean(axis=0), Y[TEST])
 
 
-@pytest.mark.parametrize("prior", [ps.WeightARD(), ps.SparseVD(multiplicative=True), ps.ARD()])
+SLOW = [ps.WeightARD(), ps.SparseVD(multiplicative=True)]
+
+
+@pytest.mark.parametrize(
+    "prior", [ps.ARD(), *(pytest.param(p, marks=pytest.mark.slow) for p in SLOW)]
+)
 def test_a_pruned_posterior_is_smaller_in_its_matrices_and_its_file(prior, tmp_path):
     objective = ps.ShrinkageELBO(estimator=ps.LocalReparametrization(), warmup_steps=1000)
     network = ps.Network(hidden=(100, 40), prior=prior)
@@ -47,6 +52,7 @@ def test_six_blocks_on_a_linear_target_prune_to_at_most_one():
     assert deep.pruned_ is None
 
 
+@pytest.mark.slow
 def test_a_pruned_ensemble_predicts_saves_and_loads_like_any_other(tmp_path):
     table = pd.DataFrame(X[:, [3, 7, 0]], columns=["bent", "straight", "junk"])
     model = regressor(prior="ard", screen=False).fit(table[TRAIN], Y[TRAIN])

@@ -106,6 +106,7 @@ def test_predict_streams_and_a_late_fault_leaves_the_old_output(run, monkeypatch
     assert Path("out.csv").read_text() == "old"
 
 
+@pytest.mark.slow
 def test_predict_remembers_the_missing_words_and_names_a_blank_row(run):
     fit(run, TABLE.assign(y=PRICE), "--na", "-999", "--holdout", 0)
     Path("new.csv").write_text(f"{NASTY},town\n-999,Bern\n,\n,Bern\n")

@@ -30,6 +30,7 @@ def test_probabilities_are_the_true_ones_in_the_order_of_classes(labels, tmp_pat
     assert model.relevance().selected.tolist() == [True, False]
 
 
+@pytest.mark.slow
 def test_cross_validated_auc_works_on_text_labels():
     labels = pd.Series(np.where(IS_YES, "yes", "no"), dtype="category")
     assert cross_val_score(classifier(), X, labels, cv=2, scoring="roc_auc").min() > 0.8
@@ -41,6 +42,7 @@ def test_a_wrong_confidence_is_diagnosed():
     assert "overconfident" in ps.diagnose(model, X_NEW, NEW_IS_YES[::-1]).problems["calibration"]
 
 
+@pytest.mark.slow
 def test_several_classes_with_one_seen_once():
     labels = np.array(["low", "mid", "high"], object)[np.digitize(X[:300, 0], [-0.5, 0.5])]
     labels[0] = "odd"
@@ -72,6 +74,7 @@ def test_bad_labels_are_refused_with_the_reason(labels, message):
         classifier().fit(X[:4], labels)
 
 
+@pytest.mark.slow
 def test_bins_as_labels_survive_saving(tmp_path):
     x, y = line(100)
     model = classifier().fit(x, bins := pd.qcut(y, 2))

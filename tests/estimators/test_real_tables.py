@@ -11,6 +11,8 @@ from ppl_shrinkage.estimators.assessment import assess
 from ppl_shrinkage.estimators.features import Features
 from tests.helpers import line, regressor, rmse
 
+pytestmark = pytest.mark.slow
+
 
 def messy(rows, seed):
     """Each of the first six columns adds about 1 to the spread of the target."""
@@ -65,7 +67,6 @@ def test_a_new_category_is_an_average_one_with_a_warning(model):
     assert bern < paris < cologne
 
 
-@pytest.mark.slow
 def test_more_columns_than_rows_and_ten_rows():
     x = np.random.default_rng(0).normal(size=(560, 100))
     wide = regressor().fit(x[:60], 3 * x[:60, 5])

@@ -67,8 +67,12 @@ def test_the_parametrizations_agree_within_monte_carlo_error():
     assert np.sqrt(error).max() < 0.03
 
 
-def test_simulated_ranks_are_uniform_and_a_wrong_prior_would_show():
+def test_simulated_ranks_are_uniform():
     assert min(row["p-value of uniformity"] for row in ranks.measure(50, seed=0)) > 0.01
+
+
+@pytest.mark.slow
+def test_simulated_ranks_would_show_a_wrong_prior():
     noisier = ranks.measure(25, 0, lambda x: ranks.tiny_network(x, typical_noise=1.5))
     assert next(noisier)["p-value of uniformity"] < 1e-3
 
