@@ -97,9 +97,10 @@ def read_numbers(column: pd.Series, what: str) -> np.ndarray:
     numbers = numbers_or_nan(column)
     refuse(column, what, np.isinf(numbers), "an infinite value", "Correct or drop such rows.")
     remedy = "Correct it, or leave it empty; if these are categories, use astype('category')."
-    refuse(
-        column, what, np.isnan(numbers) & ~is_missing(column), "{!r}, which is no number,", remedy
-    )
+    is_stray = np.isnan(numbers) & ~is_missing(column)
+    if is_stray.any():
+        read_labels(column[is_stray])  # a list or a dictionary gets its own error
+    refuse(column, what, is_stray, "{!r}, which is no number,", remedy)
     return numbers
 
 
