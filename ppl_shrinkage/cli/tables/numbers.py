@@ -4,6 +4,8 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ppl_shrinkage.cli.tables.reading import DecimalMark
 
@@ -27,11 +29,17 @@ def unambiguous(number: str) -> str:
     return number + "0" if _LIKE_THOUSANDS.fullmatch(number) else number
 
 
+def replaced(texts: pd.Series, pattern: str, replacement: str) -> pd.Series:
+    """On Arrow text, pandas 2 refuses a replacement that refers to a group."""
+    result = pc.replace_substring_regex(pa.array(texts, pa.string()), pattern, replacement)
+    return pd.Series(pd.arrays.ArrowExtensionArray(result), texts.index, name=texts.name)
+
+
 def read_numbers(texts: pd.Series) -> dict[DecimalMark, np.ndarray]:
     """What the cells mean under each decimal mark, with NaN where they mean no number."""
     if not _matches(texts, f"{_PLAIN}|").all():
         for pattern, replacement in _SPELLINGS.items():
-            texts = texts.str.replace(pattern, replacement, regex=True)
+            texts = replaced(texts, pattern, replacement)
     return {DecimalMark.POINT: _read(texts, ".", ","), DecimalMark.COMMA: _read(texts, ",", ".")}
 
 

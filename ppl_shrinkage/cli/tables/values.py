@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.cli.tables.dates import looks_like_date, read_dates
-from ppl_shrinkage.cli.tables.numbers import read_numbers
+from ppl_shrinkage.cli.tables.numbers import read_numbers, replaced
 from ppl_shrinkage.cli.tables.reading import DecimalMark, Reading
 from ppl_shrinkage.cli.tables.table import Table
 from ppl_shrinkage.estimators.cells import refuse
@@ -54,7 +54,7 @@ class ValueReader:
     def is_missing(self, texts: pd.Series, kind: Kind) -> np.ndarray:
         words = self._missing + ([] if kind is Kind.LABEL else list(_MISSING_AMONG_NUMBERS))
         if kind is Kind.NUMBER and len(self._missing) > len(_MISSING):
-            texts = texts.str.replace(_IDLE_ZEROS, r"\1", regex=True)  # -999.0 is -999
+            texts = replaced(texts, _IDLE_ZEROS, r"\1")  # -999.0 is -999
             words += [re.sub(_IDLE_ZEROS, r"\1", word) for word in words]
         return texts.str.lower().isin(words).to_numpy(bool)
 
