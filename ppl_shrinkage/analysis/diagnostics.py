@@ -222,10 +222,10 @@ def _spread(run: Run, rows: int) -> Array:
 
 
 def _influence(fit: Posterior, inputs: Inputs, key: Any) -> Iterator[Check]:
-    def read(run: Run) -> dict[str, Any]:
-        return {"": row_log_likelihood(run.sites, inputs.row_count)}
+    def read(run: Run) -> Array:
+        return row_log_likelihood(run.sites, inputs.row_count)
 
-    log_likelihoods = fit._by_chain(read, inputs, key, _LOO_DRAWS)[""]
+    log_likelihoods = fit._by_chain(read, inputs, key, _LOO_DRAWS)
     if log_likelihoods[..., 0].size < _DRAWS:
         return
     is_bad = ~(pareto_k(log_likelihoods) <= _MOST_PARETO_K)

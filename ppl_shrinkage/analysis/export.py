@@ -10,7 +10,7 @@ from jax import Array
 
 from ppl_shrinkage.analysis.arviz_versions import container
 from ppl_shrinkage.inference.observations import (
-    base_distribution,
+    has_improper_prior,
     is_factor,
     log_likelihood,
     observed_sites,
@@ -153,7 +153,7 @@ class _Reader:
     def read(self, run: Run) -> Any:
         outcomes, observed = self._fit._survey.outcomes, observed_sites(run.sites)
         for name in self._latent:
-            if getattr(base_distribution(run.sites[name]["fn"]), "is_improper", False):
+            if has_improper_prior(run.sites[name]):
                 self.improper = f"The prior of {name!r}"
         replicas = outcome_values(run, outcomes, self._fit._inputs.row_count)
         recorded = [name for name, site in run.sites.items() if site["type"] == "deterministic"]

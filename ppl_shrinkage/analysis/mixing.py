@@ -26,7 +26,7 @@ class Mixing(NamedTuple):
             inputs.at_most(_MOST_ROWS, np.random.default_rng(0)),
             fit._survey.outcomes,
         )
-        draws = fit._by_chain(lambda run: {"": response(run, outcomes)}, inputs)[""]
+        draws = fit._by_chain(lambda run: response(run, outcomes), inputs)
         return cls.of_draws(draws.reshape(*draws.shape[:2], -1))
 
     @classmethod

@@ -14,7 +14,7 @@ from ppl_shrinkage.inference.chains import Chains, Sampler
 from ppl_shrinkage.inference.factors import Params
 from ppl_shrinkage.inference.guide import EMGuide
 from ppl_shrinkage.inference.inputs import Inputs, column_names
-from ppl_shrinkage.inference.observations import base_distribution
+from ppl_shrinkage.inference.observations import has_improper_prior
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.record import Record
 from ppl_shrinkage.inference.replay import Replay
@@ -107,7 +107,7 @@ def _check_can_be_sampled(run: Run) -> None:
             )
         if name not in run.latent_sites:
             continue
-        if getattr(base_distribution(site["fn"]), "is_improper", False):
+        if has_improper_prior(site):
             raise ValueError(
                 f"The prior of {name!r} is improper, so NUTS has no posterior to sample. Use ARD, "
                 "ADD or ARDADD with HalfCauchy or InverseGamma, or fit by variational EM."

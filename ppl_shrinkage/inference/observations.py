@@ -28,6 +28,10 @@ def base_distribution(distribution: dist.Distribution) -> dist.Distribution:
     return distribution
 
 
+def has_improper_prior(site: Site) -> bool:
+    return getattr(base_distribution(site["fn"]), "is_improper", False)
+
+
 def log_likelihood(site: Site, *, scaled: bool = True) -> Array:
     """An observed site's elementwise log density, refusing data that would be broadcast."""
     given, expected = np.shape(site["value"]), site["fn"].shape()

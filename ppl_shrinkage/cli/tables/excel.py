@@ -4,6 +4,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -66,5 +67,4 @@ def _as_text(value: Any) -> str:
 
 def _height_up_to(sheet: Any, most: int) -> int:
     """The number of rows with several cells: a sheet of notes has none."""
-    first = zip(range(most), _rows(sheet), strict=False)
-    return sum(sum(map(bool, cells)) > 1 for _, (_, cells) in first)
+    return sum(sum(map(bool, cells)) > 1 for _, cells in islice(_rows(sheet), most))
