@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special, stats
 
-from ppl_shrinkage.estimators.calibration import Calibration, Moments
+from ppl_shrinkage.estimators.calibration import Calibration, Moments, Twins
 from ppl_shrinkage.estimators.predictive import ClassPredictive, Draws, Predictive
 from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.model.likelihoods import FixedNoise, Likelihood, LocationScale
@@ -24,8 +24,8 @@ class Task(ABC):
         """For new rows; or for training rows, each by the `member` that never saw it."""
 
     @abstractmethod
-    def calibrate(self, summary: Any, rows: Rows) -> Any:
-        """A dataclass of arrays with the methods `predictive` and `for_ensemble`, or None."""
+    def calibrate(self, summary: Any, rows: Rows, twins: Twins | None = None) -> Any:
+        """A dataclass of arrays with the method `predictive`, or None."""
 
     @abstractmethod
     def uncalibrated(self, draws: Draws) -> Any:
@@ -60,10 +60,10 @@ class Regression(Task):
     def summarise(self, draws: Draws, member: np.ndarray | None = None) -> Moments:
         return Moments.of(draws) if member is None else Moments.left_out(draws, member)
 
-    def calibrate(self, summary: Any, rows: Rows) -> Calibration | None:
+    def calibrate(self, summary: Any, rows: Rows, twins: Twins | None = None) -> Calibration | None:
         if isinstance(self.likelihood.noise, FixedNoise):
             return None
-        return Calibration.fit(Moments(*summary), rows.y, rows.weights, self.gaussian)
+        return Calibration.fit(Moments(*summary), rows.y, rows.weights, self.gaussian, twins)
 
     def uncalibrated(self, draws: Draws) -> Predictive:
         return Predictive.of_draws(draws, self.likelihood.degrees_of_freedom)
@@ -98,9 +98,6 @@ class Sharpness:
 
     factor: float
 
-    def for_ensemble(self, own: Any, twins: Any, members: int) -> "Sharpness":
-        return self
-
     def predictive(self, summary: tuple[np.ndarray, ...]) -> ClassPredictive:
         return _mixture(self.factor * summary[0].swapaxes(0, 1))
 
@@ -111,7 +108,7 @@ class Classification(Task):
         logits = all_logits(draws).mean(axis=1).swapaxes(0, 1)
         return (logits if member is None else logits[np.arange(len(member)), member, None],)
 
-    def calibrate(self, summary: Any, rows: Rows) -> Sharpness:
+    def calibrate(self, summary: Any, rows: Rows, twins: Twins | None = None) -> Sharpness:
         def cost(log_factor: float) -> float:
             penalty = 0.5 * (log_factor / _SHARPNESS_PRIOR_STD) ** 2 / len(rows.y)
             return penalty + _log_loss(Sharpness(np.exp(log_factor)).predictive(summary), rows)

@@ -4,9 +4,11 @@ docs/estimators.md gives the reasons for each step.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from ppl_shrinkage.estimators.calibration import Twins
 from ppl_shrinkage.estimators.ensemble import Ensemble, padded_width, with_inputs, with_width
 from ppl_shrinkage.estimators.features import Features
 from ppl_shrinkage.estimators.fit import Fit, left_out_summary
@@ -81,10 +83,9 @@ class VariationalRecipe(Recipe):
         ensemble, history = recipe._train_folds(rows, np.arange(self.members), tempering, rng)
 
         kept = rows.in_first_folds(self.members, MOST_ROWS_KEPT, rng)
-        calibration = self.task.calibrate(left_out_summary(ensemble, self.task, kept), kept)
-        if calibration is not None and trial is not None:
-            own = left_out_summary(ensemble, self.task, trial.rows)
-            calibration = calibration.for_ensemble(own, trial.summary, self.members)
+        summarise = partial(left_out_summary, ensemble, self.task)
+        twins = None if trial is None else Twins(summarise(trial.rows), trial.summary, self.members)
+        calibration = self.task.calibrate(summarise(kept), kept, twins)
         history |= {name: tempering * history[name] for name in ("fit", "kl_weight")}
         departure = "it is an ensemble, whose members each saw only part of the rows"
         record = Record(history, 0.0, len(rows.x), departure=departure)

@@ -1,7 +1,8 @@
 import numpy as np
+import pytest
 from scipy import stats
 
-from ppl_shrinkage.estimators.calibration import Calibration, Moments
+from ppl_shrinkage.estimators.calibration import Calibration, Moments, Twins
 
 
 def test_it_recovers_the_scale_and_the_tail_that_made_the_errors():
@@ -37,4 +38,31 @@ def test_an_ensemble_s_intervals_are_those_of_its_mean_and_not_of_one_member():
         return np.mean(np.abs(below - 0.5) < 0.45)
 
     assert coverage(single) > 0.96
-    assert 0.895 < coverage(single.for_ensemble(own, twin, 8)) < 0.925
+    assert 0.895 < coverage(Calibration.fit(own, y, ones[:, 0], twins=Twins(own, twin, 8))) < 0.925
+
+
+def calibrated_stds(y, mean, noise_variance, luck=0.0):
+    zeros = np.zeros_like(y)
+    moments = Moments(mean, noise_variance, zeros, zeros)
+    twins = Twins(moments, moments._replace(mean=mean + luck), 8)
+    predictive = Calibration.fit(moments, y, np.ones(len(y)), twins=twins).predictive(moments)
+    return np.sqrt(predictive.aleatoric_variance + predictive.epistemic_variance)
+
+
+@pytest.mark.parametrize("step", [1.0, 0.01])
+def test_a_rounded_target_gets_no_spikes_on_its_steps(step):
+    rng = np.random.default_rng(0)
+    truth = rng.uniform(0, 6, size=(4000, 1))
+    y = np.round(truth + 0.5 * rng.normal(size=truth.shape))
+    # A fifth of the rows are memorised, as duplicates would be.
+    is_memorised = rng.uniform(size=truth.shape) < 0.2
+    mean, variance = np.where(is_memorised, y, truth), np.where(is_memorised, 1e-4, 0.33)
+    stds = calibrated_stds(step * y, step * mean, step**2 * variance, luck=0.3 * step) / step
+    assert stats.uniform.std() <= stds.min() < 0.32
+
+
+def test_exact_levels_that_are_predicted_well_keep_narrow_intervals():
+    rng = np.random.default_rng(0)
+    y = rng.integers(50, size=(4000, 1)).astype(float)
+    stds = calibrated_stds(y, y + 0.05 * rng.normal(size=y.shape), np.ones_like(y))
+    np.testing.assert_allclose(stds, 0.05, rtol=0.1)
