@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import platform
 import time
 import warnings
@@ -9,8 +10,10 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -23,6 +26,7 @@ from ppl_shrinkage.benchmark.uci import SOURCES, Dataset
 
 Record = dict[str, Any]
 _PACKAGES = ("ppl-shrinkage", "jax", "numpyro", "numpy", "scikit-learn", "ngboost")
+_HEADLINE_SCORES = ("rmse", "log_likelihood", "coverage_90")
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,12 @@ class Task:
             "seed": self.seed,
             "settings": METHODS[self.method].settings(self.split, self.budget),
             "data_sha256": self.dataset.sha256,
-            "release": versions().get("ppl-shrinkage"),
+            "code_sha256": _code_digest(),
+            "float64": bool(jax.config.read("jax_enable_x64")),
         }
+
+    def __str__(self) -> str:
+        return f"{self.method} on split {self.number} of {self.dataset.name}"
 
     def file_name(self) -> str:
         digest = hashlib.sha256(json.dumps(self.identity(), sort_keys=True).encode()).hexdigest()
@@ -91,8 +99,12 @@ def batched(tasks: list[Task], most: int) -> Iterator[list[Task]]:
 def run_job(tasks: list[Task]) -> list[tuple[str, Record]]:
     """Each task's file name and record. `seconds` covers compiling, fitting and predicting."""
     first, splits = tasks[0], [task.split for task in tasks]
+    method = METHODS[first.method]
+    method.prepare()
     began = time.perf_counter()
-    scores = METHODS[first.method].run(splits, first.budget)
+    scores = method.run(splits, first.budget)
+    if not all(math.isfinite(own[name] or 0) for own in scores for name in _HEADLINE_SCORES):
+        raise FloatingPointError("Its scores are not finite.")
     context = {
         "seconds": (time.perf_counter() - began) / len(tasks),
         "versions": versions(),
@@ -100,6 +112,13 @@ def run_job(tasks: list[Task]) -> list[tuple[str, Record]]:
     }
     pairs = zip(tasks, scores, strict=True)
     return [(task.file_name(), task.identity() | own | context) for task, own in pairs]
+
+
+@cache
+def _code_digest() -> str:
+    """The recipes live in the code, which can change while the release's number does not."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256("".join(path.read_text("utf-8") for path in sources).encode()).hexdigest()
 
 
 def versions() -> dict[str, str]:

@@ -42,6 +42,10 @@ class Method(ABC):
         """Why it cannot run on such a split, if it cannot."""
         return None
 
+    def prepare(self) -> None:
+        """Do what should not be timed."""
+        return
+
 
 @dataclass(frozen=True)
 class Regressor(Method):

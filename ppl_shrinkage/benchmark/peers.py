@@ -1,7 +1,8 @@
-"""Other libraries' methods, configured as their authors would."""
+"""Other libraries' methods, for comparison."""
 
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -29,6 +30,9 @@ class NGBoost(Method):
 
     def refusal(self, split: Split) -> str | None:
         return None if find_spec("ngboost") else "it needs pip install 'ppl-shrinkage[bench]'"
+
+    def prepare(self) -> None:
+        import_module("ngboost")
 
     def run(self, splits: Sequence[Split], budget: Budget) -> list[Scores]:
         from ngboost import NGBRegressor

@@ -31,7 +31,10 @@ def summarise(records: Sequence[Record]) -> list[dict[str, Any]]:
         row = {"dataset": dataset, "method": method, "splits": len(group)}
         for name in _SCORES:
             values = group[name].astype(float)
-            row |= {name: _number(values.mean()), f"{name}_se": _number(values.sem())}
+            row |= {
+                name: _number(values.mean(skipna=False)),
+                f"{name}_se": _number(values.sem(skipna=False)),
+            }
         for name, reduction in _SCORES_OF_SOME_METHODS.items():
             if name in group and group[name].notna().all():
                 row[name] = _number(group[name].agg(reduction))

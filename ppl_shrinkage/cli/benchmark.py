@@ -1,6 +1,7 @@
 """`ppl-shrinkage benchmark`."""
 
 import json
+import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated
@@ -80,6 +81,8 @@ def benchmark(
     methods = _expand("--method", method or ["default"], METHODS, {"paper": PAPER_METHODS})
     if hyperprior and not {"ard", "add", "ard-add"} & set(methods):
         raise ValueError("--hyperprior belongs to --method ard, add or ard-add. Add one of them.")
+    if full and not {*PAPER_METHODS, "numpyro-stock"} & set(methods):
+        warnings.warn("--full changes only the paper's methods and numpyro-stock.", stacklevel=1)
     budget = Budget(steps, None if full else Budget.step_cap, hyperprior or Budget.hyperprior)
     tasks = plan_tasks([load_dataset(n, data_dir) for n in names], methods, splits, seed, budget)
     (out / "records").mkdir(parents=True, exist_ok=True)

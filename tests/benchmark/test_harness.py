@@ -9,12 +9,14 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from scipy import stats
 
-from ppl_shrinkage.benchmark import runner, uci
+from ppl_shrinkage.benchmark import jobs, runner, uci
 from ppl_shrinkage.benchmark.catalogue import METHODS
+from ppl_shrinkage.benchmark.datasets import standard_splits
 from ppl_shrinkage.benchmark.jobs import Task
 from ppl_shrinkage.benchmark.methods import Budget
 from ppl_shrinkage.benchmark.paper import protocol_steps
@@ -144,6 +146,62 @@ def test_an_interrupted_run_keeps_what_it_finished(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         runner.run_tasks(tasks, tmp_path, 1, None, 1)
     assert [path.name for path in tmp_path.iterdir()] == [tasks[0].file_name()]
+
+
+def test_a_failed_fit_is_named_and_the_rest_are_kept(tmp_path, monkeypatch):
+    tasks, gp = [Task(DATASET, "gp", n, 0, Budget()) for n in range(3)], type(METHODS["gp"])
+    scores = iter([1.0, np.nan, 2.0])
+    fit = {"log_likelihood": -1.0, "coverage_90": 0.9}
+    monkeypatch.setattr(gp, "run", lambda *_: [fit | {"rmse": next(scores)}])
+    with pytest.raises(ValueError, match=r"1 of 3 .*\ngp on split 1 of yacht: .* not finite"):
+        runner.run_tasks(tasks, tmp_path, 1, None, 1)
+    assert {p.name for p in tmp_path.iterdir()} == {task.file_name() for task in tasks[::2]}
+
+
+def test_records_of_other_code_or_precision_have_other_names(monkeypatch):
+    task = Task(DATASET, "default", 0, 0, Budget())
+    names = {task.file_name()}
+    with jax.enable_x64():
+        names.add(task.file_name())
+    monkeypatch.setattr(jobs, "_code_digest", lambda: "edited")
+    assert len(names | {task.file_name()}) == 3
+
+
+@pytest.mark.slow
+def test_the_hyperprior_reaches_the_fit(benchmark):
+    options = "--method ard --splits 2 --steps 300 --batch 2 --jobs 1 --hyperprior"
+    (tight,), (loose,) = (benchmark(f"{options} inverse-gamma:{p}") for p in ("1e3,1e-3", "3,3"))
+    assert tight["rmse"] > 1.5 * loose["rmse"]
+    assert len(records()) == 4
+
+
+def test_the_gaussian_process_refuses_a_large_table():
+    large = replace(DATASET, x=np.zeros((3000, 6)), y=np.zeros(3000))
+    with pytest.raises(ValueError, match="up to 2,000 rows"):
+        jobs.plan_tasks([large], ["gp"], 1, 0, Budget())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("workers", "message"), [(0, "has no workers"), (1, "--nthreads 1")])
+def test_a_cluster_that_cannot_work_is_refused(tmp_path, monkeypatch, workers, message):
+    from distributed import LocalCluster
+
+    monkeypatch.setattr(runner, "_CONNECTION_SECONDS", 3)
+    settings = {"n_workers": workers, "threads_per_worker": 2, "dashboard_address": None}
+    tasks = [Task(DATASET, "gp", 0, 0, Budget())]
+    with (
+        LocalCluster(host="127.0.0.1", **settings) as cluster,
+        pytest.raises((OSError, ValueError), match=message),
+    ):
+        runner.run_tasks(tasks, tmp_path, 1, cluster.scheduler_address, 1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "first"), [(506, [431, 115]), (308, [121, 115]), (45_730, [27_343, 33_875])]
+)
+def test_the_splits_begin_as_the_published_index_files_do(rows, first):
+    ((_, test),) = standard_splits(rows, 1)
+    assert test[:2].tolist() == first
 
 
 def test_downloads_are_checked_and_cached_and_offline_says_what_to_do(tmp_path, monkeypatch):

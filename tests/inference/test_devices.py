@@ -21,8 +21,10 @@ def train(words):
     advance, seen = loop._advance, set()
 
     def watched(*arguments):
-        with jax.transfer_guard_device_to_host("disallow"):
-            state, terms = advance(*arguments)
+        if not seen:
+            program = str(jax.make_jaxpr(loop._advance_members)(*arguments))
+            assert "while[" in program and "callback" not in program and "debug_" not in program
+        state, terms = advance(*arguments)
         seen.update(s.data.shape for s in state[0]["linear_weight.mean"].addressable_shards)
         return state, terms
 
