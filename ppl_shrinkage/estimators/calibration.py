@@ -29,18 +29,11 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, draws: Draws) -> "Moments":
-        """For new rows."""
-        means, noise_variances, weight_variances = _by_member(draws)
+        mean, noise_scale = draws
+        means, weight_variances = mean.mean(axis=1), mean.var(axis=1)
         # The geometric mean keeps one member's wild guess from widening the interval.
-        noise_variance = np.exp(np.log(noise_variances).mean(axis=0))
+        noise_variance = np.exp(np.log(np.mean(noise_scale**2, axis=1)).mean(axis=0))
         return cls(means.mean(0), noise_variance, weight_variances.mean(0), means.var(0))
-
-    @classmethod
-    def left_out(cls, draws: Draws, member: np.ndarray) -> "Moments":
-        """For training rows, each by the `member` that never saw it."""
-        mean, noise, weight = (a[member, np.arange(len(member))] for a in _by_member(draws))
-        # The other members saw the row, so how they differ on it says nothing of new rows.
-        return cls(mean, noise, weight, np.zeros_like(mean))
 
 
 class Twins(NamedTuple):
@@ -107,11 +100,6 @@ class Calibration:
         epistemic = self.weight_factor * moments.weight_variance + moments.disagreement
         scale = np.sqrt((aleatoric + epistemic) / variance_per_squared_scale(self.df))
         return Predictive(moments.mean[None], scale[None], self.df, epistemic, aleatoric)
-
-
-def _by_member(draws: Draws) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    mean, noise_scale = draws
-    return mean.mean(axis=1), np.mean(noise_scale**2, axis=1), mean.var(axis=1)
 
 
 def _rounding_variance(y: np.ndarray, predicted: np.ndarray) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ppl_shrinkage.estimators.ensemble import Ensemble, InTurn
 from ppl_shrinkage.estimators.features import Features
+from ppl_shrinkage.estimators.predictive import Draws
 from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.tasks import Task
 from ppl_shrinkage.inference.inputs import Inputs
@@ -31,20 +32,12 @@ class Fit:
     def predictive_by_block(self, x: np.ndarray, first_row: int = 0) -> Iterator[tuple[slice, Any]]:
         """`x` holds the features."""
         for rows, draws in self.ensemble.draws_by_block(x, first_row):
-            if self.calibration is None:
-                yield rows, self.task.uncalibrated(draws)
-            else:
-                yield rows, self.calibration.predictive(self.task.summarise(draws))
+            yield rows, self._predictive(draws)
 
     def left_out_by_block(self) -> Iterator[tuple[slice, Any]]:
         """The predictive of each kept row, by the member that never saw it."""
         for rows, draws in self.ensemble.draws_by_block(self.rows.x):
-            member = self.rows.folds[rows]
-            if self.calibration is None:
-                own = (values[member, :, np.arange(len(member))] for values in draws)
-                yield rows, self.task.uncalibrated(tuple(v.swapaxes(0, 1)[None] for v in own))
-            else:
-                yield rows, self.calibration.predictive(self.task.summarise(draws, member))
+            yield rows, self._predictive(_own_draws(draws, self.rows.folds[None, rows]))
 
     def member(self, index: int) -> Posterior:
         """One network with the kept rows as its data, for the functions that analyse fits."""
@@ -53,13 +46,27 @@ class Fit:
     def all_members(self) -> Posterior:
         return self._posterior(InTurn(self.ensemble.source), self.ensemble.params)
 
+    def _predictive(self, draws: Draws) -> Any:
+        if self.calibration is None:
+            return self.task.uncalibrated(draws)
+        return self.calibration.predictive(self.task.summarise(draws))
+
     def _posterior(self, source: Source, params: Mapping[str, np.ndarray]) -> Posterior:
         inputs = Inputs.of((self.rows.x, self.rows.y))
         return Posterior(source, params, inputs, self.record)
 
 
-def left_out_summary(ensemble: Ensemble, task: Task, rows: Rows, first_member: int = 0) -> Any:
-    """Of each row, by the member that left out its fold, counting from `first_member`."""
-    member = first_member + rows.folds
-    blocks = [task.summarise(draws, member[own]) for own, draws in ensemble.draws_by_block(rows.x)]
-    return tuple(map(np.concatenate, zip(*blocks, strict=True)))
+def left_out_summaries(
+    ensemble: Ensemble, task: Task, x: np.ndarray, *teams: np.ndarray
+) -> list[Any]:
+    """One for each team, which names the members to ask of each row, in shape (members, rows)."""
+    blocks = [
+        [task.summarise(_own_draws(draws, team[:, rows])) for team in teams]
+        for rows, draws in ensemble.draws_by_block(x)
+    ]
+    by_team = zip(*blocks, strict=True)
+    return [tuple(map(np.concatenate, zip(*own, strict=True))) for own in by_team]
+
+
+def _own_draws(draws: Draws, team: np.ndarray) -> Draws:
+    return tuple(np.take_along_axis(values, team[:, None, :, None], axis=0) for values in draws)

@@ -20,8 +20,8 @@ class Task(ABC):
     """A `summary` is a tuple of arrays, each with the rows first: all that calibration reads."""
 
     @abstractmethod
-    def summarise(self, draws: Draws, member: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
-        """For new rows; or for training rows, each by the `member` that never saw it."""
+    def summarise(self, draws: Draws) -> tuple[np.ndarray, ...]:
+        """What calibration needs of the members' draws, with the rows on the first axis."""
 
     @abstractmethod
     def calibrate(self, summary: Any, rows: Rows, twins: Twins | None = None) -> Any:
@@ -57,8 +57,8 @@ class Regression(Task):
     #: A Student-t on the log scale would give the target no mean.
     gaussian: bool
 
-    def summarise(self, draws: Draws, member: np.ndarray | None = None) -> Moments:
-        return Moments.of(draws) if member is None else Moments.left_out(draws, member)
+    def summarise(self, draws: Draws) -> Moments:
+        return Moments.of(draws)
 
     def calibrate(self, summary: Any, rows: Rows, twins: Twins | None = None) -> Calibration | None:
         if isinstance(self.likelihood.noise, FixedNoise):
@@ -103,10 +103,9 @@ class Sharpness:
 
 
 class Classification(Task):
-    def summarise(self, draws: Draws, member: np.ndarray | None = None) -> tuple[np.ndarray]:
+    def summarise(self, draws: Draws) -> tuple[np.ndarray]:
         """Each member's mean logits, of shape (rows, members, classes)."""
-        logits = all_logits(draws).mean(axis=1).swapaxes(0, 1)
-        return (logits if member is None else logits[np.arange(len(member)), member, None],)
+        return (all_logits(draws).mean(axis=1).swapaxes(0, 1),)
 
     def calibrate(self, summary: Any, rows: Rows, twins: Twins | None = None) -> Sharpness:
         def cost(log_factor: float) -> float:

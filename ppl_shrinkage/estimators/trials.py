@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl_shrinkage.estimators.ensemble import Ensemble
 from ppl_shrinkage.estimators.features import Features
-from ppl_shrinkage.estimators.fit import left_out_summary
+from ppl_shrinkage.estimators.fit import left_out_summaries
 from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.tasks import Task
 
@@ -29,19 +29,21 @@ class Trial(NamedTuple):
     features: Features
     handicap: float
     kl_weight: float
-    #: The rows that it was scored on, and its predictions of them.
+    #: The rows that it was scored on, and single members' predictions of them.
     rows: Rows
     summary: Any
 
 
 @dataclass(frozen=True)
 class Trials:
-    #: From features, each member's left-out fold and each member's KL weight to the fitted members.
+    #: From features, and each member's left-out folds and KL weight, to the fitted members.
     train: Callable[[Features, np.ndarray, np.ndarray], Ensemble]
     task: Task
     #: Rows of the first `folds` folds.
     scored: Rows
     folds: int
+    #: The size of the ensemble that the choice is for.
+    members: int
 
     def best(self, plain: Features, with_ramps: Features | None, sure: np.ndarray) -> Trial:
         """`sure` holds the positions of the inputs that are not in doubt."""
@@ -52,13 +54,22 @@ class Trials:
     def _run(
         self, features: Features, handicap: float, kl_weights: dict[float, float]
     ) -> Iterator[Trial]:
-        left_out = np.tile(range(self.folds), len(kl_weights))
+        # Each member leaves out two neighbouring folds, so a pair of members predicts each row.
+        neighbours = (np.arange(self.folds)[:, None] + [0, 1]) % self.folds
+        left_out = np.tile(neighbours, (len(kl_weights), 1))
         tried = self.train(features, left_out, np.repeat(list(kl_weights), self.folds)[:, None])
         rows = self.scored.as_features(features)
         for index, (kl_weight, nats) in enumerate(kl_weights.items()):
-            summary = left_out_summary(tried, self.task, rows, first_member=index * self.folds)
-            cost = self.task.trial_cost(summary, rows) + (handicap + nats) / len(rows.x)
-            yield Trial(cost, features, handicap, kl_weight, rows, summary)
+            pair = index * self.folds + (rows.folds - [[0], [1]]) % self.folds
+            summaries = left_out_summaries(tried, self.task, rows.x, pair[:1], pair[1:], pair)
+            costs = [self.task.trial_cost(summary, rows) for summary in summaries]
+            cost = self._ensemble_cost(*costs) + (handicap + nats) / len(rows.x)
+            yield Trial(cost, features, handicap, kl_weight, rows, summaries[0])
+
+    def _ensemble_cost(self, first: float, second: float, pair: float) -> float:
+        """Members' luck falls as 1 / their number. Scored alone, the varied ones would lose."""
+        gain = (first + second) / 2 - pair
+        return pair - gain * (1 - 2 / self.members)
 
 
 def _choices(

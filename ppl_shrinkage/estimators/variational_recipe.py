@@ -4,14 +4,14 @@ docs/estimators.md gives the reasons for each step.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ppl_shrinkage.estimators.calibration import Twins
 from ppl_shrinkage.estimators.ensemble import Ensemble, padded_width, with_inputs, with_width
 from ppl_shrinkage.estimators.features import Features
-from ppl_shrinkage.estimators.fit import Fit, left_out_summary
+from ppl_shrinkage.estimators.fit import Fit, left_out_summaries
 from ppl_shrinkage.estimators.recipe import MOST_ROWS_KEPT, Recipe, two_keys
 from ppl_shrinkage.estimators.reweighting import WeightRowsByNoise
 from ppl_shrinkage.estimators.rows import Rows
@@ -49,6 +49,10 @@ def _ramp_count(rows: int) -> int:
     return min(8, rows // 24) if rows < _MEDIUM_TABLE else 16
 
 
+def _one_each(folds: int) -> np.ndarray:
+    return np.arange(folds)[:, None]
+
+
 @dataclass(frozen=True)
 class VariationalRecipe(Recipe):
     """With no `objective`, the recipe chooses one."""
@@ -80,10 +84,12 @@ class VariationalRecipe(Recipe):
             trial = recipe._best_trial(rows, features, sure, rng)
             features, tempering = trial.features, trial.kl_weight
         rows = rows.as_features(features)
-        ensemble, history = recipe._train_folds(rows, np.arange(self.members), tempering, rng)
+        ensemble, history = recipe._train_folds(rows, _one_each(self.members), tempering, rng)
+
+        def summarise(rows: Rows) -> Any:
+            return left_out_summaries(ensemble, self.task, rows.x, rows.folds[None])[0]
 
         kept = rows.in_first_folds(self.members, MOST_ROWS_KEPT, rng)
-        summarise = partial(left_out_summary, ensemble, self.task)
         twins = None if trial is None else Twins(summarise(trial.rows), trial.summary, self.members)
         calibration = self.task.calibrate(summarise(kept), kept, twins)
         history |= {name: tempering * history[name] for name in ("fit", "kl_weight")}
@@ -114,7 +120,7 @@ class VariationalRecipe(Recipe):
             return np.arange(len(owners)), np.arange(len(owners))
         rows = rows._replace(x=_SCREEN_SCALE * rows.x)
         tempering = _SCREEN_KL_WEIGHT / self._objective.kl_weight
-        ensemble, _ = self._brief()._train_folds(rows, np.arange(FOLDS), tempering, rng)
+        ensemble, _ = self._brief()._train_folds(rows, _one_each(FOLDS), tempering, rng)
         scored = rows.in_first_folds(FOLDS, MOST_ROWS_KEPT, rng)
         probe = LeftOutProbe(ensemble, self.task, scored, owners, owners.max() + 1)
         plausible, sure = probe.screen()
@@ -128,7 +134,8 @@ class VariationalRecipe(Recipe):
             return brief._train_folds(rows.as_features(features), left_out, kl_weights, rng)[0]
 
         folds = min(TRIAL_FOLDS, self.members)
-        trials = Trials(train, self.task, rows.in_first_folds(folds, MOST_ROWS_KEPT, rng), folds)
+        scored = rows.in_first_folds(folds, MOST_ROWS_KEPT, rng)
+        trials = Trials(train, self.task, scored, folds, self.members)
         ramps = plain.with_ramps(rows.x, _ramp_count(len(rows.x))) if self.network.hidden else None
         return trials.best(plain, ramps, sure)
 
@@ -151,9 +158,11 @@ class VariationalRecipe(Recipe):
         kl_weights: np.ndarray | float,
         rng: np.random.Generator,
     ) -> tuple[Ensemble, dict[str, np.ndarray]]:
+        """`left_out` holds the folds that each member does not see, in shape (members, folds)."""
+        is_seen = (rows.folds != left_out[..., None]).all(axis=1)
         # Adam ignores the scale of a loss, so dividing the rows' weights equals weighting the KL.
         # Row weights are run-time values: members can differ, and nothing is compiled again.
-        return self._train(rows, rows.weights * (rows.folds != left_out[:, None]) / kl_weights, rng)
+        return self._train(rows, rows.weights * is_seen / kl_weights, rng)
 
     def _train(
         self, rows: Rows, weights: np.ndarray, rng: np.random.Generator

@@ -17,13 +17,6 @@ def test_it_recovers_the_scale_and_the_tail_that_made_the_errors():
     np.testing.assert_allclose(np.quantile(ratios, [0.1, 0.9]), 1, atol=0.04)
 
 
-def test_a_left_out_row_gets_its_own_member_s_mean_and_no_disagreement():
-    means = np.broadcast_to(np.array([0.0, 2.0, 10.0])[:, None, None, None], (3, 2, 2, 1))
-    moments = Moments.left_out((means, np.ones_like(means)), member=np.array([2, 0]))
-    assert moments.mean.tolist() == [[10], [0]]
-    assert moments.disagreement.tolist() == [[0], [0]]
-
-
 def test_an_ensemble_s_intervals_are_those_of_its_mean_and_not_of_one_member():
     rng = np.random.default_rng(0)
     y, members = rng.normal(size=(20_000, 1)), 0.7 * rng.normal(size=(8, 20_000, 1))
