@@ -79,7 +79,8 @@ class VariationalRecipe(Recipe):
         recipe = self._with_room_for(rows, Features.plain(np.arange(len(owners))))
         plausible, sure = recipe._screen(rows, owners, rng)
         features, tempering, trial = Features.plain(plausible), 1.0, None
-        if self.objective is None:
+        # A trial's networks each leave out two folds, and need a row to train on.
+        if self.objective is None and len(rows.x) > 2:
             recipe = recipe._with_room_for(rows, features)
             trial = recipe._best_trial(rows, features, sure, rng)
             features, tempering = trial.features, trial.kl_weight

@@ -129,8 +129,9 @@ def test_one_wild_target_is_named_and_discounted():
     assert np.sqrt(np.mean((model.predict(X_NEW) - Y_NEW) ** 2)) < 1.1
 
 
-def test_two_rows_are_enough():
-    assert np.isfinite(regressor().fit(X[:2], Y[:2]).predict_interval(X_NEW)).all()
+@pytest.mark.parametrize("rows", [2, 3])
+def test_very_few_rows_are_enough(rows):
+    assert np.isfinite(regressor().fit(X[:rows], Y[:rows]).predict_interval(X_NEW)).all()
 
 
 def test_the_kl_weight_is_lower_for_a_clean_table_than_for_a_noisy_one():
