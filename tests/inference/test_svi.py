@@ -1,5 +1,6 @@
 import _thread
 import io
+import signal
 import sys
 
 import jax
@@ -150,7 +151,10 @@ def test_nan_in_the_data_is_located():
         quick_fit(x)
 
 
-def test_ctrl_c_stops_training_at_the_next_chunk(monkeypatch):
+def test_ctrl_c_stops_training_at_the_next_chunk(monkeypatch, request):
+    # A shell's background jobs ignore Ctrl-C.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     chunks = []
 
     def interrupt_in_the_third_chunk(finite, *_):
