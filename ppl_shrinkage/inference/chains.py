@@ -1,10 +1,8 @@
 """Running NumPyro's NUTS kernel: compiled chunks of draws, with one thread for each chain."""
 
-import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,6 +20,7 @@ from ppl_shrinkage.inference.run import Model
 from ppl_shrinkage.support.checks import check_count, is_number
 from ppl_shrinkage.support.compilation import Compiled
 from ppl_shrinkage.support.progress import next_chunk, progress_bar
+from ppl_shrinkage.support.threads import in_threads
 
 _LONGEST_CHUNK = 64
 _FIRST_STEP_SIZE = 0.01
@@ -78,21 +77,12 @@ class Chains:
 
         stop = threading.Event()
         total = sampler.chains * (sampler.warmup + sampler.draws)
-        workers = max(len(devices), os.cpu_count() or 1)
-        with (
-            progress_bar(total, "Sampling", "draw", progress) as bar,
-            ThreadPoolExecutor(workers) as pool,
-        ):
-            try:
-                jobs = []
-                for chain, state in enumerate(states):
-                    placed = jax.device_put((state, inputs), devices[chain % len(devices)])
-                    jobs.append(
-                        pool.submit(self._run_chain, placed[0], placed[1], stop, bar.update)
-                    )
-                chains = [job.result() for job in jobs]
-            finally:
-                stop.set()
+        with progress_bar(total, "Sampling", "draw", progress) as bar:
+            jobs = []
+            for chain, state in enumerate(states):
+                placed = jax.device_put((state, inputs), devices[chain % len(devices)])
+                jobs.append(partial(self._run_chain, placed[0], placed[1], stop, bar.update))
+            chains = in_threads(jobs, stop)
         return jax.tree.map(lambda *arrays: np.stack(arrays), *chains)
 
     def _run_chain(
