@@ -17,6 +17,8 @@ from ppl_shrinkage.estimators.tasks import Task
 
 #: With two KL weights at a time, a trial shares the default ensemble's compiled loop.
 TRIAL_FOLDS = 4
+#: A trial's networks each leave out two folds, and need a row to train on.
+FEWEST_TRIAL_ROWS = 3
 # Handicaps, in nats over all the scored rows, so that a few rows cannot pick an extreme by luck.
 _USUAL_KL_WEIGHTS, _EXTREME_KL_WEIGHTS = {0.1: 0.0, 0.03: 1.0}, {0.3: 1.0, 0.01: 4.0}
 _RAMP_HANDICAP = 3.0

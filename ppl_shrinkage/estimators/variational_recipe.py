@@ -16,7 +16,7 @@ from ppl_shrinkage.estimators.recipe import MOST_ROWS_KEPT, Recipe, two_keys
 from ppl_shrinkage.estimators.reweighting import WeightRowsByNoise
 from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.screening import LeftOutProbe
-from ppl_shrinkage.estimators.trials import TRIAL_FOLDS, Trial, Trials
+from ppl_shrinkage.estimators.trials import FEWEST_TRIAL_ROWS, TRIAL_FOLDS, Trial, Trials
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.noise_objectives import MonteCarloBound
 from ppl_shrinkage.inference.objectives import Objective, ShrinkageELBO
@@ -79,8 +79,7 @@ class VariationalRecipe(Recipe):
         recipe = self._with_room_for(rows, Features.plain(np.arange(len(owners))))
         plausible, sure = recipe._screen(rows, owners, rng)
         features, tempering, trial = Features.plain(plausible), 1.0, None
-        # A trial's networks each leave out two folds, and need a row to train on.
-        if self.objective is None and len(rows.x) > 2:
+        if self.objective is None and len(rows.x) >= FEWEST_TRIAL_ROWS:
             recipe = recipe._with_room_for(rows, features)
             trial = recipe._best_trial(rows, features, sure, rng)
             features, tempering = trial.features, trial.kl_weight

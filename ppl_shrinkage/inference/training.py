@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,9 +19,10 @@ from ppl_shrinkage.inference.guide import EMGuide
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.objectives import Objective, Step, Terms
 from ppl_shrinkage.support.compilation import Compiled, pad_rows, padded_size
-from ppl_shrinkage.support.devices import spread_over_devices
+from ppl_shrinkage.support.devices import spread_over_devices, team_count
 from ppl_shrinkage.support.progress import next_chunk, progress_bar
 from ppl_shrinkage.support.randomness import RandomStream
+from ppl_shrinkage.support.threads import in_threads
 
 # Each call pays to wake XLA's threads, so chunks are long; their row indices stay a few MB.
 _LONGEST_PLAN = 4096
@@ -44,7 +46,7 @@ class _Plan(NamedTuple):
 
 
 class TrainingLoop:
-    """Fits one model, or several members at once under `vmap`, shared among the devices.
+    """Fits one model, or several members at once under `vmap`, shared among devices or cores.
 
     Args:
         weights: One for each row, of shape (rows,) or (members, rows). None, on the full batch,
@@ -68,15 +70,18 @@ class TrainingLoop:
         self._batch_size = batch_size
         self._weights = np.ones(inputs.row_count) if weights is None else weights
         self._members = self._weights.shape[:-1]
-        rows_a_step = math.prod(self._members) * (batch_size or 1)
+        self._team_count = team_count(math.prod(self._members))
+        self._team = tuple(members // self._team_count for members in self._members)
+        rows_a_step = math.prod(self._team) * (batch_size or 1)
         self._plan_steps = max(1, min(_LONGEST_PLAN, _MOST_PLANNED_ROWS // rows_a_step))
         if batch_size is not None:
             # No batch holds a padding row: padding only lets tables share compiled code.
             size = padded_size(inputs.row_count, _SMALLEST_PADDED_TABLE)
             inputs = inputs.map_rows(lambda array: pad_rows(array, size))
             weights = pad_rows(batch_weights(self._weights, batch_size).T, size).T
-        self._table, self._table_weights = self._spread(inputs, axis=None), self._spread(weights)
-        identity = identity and f"{identity} {batch_size} {self._members}"
+        self._table = spread_over_devices(inputs, math.prod(self._team), axis=None)
+        self._table_weights = self._by_team(weights)
+        identity = identity and f"{identity} {batch_size} {self._team}"
         self._start = Compiled(self._start_members, identity)
         self._advance = Compiled(self._advance_members, identity)
 
@@ -91,26 +96,25 @@ class TrainingLoop:
             words = np.random.default_rng(words).integers(2**32, size=shape, dtype=np.uint32)
         rngs, shufflers = zip(*(np.random.default_rng(own).spawn(2) for own in words), strict=True)
         streams = self._batch_streams(shufflers)
-        state = self._start(self._spread(self._random_words(rngs, 1)[0]), self._table)
+        first_words = self._by_team(self._random_words(rngs, 1)[0])
+        states = [self._start(own, self._table) for own in first_words]
         history = np.empty((steps, 2, *self._members))
         done, chunk = 0, 4
         with progress_bar(steps, "Fitting", "step", progress) as bar:
             while done < steps:
                 offset = done % self._plan_steps
                 if offset == 0:
-                    plan = self._spread(self._plan(rngs, streams), axis=1)
+                    plans = self._by_team(self._plan(rngs, streams), axis=1)
                 count = min(chunk, steps - done, self._plan_steps - offset)
                 began = time.perf_counter()
-                state, terms = self._advance(
-                    state, self._table, self._table_weights, plan, done, done + count, steps
-                )
-                terms = history[done : done + count] = np.asarray(terms)[offset : offset + count]
+                states, terms = self._advance_teams(states, plans, done, done + count, steps)
+                terms = history[done : done + count] = terms[offset : offset + count]
                 check_finite(np.isfinite(terms), done, self._inputs)
                 done += count
                 bar.update(count)
                 chunk = next_chunk(count, time.perf_counter() - began)
 
-        params = jax.device_get(state[0])
+        params = _joined([params for params, _ in states], axis=0)
         finite = all(np.isfinite(value).all() for value in params.values())
         check_finite(np.array([finite]), steps - 1, self._inputs)
         fit, kl = history[:, 0], history[:, 1]
@@ -118,8 +122,26 @@ class TrainingLoop:
         kl_weight = np.broadcast_to(self._objective.kl_weight_at(np.arange(steps)), steps)
         return Trained(params, {"fit": fit, "kl": kl, "kl_weight": kl_weight.astype(float)})
 
-    def _spread(self, tree: Any, axis: int | None = 0) -> Any:
-        return spread_over_devices(tree, math.prod(self._members), axis)
+    def _by_team(self, tree: Any, axis: int = 0) -> list[Any]:
+        """Cut each array along its member axis, and put the parts on the devices."""
+
+        def part(team: int) -> Any:
+            own = jax.tree.map(lambda array: np.split(array, self._team_count, axis)[team], tree)
+            return spread_over_devices(own, math.prod(self._team), axis)
+
+        return [part(team) for team in range(self._team_count)]
+
+    def _advance_teams(
+        self, states: list[Any], plans: list[_Plan], first: int, stop: int, steps: int
+    ) -> tuple[list[Any], np.ndarray]:
+        def advance(team: int, stop: int) -> tuple[Any, Array]:
+            own = states[team], self._table, self._table_weights[team], plans[team]
+            return jax.block_until_ready(self._advance(*own, first, stop, steps))
+
+        if first == 0:
+            advance(0, 0)  # No step is taken, but the model is traced, which threads must not do.
+        results = in_threads([partial(advance, team, stop) for team in range(self._team_count)])
+        return [state for state, _ in results], _joined([terms for _, terms in results], axis=-1)
 
     def _batch_streams(self, rngs: Generators) -> list[BatchStream]:
         if self._batch_size is None:
@@ -140,8 +162,8 @@ class TrainingLoop:
         return _Plan(self._random_words(rngs, self._plan_steps), rows)
 
     def _over_members(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        if self._members != (1,):
-            return jax.vmap(function) if self._members else function
+        if self._team != (1,):
+            return jax.vmap(function) if self._team else function
 
         # XLA's products are much slower with a batch axis of 1 than with none.
         def only_member(*arguments: Any) -> Any:
@@ -183,7 +205,7 @@ class TrainingLoop:
             state, terms = update(state, weights, planned)
             return state, history.at[slot].set(jnp.stack(terms))
 
-        history = jnp.zeros((self._plan_steps, 2, *self._members))
+        history = jnp.zeros((self._plan_steps, 2, *self._team))
         return lax.fori_loop(first, stop, step, (state, history))
 
     def _update(
@@ -209,3 +231,8 @@ class TrainingLoop:
             gradient, optimizer_state, params, done=number / steps, **extras
         )
         return (optax.apply_updates(params, updates), optimizer_state), terms
+
+
+def _joined(by_team: list[Any], axis: int) -> Any:
+    first, *others = jax.device_get(by_team)
+    return jax.tree.map(lambda *p: np.concatenate(p, axis), first, *others) if others else first

@@ -1,10 +1,24 @@
-"""Sharing independent members among the devices that JAX finds."""
+"""Sharing independent members among the devices that JAX finds, or among one CPU's cores."""
 
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+_SMALLEST_TEAM = 4
+
+
+def team_count(members: int) -> int:
+    """Into how many equal teams, each with a thread of its own, to cut the members.
+
+    XLA keeps one small computation on about one core. Smaller teams would cost more for each
+    member. Their size ignores the number of cores, so that results do too.
+    """
+    if jax.default_backend() != "cpu" or jax.local_device_count() > 1:
+        return 1
+    sizes = range(_SMALLEST_TEAM, members)
+    return next((members // size for size in sizes if members % size == 0), 1)
 
 
 def spread_over_devices(tree: Any, members: int, axis: int | None) -> Any:
