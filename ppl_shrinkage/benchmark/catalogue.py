@@ -34,3 +34,8 @@ METHODS: dict[str, Method] = {
     "gp": GaussianProcess(),
     "numpyro-stock": StockNumPyro(),
 }
+
+
+def methods_that_obey(field: str) -> list[str]:
+    """`field` is one of `Budget`'s."""
+    return [name for name, method in METHODS.items() if field in method.obeys]

@@ -30,6 +30,8 @@ class Budget:
 class Method(ABC):
     #: Whether several splits train at once, under `vmap`.
     batches_splits: ClassVar[bool] = False
+    #: The fields of `Budget` that it reads.
+    obeys: ClassVar[tuple[str, ...]] = ("steps",)
 
     @abstractmethod
     def settings(self, split: Split, budget: Budget) -> dict[str, Any]:

@@ -65,6 +65,7 @@ def protocol_steps(split: Split, budget: Budget) -> int:
 
 class PaperMethod(Method):
     batches_splits: ClassVar[bool] = True
+    obeys: ClassVar[tuple[str, ...]] = ("steps", "step_cap")
     objective: Objective
 
     @abstractmethod
@@ -114,6 +115,7 @@ class PaperMethod(Method):
 class VariationalEM(PaperMethod):
     """Two hidden layers joined by a skip connection, with `structure` on the middle matrix."""
 
+    obeys = (*PaperMethod.obeys, "hyperprior")
     structure: Any
     objective: Objective = ShrinkageELBO(DRAWS, estimator=Flipout())  # noqa: RUF009
 

@@ -55,6 +55,8 @@ class NGBoost(Method):
 
 
 class GaussianProcess(Method):
+    obeys = ()
+
     def settings(self, split: Split, budget: Budget) -> dict[str, Any]:
         return {"kernel": "Matérn 5/2 with a length for each input, plus white noise"}
 
@@ -76,6 +78,8 @@ class GaussianProcess(Method):
 
 class StockNumPyro(Method):
     """The paper's ARD-ADD network and protocol, by `AutoNormal` and `Trace_ELBO`."""
+
+    obeys = paper.PaperMethod.obeys
 
     def settings(self, split: Split, budget: Budget) -> dict[str, Any]:
         return {"steps": paper.protocol_steps(split, budget)}

@@ -79,10 +79,11 @@ def benchmark(
 
     names = _expand("--dataset", dataset or ["all"], SOURCES, {"all": SOURCES})
     methods = _expand("--method", method or ["default"], METHODS, {"paper": PAPER_METHODS})
-    if hyperprior and not {"ard", "add", "ard-add"} & set(methods):
-        raise ValueError("--hyperprior belongs to --method ard, add or ard-add. Add one of them.")
-    if full and not {*PAPER_METHODS, "numpyro-stock"} & set(methods):
-        warnings.warn("--full changes only the paper's methods and numpyro-stock.", stacklevel=1)
+    if hyperprior and (complaint := _if_unused("--hyperprior", "hyperprior", methods)):
+        raise ValueError(f"{complaint} Add one of them.")
+    for flag, field, is_given in (("--full", "step_cap", full), ("--steps", "steps", steps)):
+        if is_given and (complaint := _if_unused(flag, field, methods)):
+            warnings.warn(complaint, stacklevel=1)
     budget = Budget(steps, None if full else Budget.step_cap, hyperprior or Budget.hyperprior)
     tasks = plan_tasks([load_dataset(n, data_dir) for n in names], methods, splits, seed, budget)
     (out / "records").mkdir(parents=True, exist_ok=True)
@@ -97,6 +98,15 @@ def benchmark(
     with atomic_writer(out / "results.png") as file:
         results.draw_results(rows).savefig(file, format="png", dpi=110)
     typer.echo(json.dumps(rows, indent=2) if as_json else results.as_markdown(rows))
+
+
+def _if_unused(flag: str, field: str, methods: list[str]) -> str | None:
+    from ppl_shrinkage.benchmark.catalogue import methods_that_obey
+
+    obeying = methods_that_obey(field)
+    return (
+        None if {*obeying} & {*methods} else f"{flag} changes only --method {', '.join(obeying)}."
+    )
 
 
 def _expand(

@@ -64,6 +64,24 @@ def test_the_paper_s_epochs_are_capped_unless_asked():
     assert [protocol_steps(large, Budget(step_cap=c)) for c in (40_000, None)] == [40_000, 130_500]
 
 
+@pytest.mark.parametrize("name", sorted(METHODS))
+def test_a_method_declares_the_options_that_change_its_settings(name):
+    split, method = Task(DATASET, name, 0, 0, Budget()).split, METHODS[name]
+    changes = {"steps": 7, "step_cap": 7, "hyperprior": "half-cauchy:1"}
+    usual = method.settings(split, Budget())
+    changing = {k for k, v in changes.items() if method.settings(split, Budget(**{k: v})) != usual}
+    assert changing == set(method.obeys)
+
+
+@pytest.mark.parametrize("option", ["--full", "--steps 5"])
+def test_an_option_that_changes_nothing_is_named(run, option):
+    np.savetxt("yacht.txt", TABLE)
+    options = f"--dataset yacht --data-dir . --method gp --splits 1 {option}"
+    status, _, err = run("benchmark", *options.split())
+    assert status == 0
+    assert f"{option.split()[0]} changes only --method" in err
+
+
 def test_a_rerun_resumes_and_never_mixes_settings(benchmark):
     (row,) = benchmark("--method gp --splits 3 --jobs 1")
     first = records()
