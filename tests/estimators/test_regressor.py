@@ -201,6 +201,7 @@ def test_a_diverging_fit_raises_and_leaves_the_earlier_one(model):
     np.testing.assert_array_equal(other.predict(X), model.predict(X))
 
 
+@pytest.mark.slow
 def test_two_targets_each_get_their_own_noise():
     def table(rows, seed):
         x, clean = line(rows, noise=0, seed=seed)

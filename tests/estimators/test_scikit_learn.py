@@ -40,6 +40,7 @@ def test_a_grid_search_over_a_pipeline_in_two_processes():
     assert search.score(table, y) > 0.95
 
 
+@pytest.mark.slow
 def test_unequal_folds_and_changing_row_counts_compile_a_bounded_number_of_times(compilations):
     x, y = line(303)
     model = regressor().fit(x, y)

@@ -67,6 +67,7 @@ def test_the_parametrizations_agree_within_monte_carlo_error():
     assert np.sqrt(error).max() < 0.03
 
 
+@pytest.mark.slow
 def test_simulated_ranks_are_uniform():
     assert min(row["p-value of uniformity"] for row in ranks.measure(50, seed=0)) > 0.01
 
