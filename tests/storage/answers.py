@@ -1,0 +1,103 @@
+"""What a saved fit answers, through public names alone, so that any release can be asked."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+
+import ppl_shrinkage as ps
+from tests.helpers import linear_model
+
+SAVED = Path(__file__).parents[1] / "saved"
+ROWS = pd.DataFrame(
+    {
+        "signal": [0.5, -2.0],
+        "junk": [-1.0, 0.25],
+        "colour": ["red", "blue"],
+        "day": pd.to_datetime(["2020-01-01", "2020-01-12"]),
+        "sold": [True, False],
+        "code": ["01234", "7"],
+    }
+)
+
+
+def shifted_model(x, y=None, shift=0.0):
+    hidden = ps.dense("hidden", x, 2, prior=ps.ARD(ps.InverseGamma()))
+    mean = numpyro.deterministic("mean", hidden.sum(axis=1) + shift)
+    noise = numpyro.sample("noise", dist.HalfNormal(1.0))
+    with numpyro.plate("rows", len(x)):
+        numpyro.sample("y", dist.Normal(mean, noise), obs=y)
+
+
+def load(path):
+    kind = path.stem.partition("-")[2]
+    return ps.load(path, {"posterior": linear_model, "nuts-posterior": shifted_model}.get(kind))
+
+
+def predictions(fit):
+    if isinstance(fit, ps.Posterior):
+        x = ROWS[["signal", "junk"]]
+        found = fit.predict(x, key=0, draws=3)
+        found["density"] = fit.log_predictive_density(x, np.ones(2), key=1, draws=70)
+        found |= {f"sample {name}": v for name, v in fit.sample(key=2, draws=2).items()}
+        found |= {f"params {name}": value for name, value in fit.params.items()}
+        return {name: _digest(v) for name, v in found.items()} | {
+            "inference": fit.inference,
+            "pruned": str(fit.pruned),
+            "history": _or_refusal(lambda: _frame(fit.history)),
+        }
+    x = ROWS[fit.feature_names_in_]
+    found = {"settings": repr(fit.get_params()), "kl_weight": float(fit.kl_weight_)}
+    found |= {"pruned": str(fit.pruned_), "relevance": _frame(fit.relevance())}
+    if isinstance(fit, ps.ShrinkageClassifier):
+        return found | {"classes": str(fit.classes_), "proba": _digest(fit.predict_proba(x))}
+    y = np.ones((2, len(fit.target_names_)))
+    return found | {
+        "targets": str(fit.target_names_),
+        "mean": _digest(fit.predict(x)),
+        "interval": _digest(fit.predict_interval(x)),
+        "uncertainty": _frame(fit.predict_uncertainty(x)),
+        "density": _digest(fit.log_predictive_density(x, y)),
+        "functions": _digest(fit.sample_functions(x, 3)),
+    }
+
+
+def analyses(fit):
+    return {
+        "inputs": _or_refusal(lambda: _frame(ps.relevance(fit))),
+        "units": _or_refusal(lambda: _frame(ps.relevance(fit, of="units"))),
+        "export": _or_refusal(lambda: _export(fit)),
+    }
+
+
+def _export(fit):
+    with warnings.catch_warnings(action="ignore"):
+        data = ps.to_arviz(fit, draws=4)
+    groups = "posterior prior posterior_predictive log_likelihood observed_data constant_data"
+    return {
+        f"{group} {name} {values.dims}": _digest(values)
+        for group in [*groups.split(), "out_of_fold"]
+        if group in data
+        for name, values in data[group].data_vars.items()
+    }
+
+
+def _or_refusal(answer):
+    try:
+        return answer()
+    except ValueError:
+        return "refused"
+
+
+def _frame(frame):
+    return {"index": str(list(frame.index[:4]))} | {str(k): _digest(v) for k, v in frame.items()}
+
+
+def _digest(values):
+    """The size, and up to six values spread over the array."""
+    flat = np.asarray(values, float).ravel()
+    chosen = flat[np.unique(np.linspace(0, len(flat) - 1, 6).astype(int))]
+    return [len(flat), *(float(f"{value:.7g}") for value in chosen)]

@@ -1,0 +1,44 @@
+"""Each `formatN-answers.json` holds what the release that wrote those files said of them."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tests.storage.answers import SAVED, analyses, load, predictions
+
+ANSWERS = {
+    name: answers
+    for path in sorted(SAVED.glob("format*-answers.json"))
+    for name, answers in json.loads(path.read_text("utf-8")).items()
+}
+
+
+def assert_same(found, expected, place=""):
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys(), place
+        for name, value in expected.items():
+            assert_same(found[name], value, f"{place}/{name}")
+    elif isinstance(expected, str):
+        assert found == expected, place
+    else:
+        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4, err_msg=place)
+
+
+def test_every_file_has_its_answers():
+    assert ANSWERS.keys() == {path.name for path in SAVED.glob("*.zip")}
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_a_released_file_predicts_as_it_did_and_survives_saving_again(name, tmp_path):
+    fit = load(SAVED / name)
+    assert_same(predictions(fit), ANSWERS[name]["predictions"])
+    fit.save(tmp_path / name)
+    assert predictions(load(tmp_path / name)) == predictions(fit)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ANSWERS)
+def test_a_released_file_gives_its_old_relevance_and_export(name, tmp_path):
+    load(SAVED / name).save(tmp_path / name)
+    assert_same(analyses(load(tmp_path / name)), ANSWERS[name]["analyses"])
