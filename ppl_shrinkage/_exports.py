@@ -3,36 +3,35 @@
 from ppl_shrinkage.analysis.comparison import compare
 from ppl_shrinkage.analysis.diagnostics import diagnose
 from ppl_shrinkage.analysis.export import to_arviz
-from ppl_shrinkage.analysis.jensen import jensen_gap
+from ppl_shrinkage.analysis.jensen.gap import jensen_gap
 from ppl_shrinkage.analysis.plots.history import plot_history
 from ppl_shrinkage.analysis.plots.noise import plot_noise_variances
 from ppl_shrinkage.analysis.plots.predictions import plot_calibration, plot_predictions
 from ppl_shrinkage.analysis.plots.shrinkage import plot_log_alpha, plot_relevance, plot_weights
-from ppl_shrinkage.analysis.pruning import prune
+from ppl_shrinkage.analysis.pruning.prune import prune
 from ppl_shrinkage.analysis.relevance import relevance
 from ppl_shrinkage.estimators.classifier import ShrinkageClassifier
-from ppl_shrinkage.estimators.loading import load
 from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
-from ppl_shrinkage.inference.divergence import DivergenceError
-from ppl_shrinkage.inference.guide import EMGuide
-from ppl_shrinkage.inference.noise_objectives import (
+from ppl_shrinkage.inference.mcmc.fit import fit_nuts
+from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.svi.divergence import DivergenceError
+from ppl_shrinkage.inference.svi.fit import fit_svi
+from ppl_shrinkage.inference.svi.guide import EMGuide
+from ppl_shrinkage.inference.svi.noise_objectives import (
     ImportanceWeightedBound,
     MonteCarloBound,
     TailAdaptive,
 )
-from ppl_shrinkage.inference.nuts import fit_nuts
-from ppl_shrinkage.inference.objectives import ImportanceWeightedELBO, ShrinkageELBO
-from ppl_shrinkage.inference.output_estimators import (
+from ppl_shrinkage.inference.svi.objectives import ImportanceWeightedELBO, ShrinkageELBO
+from ppl_shrinkage.inference.svi.output_estimators import (
     Flipout,
     LocalReparametrization,
     WeightSampling,
 )
-from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.inference.svi import fit_svi
-from ppl_shrinkage.model.class_likelihoods import BernoulliLikelihood, CategoricalLikelihood
-from ppl_shrinkage.model.dropout import Dropout
-from ppl_shrinkage.model.layers import dense
-from ppl_shrinkage.model.likelihoods import (
+from ppl_shrinkage.loading import load
+from ppl_shrinkage.model.layers.dense import dense
+from ppl_shrinkage.model.likelihoods.classes import BernoulliLikelihood, CategoricalLikelihood
+from ppl_shrinkage.model.likelihoods.location_scale import (
     FixedNoise,
     GaussianLikelihood,
     InputDependentNoise,
@@ -40,7 +39,15 @@ from ppl_shrinkage.model.likelihoods import (
     StudentTLikelihood,
 )
 from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.model.noise import (
+from ppl_shrinkage.model.priors.dropout import Dropout
+from ppl_shrinkage.model.priors.hyperpriors import (
+    Flat,
+    HalfCauchy,
+    Hyperprior,
+    InverseGamma,
+    LogUniform,
+)
+from ppl_shrinkage.model.priors.noise import (
     BernoulliNoise,
     GaussianNoise,
     HalfCauchyNoise,
@@ -48,11 +55,10 @@ from ppl_shrinkage.model.noise import (
     Noise,
     RayleighNoise,
 )
-from ppl_shrinkage.model.parametrizations import Expanded, Hierarchical
-from ppl_shrinkage.model.per_weight import SparseVD, WeightARD
-from ppl_shrinkage.model.scales import Flat, HalfCauchy, Hyperprior, InverseGamma, LogUniform
-from ppl_shrinkage.model.structures import ADD, ARD, ARDADD, FixedScale
-from ppl_shrinkage.support.archive import ModelFileError
+from ppl_shrinkage.model.priors.parametrizations import Expanded, Hierarchical
+from ppl_shrinkage.model.priors.per_weight import SparseVD, WeightARD
+from ppl_shrinkage.model.priors.structures import ADD, ARD, ARDADD, FixedScale
+from ppl_shrinkage.storage.archive import ModelFileError
 
 __all__ = [
     "ADD",

@@ -6,7 +6,7 @@ import numpyro
 import numpyro.distributions as dist
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.inference.objectives import Step
+from ppl_shrinkage.inference.svi.objectives import Step
 from ppl_shrinkage.support.randomness import RandomStream, key_words
 
 

@@ -19,7 +19,7 @@ from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import base_distribution, row_log_likelihood
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.record import Record
-from ppl_shrinkage.inference.run import Run
+from ppl_shrinkage.inference.trace import Run
 from ppl_shrinkage.support.checks import not_a_fit
 
 _MOST_SATURATED, _MOST_R_HAT, _FEWEST_EFFECTIVE_DRAWS = 0.1, 1.05, 100

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from ppl_shrinkage.analysis.arviz_versions import container
+from ppl_shrinkage.inference.mcmc.stored import Replay
 from ppl_shrinkage.inference.observations import (
     has_improper_prior,
     is_factor,
@@ -16,12 +17,11 @@ from ppl_shrinkage.inference.observations import (
     observed_sites,
 )
 from ppl_shrinkage.inference.posterior import DENSITY_OF, Posterior, outcome_values
-from ppl_shrinkage.inference.replay import Replay
-from ppl_shrinkage.inference.run import Run
-from ppl_shrinkage.model.class_likelihoods import CategoricalLikelihood
-from ppl_shrinkage.model.layers import BIAS, WEIGHT
+from ppl_shrinkage.inference.trace import Run
+from ppl_shrinkage.model.layers.dense import BIAS, WEIGHT
+from ppl_shrinkage.model.likelihoods.classes import CategoricalLikelihood
 from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.model.structures import ENTRY, UNIT
+from ppl_shrinkage.model.priors.structures import ENTRY, UNIT
 from ppl_shrinkage.support.checks import check_count, not_a_fit
 
 ROW, COLUMN, TARGET_AXIS, CLASS = "row", "column", "target", "class"

@@ -19,7 +19,7 @@ from ppl_shrinkage.inference.observations import (
     row_log_likelihood,
 )
 from ppl_shrinkage.inference.posterior import Posterior, outcome_values, refuse_nan
-from ppl_shrinkage.inference.run import Run
+from ppl_shrinkage.inference.trace import Run
 from ppl_shrinkage.support.checks import not_a_fit
 from ppl_shrinkage.support.randomness import key_words
 

@@ -13,10 +13,10 @@ from jax import Array
 from ppl_shrinkage.analysis.effects import COLUMNS, Swapper, Swaps, draw_partners, output_of
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.inference.run import Run
-from ppl_shrinkage.model.layers import WEIGHT
+from ppl_shrinkage.inference.trace import Run
+from ppl_shrinkage.model.layers.dense import WEIGHT
 from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.model.structures import BLOCK, UNIT
+from ppl_shrinkage.model.priors.structures import BLOCK, UNIT
 from ppl_shrinkage.support.checks import check_choice, not_a_fit
 from ppl_shrinkage.support.randomness import key_words
 

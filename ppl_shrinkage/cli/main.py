@@ -6,12 +6,12 @@ import warnings
 
 import typer
 
-from ppl_shrinkage.cli.benchmark import benchmark
-from ppl_shrinkage.cli.demo import demo
-from ppl_shrinkage.cli.fit import fit
-from ppl_shrinkage.cli.measure import measure
-from ppl_shrinkage.cli.predict import predict
-from ppl_shrinkage.cli.speed import speed
+from ppl_shrinkage.cli.commands.benchmark import benchmark
+from ppl_shrinkage.cli.commands.demo import demo
+from ppl_shrinkage.cli.commands.fit import fit
+from ppl_shrinkage.cli.commands.measure import measure
+from ppl_shrinkage.cli.commands.predict import predict
+from ppl_shrinkage.cli.commands.speed import speed
 
 app = typer.Typer(
     help="Bayesian neural networks with shrinkage priors: from a table to calibrated predictions.",

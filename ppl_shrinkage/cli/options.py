@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ppl_shrinkage.cli.tables.reading import DateOrder, DecimalMark
 from ppl_shrinkage.support.files import check_writable
+from ppl_shrinkage.tables.read.reading import DateOrder, DecimalMark
 
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed of the random numbers.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

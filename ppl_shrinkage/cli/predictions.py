@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from ppl_shrinkage.cli.tables.reading import Reading
-from ppl_shrinkage.cli.tables.table import Table
-from ppl_shrinkage.cli.tables.values import Kind, ValueReader, respelt
-from ppl_shrinkage.estimators.columns import Category, Date, Number
-from ppl_shrinkage.estimators.loading import load
+from ppl_shrinkage.loading import load
+from ppl_shrinkage.tables.columns import Category, Date, Number
+from ppl_shrinkage.tables.read.reading import Reading
+from ppl_shrinkage.tables.read.table import Table
+from ppl_shrinkage.tables.read.values import Kind, ValueReader, respelt
 
 _KINDS: dict[type, Kind] = {Number: Kind.NUMBER, Date: Kind.DATE, Category: Kind.LABEL}
 # What a spreadsheet would evaluate: these first characters, unless a plain number follows.

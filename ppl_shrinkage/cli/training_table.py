@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.cli.choices import Task
-from ppl_shrinkage.cli.tables.reading import Reading
-from ppl_shrinkage.cli.tables.table import Table
-from ppl_shrinkage.cli.tables.values import Kind, ValueReader
-from ppl_shrinkage.estimators.cells import refuse
+from ppl_shrinkage.tables.cells import refuse
+from ppl_shrinkage.tables.read.reading import Reading
+from ppl_shrinkage.tables.read.table import Table
+from ppl_shrinkage.tables.read.values import Kind, ValueReader
 
 _TOTAL = re.compile(r"(grand |sub)?(total|sum|summe|average|mean)s?:?", re.IGNORECASE)
 

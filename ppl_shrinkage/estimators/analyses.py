@@ -10,7 +10,7 @@ from ppl_shrinkage.analysis.diagnostics import Diagnosis, diagnose, run_checks
 from ppl_shrinkage.analysis.export import to_arviz
 from ppl_shrinkage.analysis.fits import single_network
 from ppl_shrinkage.analysis.forecasts import Forecast, forecast
-from ppl_shrinkage.analysis.pruning import DEFAULT_TOLERANCE, prune
+from ppl_shrinkage.analysis.pruning.prune import DEFAULT_TOLERANCE, prune
 from ppl_shrinkage.analysis.relevance import KINDS, relevance
 from ppl_shrinkage.estimators.base import ShrinkageEstimator
 from ppl_shrinkage.estimators.export import export

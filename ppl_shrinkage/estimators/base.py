@@ -11,18 +11,19 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ppl_shrinkage.analysis.export import to_arviz
-from ppl_shrinkage.estimators import cells, storage
-from ppl_shrinkage.estimators.encoding import Encoder
+from ppl_shrinkage.estimators import storage
 from ppl_shrinkage.estimators.fitted import Fitted
-from ppl_shrinkage.estimators.rows import Rows
-from ppl_shrinkage.estimators.settings import build_recipe
-from ppl_shrinkage.estimators.targets import TargetScale
+from ppl_shrinkage.estimators.recipe.rows import Rows
+from ppl_shrinkage.estimators.recipe.settings import build_recipe
+from ppl_shrinkage.estimators.targets.numbers import TargetScale
 from ppl_shrinkage.estimators.tasks import task_for
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.record import Pruned
-from ppl_shrinkage.model.likelihoods import Likelihood
+from ppl_shrinkage.model.likelihoods.location_scale import Likelihood
 from ppl_shrinkage.support.checks import checked_weights
 from ppl_shrinkage.support.files import PathLike
+from ppl_shrinkage.tables import cells
+from ppl_shrinkage.tables.encoder import Encoder
 
 
 class Targets(NamedTuple):

@@ -9,11 +9,11 @@ import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
-from ppl_shrinkage.estimators import cells
 from ppl_shrinkage.estimators.base import ShrinkageEstimator, Targets
-from ppl_shrinkage.inference.objectives import Objective
-from ppl_shrinkage.model.class_likelihoods import BernoulliLikelihood, CategoricalLikelihood
-from ppl_shrinkage.model.structures import Prior
+from ppl_shrinkage.inference.svi.objectives import Objective
+from ppl_shrinkage.model.likelihoods.classes import BernoulliLikelihood, CategoricalLikelihood
+from ppl_shrinkage.model.priors.structures import Prior
+from ppl_shrinkage.tables import cells
 
 MOST_CLASSES = 1000
 

@@ -8,10 +8,10 @@ import pandas as pd
 
 from ppl_shrinkage.analysis.forecasts import INTERVAL_LEVELS
 from ppl_shrinkage.analysis.plots.style import literal, new_figure
-from ppl_shrinkage.estimators.columns import Category
 from ppl_shrinkage.estimators.fitted import Fitted
 from ppl_shrinkage.estimators.functions import response_draws
-from ppl_shrinkage.estimators.targets import TargetScale
+from ppl_shrinkage.estimators.targets.numbers import TargetScale
+from ppl_shrinkage.tables.columns import Category
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array, lax
 
 from ppl_shrinkage.estimators.predictive import Draws
-from ppl_shrinkage.inference.guide import guide_for
-from ppl_shrinkage.inference.replay import Replay
-from ppl_shrinkage.inference.run import Model, Run, Source
+from ppl_shrinkage.inference.mcmc.stored import Replay
 from ppl_shrinkage.inference.specs import identity_of
+from ppl_shrinkage.inference.svi.guide import guide_for
+from ppl_shrinkage.inference.trace import Model, Run, Source
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.support.compilation import Compiled, pad_rows
 from ppl_shrinkage.support.randomness import RandomStream

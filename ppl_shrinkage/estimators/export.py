@@ -8,8 +8,8 @@ import numpy as np
 from ppl_shrinkage.analysis.export import CLASS, ROW, TARGET_AXIS, Export
 from ppl_shrinkage.analysis.forecasts import NumberForecast
 from ppl_shrinkage.estimators.fitted import Fitted
-from ppl_shrinkage.estimators.targets import TargetScale
-from ppl_shrinkage.model.likelihoods import MEAN, NOISE_SCALE, TARGET
+from ppl_shrinkage.estimators.targets.numbers import TargetScale
+from ppl_shrinkage.model.likelihoods.location_scale import MEAN, NOISE_SCALE, TARGET
 from ppl_shrinkage.support.randomness import key_words
 
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from ppl_shrinkage.estimators.ensemble import Ensemble, InTurn
-from ppl_shrinkage.estimators.features import Features
 from ppl_shrinkage.estimators.predictive import Draws
-from ppl_shrinkage.estimators.rows import Rows
+from ppl_shrinkage.estimators.recipe.rows import Rows
 from ppl_shrinkage.estimators.tasks import Task
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.record import Record
-from ppl_shrinkage.inference.run import Source
+from ppl_shrinkage.inference.trace import Source
+from ppl_shrinkage.tables.features import Features
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ import pandas as pd
 
 from ppl_shrinkage.analysis.effects import COLUMNS
 from ppl_shrinkage.analysis.forecasts import ClassForecast, Forecast, NumberForecast
-from ppl_shrinkage.analysis.pruning import check_is_variational, prune_members
+from ppl_shrinkage.analysis.pruning.prune import check_is_variational, prune_members
 from ppl_shrinkage.analysis.relevance import Part, fitted_scales, measure
-from ppl_shrinkage.estimators.encoding import Encoder
 from ppl_shrinkage.estimators.fit import Fit
 from ppl_shrinkage.estimators.predictive import ClassPredictive
-from ppl_shrinkage.estimators.screening import LeftOutProbe
-from ppl_shrinkage.estimators.targets import TargetScale, naming_overflows
-from ppl_shrinkage.model.structures import UNIT
+from ppl_shrinkage.estimators.recipe.screening import LeftOutProbe
+from ppl_shrinkage.estimators.targets.numbers import TargetScale, naming_overflows
+from ppl_shrinkage.model.priors.structures import UNIT
+from ppl_shrinkage.tables.encoder import Encoder
 
 
 @dataclass

@@ -8,7 +8,7 @@ from scipy import special
 from ppl_shrinkage.estimators.calibration import Moments
 from ppl_shrinkage.estimators.fit import Fit
 from ppl_shrinkage.estimators.fitted import Fitted
-from ppl_shrinkage.estimators.targets import TargetScale
+from ppl_shrinkage.estimators.targets.numbers import TargetScale
 from ppl_shrinkage.estimators.tasks import all_logits
 
 

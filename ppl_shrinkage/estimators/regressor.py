@@ -10,21 +10,21 @@ import pandas as pd
 from sklearn.base import RegressorMixin
 
 from ppl_shrinkage.estimators.base import ShrinkageEstimator, Targets
-from ppl_shrinkage.estimators.cells import names_of_targets
 from ppl_shrinkage.estimators.functions import response_draws
 from ppl_shrinkage.estimators.predictive import Predictive
-from ppl_shrinkage.estimators.scaling import Standardiser, describe_wild_values
-from ppl_shrinkage.estimators.targets import TargetScale, read_targets
-from ppl_shrinkage.inference.objectives import Objective
-from ppl_shrinkage.model.likelihoods import (
+from ppl_shrinkage.estimators.targets.numbers import TargetScale, read_targets
+from ppl_shrinkage.inference.svi.objectives import Objective
+from ppl_shrinkage.model.likelihoods.location_scale import (
     FixedNoise,
     GaussianLikelihood,
     InputDependentNoise,
     LocationScale,
     StudentTLikelihood,
 )
-from ppl_shrinkage.model.structures import Prior
+from ppl_shrinkage.model.priors.structures import Prior
 from ppl_shrinkage.support.checks import check_count, check_coverage, check_instance
+from ppl_shrinkage.tables.cells import names_of_targets
+from ppl_shrinkage.tables.scaling import Standardiser, describe_wild_values
 
 
 class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):

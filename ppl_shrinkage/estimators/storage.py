@@ -10,21 +10,21 @@ import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.estimators.calibration import Calibration
-from ppl_shrinkage.estimators.encoding import Encoder
 from ppl_shrinkage.estimators.ensemble import Ensemble
-from ppl_shrinkage.estimators.features import MOST_FEATURES, Features
 from ppl_shrinkage.estimators.fit import Fit
 from ppl_shrinkage.estimators.fitted import Fitted
-from ppl_shrinkage.estimators.rows import Rows
-from ppl_shrinkage.estimators.scaling import Standardiser
-from ppl_shrinkage.estimators.settings import MOST_DRAWS
-from ppl_shrinkage.estimators.targets import TargetScale
+from ppl_shrinkage.estimators.recipe.rows import Rows
+from ppl_shrinkage.estimators.recipe.settings import MOST_DRAWS
+from ppl_shrinkage.estimators.targets.numbers import TargetScale
 from ppl_shrinkage.estimators.tasks import Sharpness, task_for
 from ppl_shrinkage.inference.posterior_file import check_shapes
 from ppl_shrinkage.inference.record import Record
 from ppl_shrinkage.inference.specs import from_spec, to_spec
-from ppl_shrinkage.support.archive import write_archive
+from ppl_shrinkage.storage.archive import write_archive
 from ppl_shrinkage.support.files import PathLike
+from ppl_shrinkage.tables.encoder import Encoder
+from ppl_shrinkage.tables.features import MOST_FEATURES, Features
+from ppl_shrinkage.tables.scaling import Standardiser
 
 REGRESSOR, CLASSIFIER = "regressor", "classifier"
 

@@ -11,22 +11,22 @@ import numpy as np
 import pandas as pd
 from jax import Array, lax
 
-from ppl_shrinkage.inference.factors import Params, at_centres
-from ppl_shrinkage.inference.guide import EMGuide
-from ppl_shrinkage.inference.guided_run import UNCONSTRAINED
 from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.mcmc.stored import Replay
 from ppl_shrinkage.inference.observations import (
     is_factor,
     row_log_likelihood,
 )
 from ppl_shrinkage.inference.posterior_file import FILE_KIND, file_content
 from ppl_shrinkage.inference.record import Pruned, Record
-from ppl_shrinkage.inference.replay import Replay
-from ppl_shrinkage.inference.run import Model, Run, Source
-from ppl_shrinkage.inference.survey import Survey
-from ppl_shrinkage.model.layers import TAG
+from ppl_shrinkage.inference.structure import Survey
+from ppl_shrinkage.inference.svi.factors import Params, at_centres
+from ppl_shrinkage.inference.svi.guide import EMGuide
+from ppl_shrinkage.inference.svi.guided_run import UNCONSTRAINED
+from ppl_shrinkage.inference.trace import Model, Run, Source
+from ppl_shrinkage.model.layers.dense import TAG
 from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.support.archive import write_archive
+from ppl_shrinkage.storage.archive import write_archive
 from ppl_shrinkage.support.checks import check_count
 from ppl_shrinkage.support.compilation import Compiled
 from ppl_shrinkage.support.files import PathLike

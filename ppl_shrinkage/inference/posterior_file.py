@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ppl_shrinkage.inference.guide import EMGuide
 from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.mcmc.stored import Replay
 from ppl_shrinkage.inference.record import Record
-from ppl_shrinkage.inference.replay import Replay
-from ppl_shrinkage.inference.run import Model, Source
 from ppl_shrinkage.inference.specs import from_spec, to_spec
-from ppl_shrinkage.inference.survey import Survey
+from ppl_shrinkage.inference.structure import Survey
+from ppl_shrinkage.inference.svi.guide import EMGuide
+from ppl_shrinkage.inference.trace import Model, Source
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.support import trees
 

@@ -6,18 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ppl_shrinkage.inference import noise_objectives, objectives, output_estimators
-from ppl_shrinkage.model import (
-    class_likelihoods,
-    dropout,
-    likelihoods,
-    network,
-    noise,
-    parametrizations,
-    per_weight,
-    scales,
-    structures,
-)
+from ppl_shrinkage.inference.svi import noise_objectives, objectives, output_estimators
+from ppl_shrinkage.model import network
+from ppl_shrinkage.model.likelihoods import classes as class_likelihoods
+from ppl_shrinkage.model.likelihoods import location_scale as likelihoods
+from ppl_shrinkage.model.priors import dropout, noise, parametrizations, per_weight, structures
+from ppl_shrinkage.model.priors import hyperpriors as scales
 
 # The keys, and these classes' field names, are part of the file format.
 _CLASSES: dict[str, Any] = {

@@ -10,9 +10,9 @@ import numpyro
 from jax import Array
 from jax.typing import ArrayLike
 
-from ppl_shrinkage.model.layers import dense
-from ppl_shrinkage.model.likelihoods import TARGET, GaussianLikelihood, Likelihood
-from ppl_shrinkage.model.structures import ARD, BLOCK, Prior, check_prior
+from ppl_shrinkage.model.layers.dense import dense
+from ppl_shrinkage.model.likelihoods.location_scale import TARGET, GaussianLikelihood, Likelihood
+from ppl_shrinkage.model.priors.structures import ARD, BLOCK, Prior, check_prior
 from ppl_shrinkage.support.checks import check_count, check_instance
 
 # Each maps 0 to 0, so that a block whose scale is 0 passes its input through unchanged.

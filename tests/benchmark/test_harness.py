@@ -14,12 +14,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ppl_shrinkage.benchmark import jobs, runner, uci
-from ppl_shrinkage.benchmark.catalogue import METHODS
+from ppl_shrinkage.benchmark import uci
 from ppl_shrinkage.benchmark.datasets import standard_splits
-from ppl_shrinkage.benchmark.jobs import Task
-from ppl_shrinkage.benchmark.methods import Budget
-from ppl_shrinkage.benchmark.paper import protocol_steps
+from ppl_shrinkage.benchmark.harness import jobs, runner
+from ppl_shrinkage.benchmark.harness.catalogue import METHODS
+from ppl_shrinkage.benchmark.harness.jobs import Task
+from ppl_shrinkage.benchmark.harness.methods import Budget
+from ppl_shrinkage.benchmark.harness.paper import protocol_steps
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*differs from the standard file")
 RNG = np.random.default_rng(0)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.benchmark.speed import cases
+from ppl_shrinkage.benchmark.timing.speed import cases
 from ppl_shrinkage.support.randomness import key_words
 from tests.helpers import initial_params, line, terms
 

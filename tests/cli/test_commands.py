@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.benchmark import speed
 from ppl_shrinkage.benchmark.datasets import load_concrete
+from ppl_shrinkage.benchmark.timing import speed
 
 SAVED_MODEL = Path(__file__).parents[1] / "saved" / "format1-ensemble.zip"
 

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.cli.tables import table as table_module
 from ppl_shrinkage.estimators import assessment
+from ppl_shrinkage.tables.read import table as table_module
 
 SAVED_MODEL = Path(__file__).parents[1] / "saved" / "format1-ensemble.zip"
 NASTY = r"<b>cost</b> $\oops$"

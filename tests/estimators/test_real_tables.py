@@ -8,7 +8,7 @@ from scipy import integrate, stats
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.estimators.assessment import assess
-from ppl_shrinkage.estimators.features import Features
+from ppl_shrinkage.tables.features import Features
 from tests.helpers import line, regressor, rmse
 
 pytestmark = pytest.mark.slow

@@ -5,11 +5,11 @@ import pytest
 
 from ppl_shrinkage import GaussianLikelihood
 from ppl_shrinkage.estimators.calibration import Moments
-from ppl_shrinkage.estimators.features import Features
 from ppl_shrinkage.estimators.fit import left_out_summaries
-from ppl_shrinkage.estimators.rows import Rows
+from ppl_shrinkage.estimators.recipe.rows import Rows
+from ppl_shrinkage.estimators.recipe.trials import Trials
 from ppl_shrinkage.estimators.tasks import task_for
-from ppl_shrinkage.estimators.trials import Trials
+from ppl_shrinkage.tables.features import Features
 
 TASK = task_for(GaussianLikelihood())
 

@@ -6,9 +6,9 @@ from tests.test_package import run_python
 
 SCRIPT = """
 import jax, numpy as np, optax, ppl_shrinkage as ps
-from ppl_shrinkage.inference.chains import Chains
+from ppl_shrinkage.inference.mcmc.chains import Chains
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.training import TrainingLoop
+from ppl_shrinkage.inference.svi.training import TrainingLoop
 from tests.helpers import line, linear_model
 
 x, y = line(40)

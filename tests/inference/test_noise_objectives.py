@@ -15,7 +15,7 @@ from numpyro.infer import SVI, RenyiELBO
 from scipy import special, stats
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.inference.guided_layer import Drawing
+from ppl_shrinkage.inference.svi.guided_layer import Drawing
 from ppl_shrinkage.support.randomness import RandomStream, key_words
 from tests.helpers import initial_params, line, linear_model, terms
 

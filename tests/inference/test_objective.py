@@ -10,7 +10,7 @@ from numpyro.infer import Trace_ELBO
 from scipy import stats
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.inference.factors import Gaussian
+from ppl_shrinkage.inference.svi.factors import Gaussian
 from ppl_shrinkage.support.randomness import RandomStream, key_words
 from tests.helpers import initial_params, line, terms
 

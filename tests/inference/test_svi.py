@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.inference import training
-from ppl_shrinkage.inference.batches import BatchStream
-from ppl_shrinkage.inference.optimizer import cosine_adam
+from ppl_shrinkage.inference.svi import training
+from ppl_shrinkage.inference.svi.batches import BatchStream
+from ppl_shrinkage.inference.svi.optimizer import cosine_adam
 from ppl_shrinkage.support import progress
 from tests.helpers import line, linear_model
 

@@ -6,8 +6,8 @@ import optax
 import pytest
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.inference import training
 from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.svi import training
 from ppl_shrinkage.support import threads
 from tests.helpers import line, linear_model, plain_linear_model
 

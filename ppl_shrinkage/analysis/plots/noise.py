@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ppl_shrinkage.analysis.plots.style import new_figure
-from ppl_shrinkage.model.noise import (
+from ppl_shrinkage.model.priors.noise import (
     BernoulliNoise,
     GaussianNoise,
     HalfCauchyNoise,

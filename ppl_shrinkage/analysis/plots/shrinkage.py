@@ -7,10 +7,10 @@ import pandas as pd
 
 from ppl_shrinkage.analysis.fits import single_network
 from ppl_shrinkage.analysis.plots.style import BLUE, GREY, ORANGE, literal, new_figure
+from ppl_shrinkage.analysis.pruning.surgery import log_alpha, second_moments
 from ppl_shrinkage.analysis.relevance import relevance
-from ppl_shrinkage.analysis.surgery import log_alpha, second_moments
 from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.model.per_weight import PRUNING_LOG_ALPHA
+from ppl_shrinkage.model.priors.per_weight import PRUNING_LOG_ALPHA
 from ppl_shrinkage.support.checks import check_choice
 
 if TYPE_CHECKING:

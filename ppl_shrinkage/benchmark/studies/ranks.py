@@ -16,13 +16,13 @@ from jax import Array
 from numpyro.infer import Predictive
 from scipy import stats
 
-from ppl_shrinkage.inference.chains import Sampler
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.nuts import chains_for
-from ppl_shrinkage.inference.run import Model
-from ppl_shrinkage.model.layers import dense
-from ppl_shrinkage.model.scales import InverseGamma
-from ppl_shrinkage.model.structures import ARD
+from ppl_shrinkage.inference.mcmc.chains import Sampler
+from ppl_shrinkage.inference.mcmc.fit import chains_for
+from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.model.layers.dense import dense
+from ppl_shrinkage.model.priors.hyperpriors import InverseGamma
+from ppl_shrinkage.model.priors.structures import ARD
 
 _ROWS, _KEPT, _THINNING, _BINS = 12, 49, 6, 5
 _QUANTITIES = ("noise", "prediction")

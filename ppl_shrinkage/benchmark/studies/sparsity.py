@@ -12,21 +12,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl_shrinkage.analysis.pruning import prune
-from ppl_shrinkage.analysis.surgery import Member
+from ppl_shrinkage.analysis.pruning.prune import prune
+from ppl_shrinkage.analysis.pruning.surgery import Member
 from ppl_shrinkage.estimators.ensemble import Ensemble
-from ppl_shrinkage.estimators.loading import load
 from ppl_shrinkage.estimators.tasks import Classification
-from ppl_shrinkage.inference.noise_objectives import MonteCarloBound
-from ppl_shrinkage.inference.objectives import Objective, ShrinkageELBO
-from ppl_shrinkage.inference.optimizer import cosine_adam
-from ppl_shrinkage.inference.output_estimators import LocalReparametrization
 from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.inference.svi import fit_svi
-from ppl_shrinkage.model.class_likelihoods import CategoricalLikelihood
+from ppl_shrinkage.inference.svi.fit import fit_svi
+from ppl_shrinkage.inference.svi.noise_objectives import MonteCarloBound
+from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
+from ppl_shrinkage.inference.svi.optimizer import cosine_adam
+from ppl_shrinkage.inference.svi.output_estimators import LocalReparametrization
+from ppl_shrinkage.loading import load
+from ppl_shrinkage.model.likelihoods.classes import CategoricalLikelihood
 from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.model.per_weight import SparseVD, WeightARD
-from ppl_shrinkage.model.structures import FixedScale, Prior
+from ppl_shrinkage.model.priors.per_weight import SparseVD, WeightARD
+from ppl_shrinkage.model.priors.structures import FixedScale, Prior
 
 _BATCH_SIZE, _LEARNING_RATE, _DENSE_LEARNING_RATE, _DRAWS = 200, 0.004, 0.001, 16
 _PRIORS = {"sparse-vd": SparseVD(), "weight-ard": WeightARD()}

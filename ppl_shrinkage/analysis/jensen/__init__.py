@@ -1,0 +1,1 @@
+"""The Jensen gap of dropout."""

@@ -1,0 +1,198 @@
+"""Editing a `Network`'s variational parameters: switching parts off, and cutting them out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from ppl_shrinkage.inference.svi.factors import NO_SPREAD
+from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.model.priors.dropout import Dropout
+from ppl_shrinkage.model.priors.parametrizations import Expanded
+from ppl_shrinkage.model.priors.per_weight import PRUNING_LOG_ALPHA, PerWeight
+from ppl_shrinkage.model.priors.structures import BLOCK
+
+Arrays = dict[str, np.ndarray]
+
+
+class Signal(NamedTuple):
+    """The inputs, or one hidden layer's units: the layers that write them, and that read them."""
+
+    writers: list[str]
+    readers: list[str]
+
+
+def signals(network: Network) -> list[Signal]:
+    """In order of depth. Residual blocks both read and write the last."""
+    names = pairwise([None, *network.hidden_names, "output"])
+    found = [Signal([writer] if writer else [], [reader or ""]) for writer, reader in names]
+    blocks = network.block_names
+    found[-1] = Signal(found[-1].writers + blocks, [*blocks, "output"])
+    return found
+
+
+def log_alpha(params: Mapping[str, np.ndarray], site: str) -> np.ndarray:
+    """log(σ² / μ²) of a site's factor, in either parametrization."""
+    if f"{site}.log_alpha" in params:
+        return params[f"{site}.log_alpha"]
+    return 2 * (params[f"{site}.log_std"] - _log_size(params[f"{site}.mean"]))
+
+
+def second_moments(params: Mapping[str, np.ndarray], site: str) -> np.ndarray:
+    """μ² + σ² of a site's factor. A point estimate has no σ."""
+    squares = params[f"{site}.mean"].astype(float) ** 2
+    if f"{site}.log_alpha" in params:
+        return squares * (1 + np.exp(log_alpha(params, site)))
+    return squares + np.exp(2.0 * params.get(f"{site}.log_std", -np.inf))
+
+
+def _log_size(means: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(np.abs(means), np.finfo(np.float32).tiny))
+
+
+@dataclass(frozen=True)
+class Member:
+    """One fitted network. A weight that is off has a mean of exactly 0 and no spread."""
+
+    network: Network
+    params: Arrays
+
+    @classmethod
+    def of(cls, network: Network, params: Mapping[str, np.ndarray]) -> "Member":
+        """With each factor as (mean, log_std), and nothing that predictions do not read."""
+        plain = {}
+        for name, value in params.items():
+            site, _, quantity = name.rpartition(".")
+            if quantity == "log_alpha":
+                plain[f"{site}.log_std"] = value / 2 + _log_size(params[f"{site}.mean"])
+            elif quantity != "log_refinement":
+                plain[name] = value
+        if isinstance(network.prior, PerWeight):
+            network = replace(network, prior=replace(network.prior, multiplicative=False))
+        return cls(network, plain)
+
+    def weights(self, layer: str) -> np.ndarray:
+        return self.params[f"{layer}_weight.mean"]
+
+    @property
+    def weight_count(self) -> int:
+        return sum(int(np.count_nonzero(self.weights(name))) for name in self.network.layer_names)
+
+    def without_noisy_weights(self) -> "Member":
+        """Under a per-weight prior, switch off the weights with a large α."""
+        member = self
+        for name in self.network.layer_names if isinstance(self.network.prior, PerWeight) else ():
+            site = f"{name}_weight"
+            member = member._off(site, log_alpha(self.params, site) >= PRUNING_LOG_ALPHA)
+        return member
+
+    def without_units(self, reader: str, units: np.ndarray, means: np.ndarray) -> "Member":
+        """`reader` takes the masked `units` to be at their `means`, through its bias."""
+        return self._shifted(reader, units * means)._off(f"{reader}_weight", units[:, None])
+
+    def without_block(self, block: str, mean_output: np.ndarray) -> "Member":
+        """The layers after `block` take it to add its mean, through their biases."""
+        member = self._off(f"{block}_weight", True)._off(f"{block}_bias", True)
+        names = self.network.layer_names
+        for reader in names[names.index(block) + 1 :]:
+            member = member._shifted(reader, mean_output)
+        return member
+
+    def live_blocks(self) -> list[str]:
+        def is_live(name: str) -> bool:
+            return bool(self.weights(name).any() or self.params[f"{name}_bias.mean"].any())
+
+        return list(filter(is_live, self.network.block_names))
+
+    def live_units(self) -> list[np.ndarray]:
+        """For each signal, a mask of the units that reach the output."""
+        masks: list[np.ndarray] = []
+        for signal in reversed(signals(self.network)):
+            *blocks, last = signal.readers
+            live = (self.weights(last)[:, masks[0]] if masks else self.weights(last)).any(axis=1)
+            for block in reversed(blocks):
+                live = live | self.weights(block)[:, live].any(axis=1)
+            masks.insert(0, np.asarray(live))
+        return masks
+
+    def _off(self, site: str, where: np.ndarray | bool) -> "Member":
+        off = {f"{site}.mean": 0.0, f"{site}.log_std": NO_SPREAD}
+        changed = {k: np.where(where, off[k], v) for k, v in self.params.items() if k in off}
+        return replace(self, params=self.params | changed)
+
+    def _shifted(self, reader: str, shift: np.ndarray) -> "Member":
+        """Add to the bias what the weights would make of `shift`, in mean and in variance."""
+        if not self.weights(reader).any():
+            return self  # it is off, and stays so
+        prior, params = self.network.prior, dict(self.params)
+        prior = prior if reader in self.network.block_names else prior.outside_blocks()
+        scales = prior.scale_priors()
+        # Noise on the inputs alone misses the bias, which must make up for its mean.
+        is_noisy = isinstance(prior, Dropout) and isinstance(prior.parametrization, Expanded)
+        if is_noisy and BLOCK not in scales:
+            shift = shift * prior.noise.moment(1)  # type: ignore[attr-defined]
+        bias, weight = f"{reader}_bias", f"{reader}_weight"
+        dtype = params[f"{bias}.mean"].dtype
+        params[f"{bias}.mean"] = (params[f"{bias}.mean"] + shift @ self.weights(reader)).astype(
+            dtype
+        )
+        if f"{bias}.log_std" in params:
+            own, added = (
+                np.exp(2.0 * params[f"{s}.log_std"].astype(float)) for s in (bias, weight)
+            )
+            params[f"{bias}.log_std"] = (0.5 * np.log(own + shift**2 @ added)).astype(dtype)
+        return replace(self, params=params)
+
+
+def cut_out(members: Sequence[Member]) -> list[Member]:
+    """Remove what is off. All get one architecture: the smallest that holds each of them."""
+    network = members[0].network
+    masks = [member.live_units() for member in members]
+    columns = np.flatnonzero(np.any([mask[0] for mask in masks], axis=0))
+    widths = [max(1, *(int(m[i].sum()) for m in masks)) for i in range(1, len(masks[0]))]
+    blocks = max(len(member.live_blocks()) for member in members)
+    if not network.hidden and len(columns) == 0:
+        columns = np.arange(1)  # the inputs are the blocks' width too
+    if callable(network.activation) and np.any(network.activate(jnp.zeros((1, 1)))):
+        blocks = network.blocks  # a block of zeros would still add a constant
+    smaller = replace(
+        network,
+        hidden=widths,
+        blocks=blocks,
+        prior=network.prior if blocks else network.prior.outside_blocks(),
+        columns=[network.columns[i] if network.columns else i for i in columns.tolist()],
+    )
+    cut = []
+    for member, mask in zip(members, masks, strict=True):
+        units = [columns, *map(_first_live, mask[1:], widths)]
+        is_live = np.isin(network.block_names, member.live_blocks())
+        kept_blocks = [network.block_names[index] for index in _first_live(is_live, blocks)]
+        cut.append(Member(smaller, _take(member, units, kept_blocks, smaller)))
+    return cut
+
+
+def _first_live(is_live: np.ndarray, count: int) -> np.ndarray:
+    """The positions of the live ones, made up to `count` with dead ones."""
+    return np.sort(np.argsort(~is_live, kind="stable")[:count])
+
+
+def _take(member: Member, units: list[np.ndarray], blocks: list[str], smaller: Network) -> Arrays:
+    old = member.network
+    rows: Arrays = {}
+    columns = {"output": np.arange(member.weights("output").shape[1])}
+    for signal, kept in zip(signals(old), units, strict=True):
+        rows |= dict.fromkeys(signal.readers, kept)
+        columns |= dict.fromkeys(signal.writers, kept)
+    names = dict(zip([*old.hidden_names, *blocks, "output"], smaller.layer_names, strict=True))
+    params = {}
+    for name, value in member.params.items():
+        layer, _, rest = name.partition("_")
+        if layer in names:
+            value = value[rows[layer]] if value.ndim == 2 else value
+            params[f"{names[layer]}_{rest}"] = value[..., columns[layer]]
+        elif layer not in old.block_names:
+            params[name] = value
+    return params

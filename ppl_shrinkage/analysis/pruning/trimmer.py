@@ -1,0 +1,172 @@
+"""Deciding what a fitted `Network` can do without."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy import special
+
+from ppl_shrinkage.analysis.effects import LayerWatcher, output_of, response
+from ppl_shrinkage.analysis.pruning.surgery import Arrays, Member, signals
+from ppl_shrinkage.inference.observations import Site
+from ppl_shrinkage.inference.svi.factors import at_centres
+from ppl_shrinkage.inference.svi.guide import guide_for
+from ppl_shrinkage.model.layers.dense import LAYER_OUTPUT
+from ppl_shrinkage.model.likelihoods.classes import BernoulliLikelihood
+from ppl_shrinkage.model.likelihoods.location_scale import TARGET, LocationScale
+from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.model.priors.dropout import Dropout
+from ppl_shrinkage.support.compilation import Compiled
+from ppl_shrinkage.support.randomness import RandomStream
+
+# Blocks and inputs have the first claim on the tolerance, but must leave some for idle units.
+_SHARE_BEFORE_UNITS = 0.75
+_DRAWS, _DRAWS_TO_RANK_UNDER_DROPOUT = 64, 8
+Members = list[Member]
+#: A signal's depth, and a position in it.
+Unit = tuple[int, int]
+
+
+class Judge:
+    """It compares edited networks by their predictions on `x`, with the same random numbers.
+
+    An ensemble is judged as a whole, since much of what one member loses averages out.
+    """
+
+    def __init__(self, network: Network, params: Arrays, x: np.ndarray, words: Array) -> None:
+        guide = guide_for(network, params)
+
+        def compiled(draws: int) -> Compiled:
+            def respond(params: Any, x: Array, words: Array) -> Any:
+                def one(draw: Array) -> Any:
+                    watcher = _RecordMeans(network)
+                    run = guide.run(lambda: watcher(x), params, RandomStream(words, draw))
+                    return response(run, [TARGET]), watcher.means
+
+                return lax.map(one, jnp.arange(draws))
+
+            return Compiled(respond)
+
+        self._network, self._arguments = network, jax.device_put((x, words))
+        self._carefully = compiled(_DRAWS)
+        is_dropout = isinstance(network.prior, Dropout)
+        self._quickly = compiled(_DRAWS_TO_RANK_UNDER_DROPOUT if is_dropout else 1)
+
+    def trim(self, members: Members, tolerance: float) -> Members:
+        reference = self._pooled(members)
+        if not np.isfinite(reference).all():
+            raise ValueError("The predictions on these rows are not finite. Check their values.")
+
+        def within(share: float) -> Callable[[Members], bool]:
+            return lambda edited: (
+                self._divergence(reference, self._pooled(edited)) <= share * tolerance
+            )
+
+        while any(member.live_blocks() for member in members):
+            shallower = [self._without_a_block(member) for member in members]
+            if not within(_SHARE_BEFORE_UNITS)(shallower):
+                break
+            members = shallower
+        inputs, *hidden = range(len(signals(self._network)))
+        members = self._without_most(members, [inputs], within(_SHARE_BEFORE_UNITS), together=True)
+        return self._without_most(members, hidden, within(1), together=False)
+
+    def _without_a_block(self, member: Member) -> Member:
+        means, harm = self._means(member), self._harm_to(member)
+        edits = [member.without_block(b, means[output_of(b)]) for b in member.live_blocks()]
+        return min(edits, key=harm, default=member)
+
+    def _without_most(
+        self,
+        members: Members,
+        depths: list[int],
+        is_close: Callable[[Members], bool],
+        together: bool,
+    ) -> Members:
+        """As many units as can go. With `together`, all the members lose the same ones."""
+        means = [self._means(member) for member in members]
+        harms = [self._harms(*pair, depths) for pair in zip(members, means, strict=True)]
+        if together:
+            total = Counter[Unit]()
+            for own in harms:
+                total.update(own)
+            harms = [dict(total)] * len(members)
+        orders = [sorted(own, key=own.__getitem__) for own in harms]
+        longest = max(map(len, orders))
+
+        def edited(count: int) -> Members:
+            # The widest member sets the width, so the others need not go below it.
+            lost = [order[: max(0, len(order) - longest + count)] for order in orders]
+            return list(map(self._without, members, lost, means))
+
+        return edited(
+            bisect_left(range(1, longest + 1), True, key=lambda n: not is_close(edited(n)))
+        )
+
+    def _harms(self, member: Member, means: Arrays, depths: list[int]) -> dict[Unit, float]:
+        live, harm = member.live_units(), self._harm_to(member)
+        units = [(depth, unit) for depth in depths for unit in np.flatnonzero(live[depth]).tolist()]
+        return {unit: harm(self._without(member, [unit], means)) for unit in units}
+
+    def _harm_to(self, member: Member) -> Callable[[Member], float]:
+        reference = self._responses(member, quickly=True)
+        return lambda edited: self._divergence(reference, self._responses(edited, quickly=True))
+
+    def _without(self, member: Member, units: list[Unit], means: Arrays) -> Member:
+        for depth, signal in enumerate(signals(self._network)):
+            chosen = [unit for unit_depth, unit in units if unit_depth == depth]
+            for reader in signal.readers if chosen else ():
+                mask = np.isin(np.arange(len(means[reader])), chosen)
+                member = member.without_units(reader, mask, means[reader])
+        return member
+
+    def _pooled(self, members: Members) -> np.ndarray:
+        return np.concatenate([self._responses(member) for member in members])
+
+    def _responses(self, member: Member, quickly: bool = False) -> np.ndarray:
+        if quickly:
+            return np.asarray(self._quickly(at_centres(member.params), *self._arguments)[0], float)
+        return np.asarray(self._carefully(member.params, *self._arguments)[0], float)
+
+    def _means(self, member: Member) -> Arrays:
+        means = jax.device_get(self._carefully(member.params, *self._arguments)[1])
+        return {name: value.mean(axis=0) for name, value in means.items()}
+
+    def _divergence(self, first: np.ndarray, second: np.ndarray) -> float:
+        """The mean KL between two predictives, from responses of shape (draws, rows, numbers)."""
+        likelihood = self._network.likelihood
+        if isinstance(likelihood, LocationScale):
+            (mean, variance), (other_mean, other) = map(_gaussian_moments, (first, second))
+            shifts = (mean - other_mean) ** 2
+            # Rows of large variance would forgive a shift that the RMSE does not.
+            shift = np.maximum((shifts / other).mean(axis=0), shifts.mean(0) / other.mean(0))
+            terms = 0.5 * (np.log(other / variance) + variance / other - 1 + shift)
+        else:
+            p, q = first.mean(axis=0), second.mean(axis=0)
+            if isinstance(likelihood, BernoulliLikelihood):
+                p, q = np.hstack([p, 1 - p]), np.hstack([q, 1 - q])
+            terms = special.kl_div(p, q + 1e-12)
+        return float(terms.sum(axis=1).mean())
+
+
+def _gaussian_moments(responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    location, scale = np.split(responses, 2, axis=-1)
+    return location.mean(axis=0), location.var(axis=0) + np.mean(scale**2, axis=0)
+
+
+class _RecordMeans(LayerWatcher):
+    """The mean over the rows of what each layer reads, and of what it adds if it is a block."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(network)
+        self.means: dict[str, Array] = {}
+
+    def postprocess_message(self, msg: Site) -> None:
+        if msg["type"] == LAYER_OUTPUT:
+            self.means[self.layer_name] = msg["args"][0].mean(axis=0)
+            self.means[output_of(self.layer_name)] = self.fn.activate(msg["value"]).mean(axis=0)

@@ -1,0 +1,1 @@
+"""Methods on the standard splits of tables: planned, run, recorded and summarised."""

@@ -1,0 +1,89 @@
+"""What the benchmark can fit to a split."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from ppl_shrinkage.analysis.fits import single_network
+from ppl_shrinkage.analysis.forecasts import forecast
+from ppl_shrinkage.analysis.mixing import Mixing
+from ppl_shrinkage.benchmark.harness.splits import Scores, Split
+from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.specs import to_spec
+
+TEST_DRAWS = 500
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What the user may change of the methods."""
+
+    #: Replaces each method's own number of steps.
+    steps: int | None = None
+    #: The most steps of the paper's protocol; None for all its epochs.
+    step_cap: int | None = 40_000
+    hyperprior: str = "inverse-gamma:3,3"
+
+
+class Method(ABC):
+    #: Whether several splits train at once, under `vmap`.
+    batches_splits: ClassVar[bool] = False
+    #: The fields of `Budget` that it reads.
+    obeys: ClassVar[tuple[str, ...]] = ("steps",)
+
+    @abstractmethod
+    def settings(self, split: Split, budget: Budget) -> dict[str, Any]:
+        """As JSON, all that decides the result besides the data and the seed."""
+
+    @abstractmethod
+    def run(self, splits: Sequence[Split], budget: Budget) -> list[Scores]: ...
+
+    def refusal(self, split: Split) -> str | None:
+        """Why it cannot run on such a split, if it cannot."""
+        return None
+
+    def prepare(self) -> None:
+        """Do what should not be timed."""
+        return
+
+
+@dataclass(frozen=True)
+class Regressor(Method):
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+    def settings(self, split: Split, budget: Budget) -> dict[str, Any]:
+        return {
+            name: to_spec(v) for name, v in self._regressor(0, budget).get_params(False).items()
+        }
+
+    def run(self, splits: Sequence[Split], budget: Budget) -> list[Scores]:
+        (split,) = splits
+        model = self._regressor(split.seed, budget).fit(split.x, split.y)
+        found = forecast(model, split.x_test, split.y_test)
+        # On a target of whole numbers, spikes at each could buy any log-likelihood.
+        scores: Scores = {**found.scores(), "least_std": float(found.std.min())}
+        scores["draw_mae"] = split.draw_mae(
+            model.sample_functions(split.x_test, model_draws(model))
+        )
+        posterior = single_network(model)
+        if posterior.inference == "nuts":
+            mixing = Mixing.of(posterior, Inputs.of(model._encoded(split.x_test)))
+            scores |= {
+                "divergences": float(posterior.history["diverging"].sum()),
+                "r_hat": mixing.r_hat,
+                "effective_draws_per_second": mixing.effective_draws / posterior._record.seconds,
+            }
+        return [scores]
+
+    def _regressor(self, seed: int, budget: Budget) -> ShrinkageRegressor:
+        return ShrinkageRegressor(
+            steps=budget.steps, random_state=seed, verbose=False, **self.arguments
+        )
+
+
+def model_draws(model: ShrinkageRegressor) -> int:
+    """As many as are behind its predictions, so that nothing more is compiled."""
+    ensemble = model._fitted.fit.ensemble
+    return ensemble.members * ensemble.draws_per_member

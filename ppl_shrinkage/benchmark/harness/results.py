@@ -1,0 +1,85 @@
+"""From records to tables and a plot."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ppl_shrinkage.analysis.plots.style import BLUE, new_figure
+from ppl_shrinkage.benchmark.harness.jobs import Record
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SCORES = ("rmse", "log_likelihood", "coverage_90", "draw_mae", "seconds")
+_SCORES_OF_SOME_METHODS = {
+    "least_std": "min",
+    "divergences": "mean",
+    "r_hat": "max",
+    "effective_draws_per_second": "mean",
+}
+_PANELS_A_ROW = 3
+
+
+def summarise(records: Sequence[Record]) -> list[dict[str, Any]]:
+    """For each data set and method, the mean of each score over the splits, and its error."""
+    rows = []
+    for (dataset, method), group in pd.DataFrame(records).groupby(
+        ["dataset", "method"], sort=False
+    ):
+        row = {"dataset": dataset, "method": method, "splits": len(group)}
+        for name in _SCORES:
+            values = group[name].astype(float)
+            row |= {
+                name: _number(values.mean(skipna=False)),
+                f"{name}_se": _number(values.sem(skipna=False)),
+            }
+        for name, reduction in _SCORES_OF_SOME_METHODS.items():
+            if name in group and group[name].notna().all():
+                row[name] = _number(group[name].agg(reduction))
+        rows.append(row)
+    return rows
+
+
+def as_markdown(rows: Sequence[Mapping[str, Any]]) -> str:
+    """A score with a standard error, `{name}_se`, is shown to that error's second digit."""
+    names = [n for n in dict.fromkeys(n for row in rows for n in row) if not n.endswith("_se")]
+    lines = [names, ["---"] * len(names)]
+    lines += [[_cell(row.get(name), row.get(f"{name}_se")) for name in names] for row in rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def draw_results(rows: Sequence[Mapping[str, Any]]) -> "Figure":
+    table = pd.DataFrame(rows)
+    datasets, methods = table["dataset"].unique(), list(table["method"].unique())
+    across, down = min(len(datasets), _PANELS_A_ROW), -(-len(datasets) // _PANELS_A_ROW)
+    height = down * (1.1 + 0.25 * len(methods))
+    figure, panels = new_figure(1 + 3.4 * across, height, across, down)
+    for axes, dataset in zip(panels, datasets, strict=False):
+        own = table[table["dataset"] == dataset]
+        errors = own["log_likelihood_se"].astype(float).fillna(0)
+        places = own["method"].map(methods.index)
+        axes.errorbar(own["log_likelihood"], places, xerr=errors, fmt="o", color=BLUE)
+        axes.set_yticks(range(len(methods)), methods)
+        axes.set(title=dataset, ylim=(len(methods) - 0.5, -0.5))
+        axes.locator_params("x", nbins=5)
+    for axes in panels[len(datasets) :]:
+        axes.remove()
+    figure.supxlabel(
+        "Test log-likelihood, with its standard error (higher is better)", size="medium"
+    )
+    return figure
+
+
+def _number(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def _cell(value: Any, error: float | None) -> str:
+    if not isinstance(value, float):
+        return "-" if value is None else f"{value:,}" if type(value) is int else str(value)
+    if not error:
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    decimals = max(0, 1 - int(np.floor(np.log10(error))))
+    return f"{value:.{decimals}f} ± {error:.{decimals}f}"

@@ -1,0 +1,46 @@
+"""One split of a benchmark table, and the scores of a method on it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ppl_shrinkage.analysis.forecasts import NumberForecast
+from ppl_shrinkage.estimators.predictive import Predictive
+from ppl_shrinkage.estimators.targets.numbers import TargetScale
+from ppl_shrinkage.tables.scaling import Standardiser
+
+Scores = dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Split:
+    dataset: str
+    x: np.ndarray
+    y: np.ndarray
+    x_test: np.ndarray
+    y_test: np.ndarray
+    seed: int
+
+    @cached_property
+    def scale(self) -> TargetScale:
+        return TargetScale(Standardiser.of(self.y[:, None]), positive=False)
+
+    def standardised(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The training inputs and targets, and the test inputs, by the training rows' scales."""
+        inputs = Standardiser.of(self.x)
+        return inputs.apply(self.x), self.scale.scaling.apply(self.y), inputs.apply(self.x_test)
+
+    def score(self, location: np.ndarray, noise: np.ndarray, *, are_draws: bool = True) -> Scores:
+        """Of a mixture of Gaussians in standardised units, given as (components, test rows)."""
+        draws = tuple(
+            a.astype(float)[None, ..., None] for a in np.broadcast_arrays(location, noise)
+        )
+        standard = (self.y_test[:, None] - self.scale.scaling.center) / self.scale.scaling.unit
+        arrays = self.scale.forecast(Predictive.of_draws(draws, np.inf), standard)
+        draw_mae = self.draw_mae(self.scale.restore(location)) if are_draws else None
+        return {**NumberForecast(["y"], *arrays).scores(), "draw_mae": draw_mae}
+
+    def draw_mae(self, functions: np.ndarray) -> float:
+        """The mean absolute error of single draws, which the paper's code reports as RMSE."""
+        return float(np.abs(functions - self.y_test).mean())

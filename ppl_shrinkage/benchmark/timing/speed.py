@@ -1,0 +1,110 @@
+"""Time a training step: ours, a hand-written JAX loop, and stock NumPyro."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from ppl_shrinkage.benchmark.datasets import load_concrete
+from ppl_shrinkage.benchmark.timing import handwritten, stock
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.svi.noise_objectives import TailAdaptive
+from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
+from ppl_shrinkage.inference.svi.output_estimators import (
+    Flipout,
+    LocalReparametrization,
+    WeightSampling,
+)
+from ppl_shrinkage.inference.svi.training import TrainingLoop
+from ppl_shrinkage.model.likelihoods.location_scale import FixedNoise, GaussianLikelihood
+from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.model.priors.dropout import Dropout
+from ppl_shrinkage.model.priors.hyperpriors import InverseGamma
+from ppl_shrinkage.model.priors.noise import BernoulliNoise
+from ppl_shrinkage.model.priors.structures import ARDADD
+
+WIDTH, WIDE, BATCH_SIZE = 50, 512, 32
+_ESTIMATORS = {
+    "weight-sampling": WeightSampling(),
+    "local-reparametrization": LocalReparametrization(),
+    "flipout": Flipout(),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    estimator: str
+    network: Network
+    objective: Objective
+    hand_loss: handwritten.Loss
+
+    @property
+    def has_stock_counterpart(self) -> bool:
+        return self.estimator == "weight-sampling"
+
+
+def cases() -> Iterator[Case]:
+    prior = ARDADD(InverseGamma(handwritten.CONCENTRATION, handwritten.RATE))
+    network = Network(hidden=(WIDTH,), blocks=1, prior=prior)
+    for draws in (1, 10):
+        for name, estimator in _ESTIMATORS.items():
+            objective = ShrinkageELBO(draws, estimator=estimator)
+            yield Case("ard-add", name, network, objective, handwritten.ard_add_loss(name, draws))
+    network = Network(
+        hidden=(WIDTH,),
+        prior=Dropout(BernoulliNoise(handwritten.DROPOUT_RATE)),
+        likelihood=GaussianLikelihood(FixedNoise(handwritten.NOISE_STD)),
+    )
+    hand_loss = handwritten.tail_adaptive_loss(10)
+    yield Case("dropout-tail", "tail-adaptive", network, TailAdaptive(10), hand_loss)
+    name = "local-reparametrization"
+    network = Network(hidden=(WIDE,), blocks=1, prior=prior)
+    objective = ShrinkageELBO(estimator=_ESTIMATORS[name])
+    yield Case("ard-add-wide", name, network, objective, handwritten.ard_add_loss(name, 1))
+
+
+def time_case(case: Case, steps: int, repeats: int) -> dict[str, Any]:
+    """Microseconds a step, as the median of `repeats` runs, and the first run's extra seconds."""
+    if case.network.hidden[0] == WIDE:
+        steps = max(1, steps // 16)
+    elif case.objective.draws > 1:
+        steps = max(1, steps // 4)
+    x, y = (((a - a.mean()) / a.std()).to_numpy(np.float32) for a in load_concrete())
+    optimizer, words = optax.adam(1e-3), np.zeros(2, np.uint32)
+    guide = case.objective.default_guide(case.network)
+    loop = TrainingLoop(guide, case.objective, optimizer, Inputs.of((x, y)), None, BATCH_SIZE)
+    runs: dict[str, Callable[[], Any]] = {"ours": partial(loop.run, words, steps, False)}
+    first = {"ours": _seconds(runs["ours"])}
+
+    x, y, start = jax.device_put((x, y, loop.run(words, 1, False).params))
+    by_hand = handwritten.trainer(case.hand_loss, optimizer, x, y, BATCH_SIZE)
+    runs["hand"] = partial(by_hand, start, steps)
+    first["hand"] = _seconds(runs["hand"])
+    if case.has_stock_counterpart:
+        began = time.perf_counter()
+        svi = stock.build_svi(optimizer, case.network.hidden[0], BATCH_SIZE, case.objective.draws)
+        runs["stock"] = stock.trainer(svi, x, y, steps)
+        first["stock"] = time.perf_counter() - began + _seconds(runs["stock"])
+
+    # Taking turns spreads any drift in the machine's speed over all of them.
+    rounds = [{name: _seconds(run) for name, run in runs.items()} for _ in range(repeats)]
+    steady = {name: statistics.median(times[name] for times in rounds) for name in runs}
+    record = {"case": case.name, "draws": case.objective.draws, "estimator": case.estimator}
+    for name in ("ours", "hand", "stock"):
+        timed = name in runs
+        record[f"{name}_us"] = round(1e6 * steady[name] / steps, 1) if timed else None
+        record[f"{name}_compile_s"] = round(first[name] - steady[name], 2) if timed else None
+    return {**record, "device": jax.devices()[0].device_kind}
+
+
+def _seconds(run: Callable[[], Any]) -> float:
+    began = time.perf_counter()
+    jax.block_until_ready(run())
+    return time.perf_counter() - began

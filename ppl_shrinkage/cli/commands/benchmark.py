@@ -1,0 +1,118 @@
+"""`ppl-shrinkage benchmark`."""
+
+import json
+import warnings
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ppl_shrinkage.cli import options
+from ppl_shrinkage.support.checks import check_choice
+from ppl_shrinkage.support.files import atomic_writer, check_writable
+
+
+def benchmark(
+    dataset: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="boston, concrete, energy, kin8nm, naval, power, protein, wine, yacht, or by "
+            "default all. Repeat it, or use commas."
+        ),
+    ] = None,
+    method: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="default; paper, for ard, add, ard-add, dropout, dropout-iw and dropout-tail; em, "
+            "iw-elbo, nuts, nuts-hierarchical; ngboost, gp, numpyro-stock. Repeatable too."
+        ),
+    ] = None,
+    splits: Annotated[
+        int | None, typer.Option(min=1, max=20, help="The first so many; by default all.")
+    ] = None,
+    data_dir: options.DataFolder = None,
+    out: Annotated[
+        Path, typer.Option(help="The folder of the records, the table and the plot.")
+    ] = Path("benchmark-results"),
+    as_json: options.Json = False,
+    seed: options.Seed = 0,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="Replaces each method's own number of steps.")
+    ] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Run the paper's 4,500 epochs, not at most 40,000 steps.")
+    ] = False,
+    hyperprior: Annotated[
+        str | None,
+        typer.Option(
+            help="Of ard, add and ard-add: half-cauchy:1, log-uniform, or by default "
+            "inverse-gamma:3,3."
+        ),
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Processes; by default one a core, or 1 with a GPU.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster instead.")
+    ] = None,
+    batch: Annotated[
+        int | None,
+        typer.Option(min=1, help="Splits that train at once; by default 1, or all with a GPU."),
+    ] = None,
+) -> None:
+    """Score methods on the standard splits of the UCI regression tables. A rerun resumes."""
+    if full and steps:
+        raise ValueError("--full and --steps both set the number of steps. Keep one.")
+    if jobs and scheduler:
+        raise ValueError("--jobs is for local cores, and --scheduler for a cluster. Keep one.")
+
+    import jax
+    import joblib
+
+    from ppl_shrinkage.benchmark.harness import results
+    from ppl_shrinkage.benchmark.harness.catalogue import METHODS, PAPER_METHODS
+    from ppl_shrinkage.benchmark.harness.jobs import plan_tasks
+    from ppl_shrinkage.benchmark.harness.methods import Budget
+    from ppl_shrinkage.benchmark.harness.runner import run_tasks
+    from ppl_shrinkage.benchmark.uci import SOURCES, load_dataset
+
+    names = _expand("--dataset", dataset or ["all"], SOURCES, {"all": SOURCES})
+    methods = _expand("--method", method or ["default"], METHODS, {"paper": PAPER_METHODS})
+    if hyperprior and (complaint := _if_unused("--hyperprior", "hyperprior", methods)):
+        raise ValueError(f"{complaint} Add one of them.")
+    for flag, field, is_given in (("--full", "step_cap", full), ("--steps", "steps", steps)):
+        if is_given and (complaint := _if_unused(flag, field, methods)):
+            warnings.warn(complaint, stacklevel=1)
+    budget = Budget(steps, None if full else Budget.step_cap, hyperprior or Budget.hyperprior)
+    tasks = plan_tasks([load_dataset(n, data_dir) for n in names], methods, splits, seed, budget)
+    (out / "records").mkdir(parents=True, exist_ok=True)
+    check_writable(out / "records" / "any")
+
+    on_cpu = jax.default_backend() == "cpu"
+    workers = jobs or (joblib.cpu_count() if on_cpu else 1)
+    records = run_tasks(tasks, out / "records", workers, scheduler, batch or (1 if on_cpu else 20))
+    rows = results.summarise(records)
+    with atomic_writer(out / "results.md") as file:
+        file.write(f"{results.as_markdown(rows)}\n".encode())
+    with atomic_writer(out / "results.png") as file:
+        results.draw_results(rows).savefig(file, format="png", dpi=110)
+    typer.echo(json.dumps(rows, indent=2) if as_json else results.as_markdown(rows))
+
+
+def _if_unused(flag: str, field: str, methods: list[str]) -> str | None:
+    from ppl_shrinkage.benchmark.harness.catalogue import methods_that_obey
+
+    obeying = methods_that_obey(field)
+    return (
+        None if {*obeying} & {*methods} else f"{flag} changes only --method {', '.join(obeying)}."
+    )
+
+
+def _expand(
+    flag: str, given: list[str], known: Collection[str], groups: Mapping[str, Collection[str]]
+) -> list[str]:
+    words = [word.strip().lower() for text in given for word in text.split(",")]
+    for word in words:
+        check_choice(flag, word, [*known, *groups])
+    return list(dict.fromkeys(name for word in words for name in groups.get(word, [word])))

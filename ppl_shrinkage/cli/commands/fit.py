@@ -1,0 +1,112 @@
+"""`ppl-shrinkage fit`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ppl_shrinkage.cli import choices, options
+from ppl_shrinkage.tables.read.reading import Reading
+
+
+def _model(help: str, **limits: Any) -> Any:
+    return typer.Option(help=help, rich_help_panel="The model", **limits)
+
+
+def fit(
+    table: options.TablePath,
+    target: Annotated[str, typer.Option(help="The column to predict. The rest are inputs.")],
+    out: Annotated[Path, typer.Option(help="Where to save the model.")],
+    report: Annotated[Path | None, typer.Option(help="Also write this HTML page.")] = None,
+    task: Annotated[
+        choices.Task | None,
+        typer.Option(help="By default, text or a 0/1 target is classified."),
+    ] = None,
+    positive: Annotated[
+        bool, typer.Option("--positive", help="For a positive, skewed target, such as a price.")
+    ] = False,
+    ignore: Annotated[
+        list[str] | None, typer.Option(help="A column to leave out. Repeatable.")
+    ] = None,
+    categorical: Annotated[
+        list[str] | None, typer.Option(help="A column whose numbers are labels. Repeatable.")
+    ] = None,
+    holdout: Annotated[
+        float,
+        typer.Option(
+            min=0, max=0.5, help="The share of rows that a second fit is scored on, or 0."
+        ),
+    ] = 0.2,
+    seed: options.Seed = 0,
+    inference: Annotated[
+        choices.Inference, _model("nuts samples one network's exact posterior, slowly.")
+    ] = choices.Inference.SVI,
+    steps: Annotated[
+        int | None, _model("Training steps, or a chain's length; by default set for you.", min=1)
+    ] = None,
+    members: Annotated[
+        int | None, _model("Networks; by default 8. 1 is a single, uncalibrated fit.", min=1)
+    ] = None,
+    prior: Annotated[
+        choices.Structure | None, _model("What shares a scale: units, blocks, both, or nothing.")
+    ] = None,
+    dropout: Annotated[
+        choices.NoiseName | None, _model("Draw the scales as this noise, and do not learn them.")
+    ] = None,
+    rate: Annotated[
+        float | None, _model("Of bernoulli or gaussian dropout; by default 0.05.")
+    ] = None,
+    parametrization: Annotated[
+        choices.Form | None, _model("Scales in the forward pass (the default), or in the prior.")
+    ] = None,
+    objective: Annotated[
+        choices.ObjectiveName | None,
+        _model("By default the ELBO, or monte-carlo under --dropout, with a tuned KL weight."),
+    ] = None,
+    draws: Annotated[int | None, _model("Draws a step for --objective.", min=1)] = None,
+    delimiter: options.Delimiter = None,
+    encoding: options.Encoding = None,
+    header_line: options.HeaderLine = None,
+    sheet: options.Sheet = None,
+    decimal: options.Decimal = None,
+    date_order: options.Dates = None,
+    missing_words: options.MissingWords = None,
+) -> None:
+    """Fit a table, say how well it can be predicted and by which columns, and save the model."""
+    options.check_output(out, table)
+    if report is not None:
+        options.check_output(report, table)
+        if report.resolve() == out.resolve():
+            raise ValueError("--report and --out name the same file. Give each its own.")
+    reading = Reading(delimiter, encoding, header_line, sheet, decimal, date_order, missing_words)
+
+    import ppl_shrinkage as ps
+    from ppl_shrinkage.cli import summary
+    from ppl_shrinkage.cli.report import write_report
+    from ppl_shrinkage.cli.training_table import TrainingTable
+    from ppl_shrinkage.estimators.assessment import assess
+
+    settings = {
+        "inference": str(inference),
+        "prior": choices.build_prior(prior, dropout, rate, parametrization),
+        "objective": choices.build_objective(objective, draws, dropout),
+        "members": members,
+        "steps": steps,
+        "random_state": seed,
+    }
+    data = TrainingTable.read(table, reading, target, task, ignore or [], categorical or [])
+    if data.task is choices.Task.CLASSIFICATION and positive:
+        raise ValueError("--positive is for a regression, but the target holds classes. Remove it.")
+    estimator: Any = ps.ShrinkageClassifier(**settings)
+    if data.task is choices.Task.REGRESSION:
+        estimator = ps.ShrinkageRegressor(positive=positive, **settings)
+    estimator.fit(data.x, data.y)
+    estimator._fitted.missing_words = tuple(missing_words or ())
+    typer.echo(summary.describe_table(data, estimator))
+    assessment = assess(estimator, data.x, data.y, holdout, seed)
+    typer.echo(summary.describe_fit(assessment, estimator))
+    estimator.save(out)
+    typer.echo(f"Saved the model to {out}", err=True)
+    if report is not None:
+        write_report(report, data, estimator, assessment)
+        typer.echo(f"Saved the report to {report}", err=True)

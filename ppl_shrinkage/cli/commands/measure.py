@@ -1,0 +1,87 @@
+"""`ppl-shrinkage measure`: the figures in the manual, other than the UCI tables' and `speed`'s."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ppl_shrinkage.cli.options import DataFolder, Json, Seed
+from ppl_shrinkage.support.progress import progress_bar
+
+measure = typer.Typer(help="Repeat the manual's measurements.", no_args_is_help=True)
+
+
+@measure.command()
+def relevance(
+    seeds: Annotated[int, typer.Option(min=1, help="Tables of each kind.")] = 10,
+    as_json: Json = False,
+) -> None:
+    """Whether the default regressor finds the real columns among columns of noise."""
+    from ppl_shrinkage.benchmark.studies import columns
+
+    _show(columns.measure(seeds), as_json)
+
+
+@measure.command()
+def depth(data_dir: DataFolder = None, as_json: Json = False) -> None:
+    """Prune six ADD blocks, on a linear target and on Kin8nm."""
+    from ppl_shrinkage.benchmark.studies import depth
+
+    _show(depth.measure(data_dir), as_json)
+
+
+@measure.command()
+def sparsity(
+    data_dir: Annotated[Path, typer.Option(help="The folder of Fashion-MNIST's four IDX files.")],
+    epochs: Annotated[int, typer.Option(min=1, help="Passes over the training images.")] = 80,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Train LeNet-300-100 dense and under each per-weight prior, and prune it."""
+    from ppl_shrinkage.benchmark.studies import sparsity
+
+    _show(sparsity.measure(data_dir, epochs, seed), as_json)
+
+
+@measure.command()
+def classifier(seed: Seed = 0, as_json: Json = False) -> None:
+    """Cross-validated log loss against scikit-learn's MLP and gradient boosting."""
+    from ppl_shrinkage.benchmark.studies import classes
+
+    _show(classes.measure(seed), as_json)
+
+
+@measure.command()
+def sbc(
+    simulations: Annotated[int, typer.Option(min=25, help="Data sets to draw and fit.")] = 1000,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Simulation-based calibration of NUTS on a tiny ARD network."""
+    from ppl_shrinkage.benchmark.studies import ranks
+
+    _show(ranks.measure(simulations, seed), as_json)
+
+
+@measure.command()
+def scale(
+    rows: Annotated[int, typer.Option(min=100, help="Of the larger table.")] = 500_000,
+    as_json: Json = False,
+) -> None:
+    """Time and peak memory of a fit, and of predicting twice as many rows, at two sizes."""
+    from ppl_shrinkage.benchmark.studies import scale
+
+    _show(scale.measure(rows), as_json)
+
+
+def _show(measurements: Iterator[dict[str, Any]], as_json: bool) -> None:
+    from ppl_shrinkage.benchmark.harness.results import as_markdown
+
+    rows = []
+    with progress_bar(None, "Measuring", "row", None) as bar:
+        for row in measurements:
+            rows.append(row)
+            bar.update()
+    typer.echo(json.dumps(rows, indent=2) if as_json else as_markdown(rows))

@@ -1,0 +1,65 @@
+"""`ppl-shrinkage predict`."""
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ppl_shrinkage.cli import options
+from ppl_shrinkage.support.checks import check_coverage
+from ppl_shrinkage.support.files import atomic_writer
+from ppl_shrinkage.tables.read.reading import Reading
+
+
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file written by `fit`.")],
+    table: options.TablePath,
+    coverage: Annotated[
+        float | None, typer.Option(help="The probability inside the interval; by default 0.9.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Write here, not to standard output.")] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(help="A column of TABLE to carry through. Repeatable.")
+    ] = None,
+    delimiter: options.Delimiter = None,
+    encoding: options.Encoding = None,
+    header_line: options.HeaderLine = None,
+    sheet: options.Sheet = None,
+    decimal: options.Decimal = None,
+    date_order: options.Dates = None,
+    missing_words: options.MissingWords = None,
+) -> None:
+    """Write CSV: each row's prediction, with its lower and upper end or its class probabilities.
+
+    Columns are matched by name, and other columns are ignored.
+    """
+    if coverage is not None:
+        check_coverage(coverage)
+    if out is not None:
+        options.check_output(out, model, table)
+        if out.suffix.lower() in (".xlsx", ".xls", ".parquet"):
+            raise ValueError(f"predict writes CSV, so --out cannot end in {out.suffix}. Use .csv.")
+    reading = Reading(delimiter, encoding, header_line, sheet, decimal, date_order, missing_words)
+
+    from ppl_shrinkage.cli.predictions import as_csv, load_estimator, predict_chunks
+    from ppl_shrinkage.tables.read.table import Table
+
+    estimator = load_estimator(model)
+    if coverage is not None and hasattr(estimator, "classes_"):
+        raise ValueError(f"{model} is a classifier, which gives no intervals. Remove --coverage.")
+    source = Table(table, reading)
+    for note in source.notes:
+        typer.echo(note, err=True)
+    chunks = predict_chunks(estimator, source, reading, coverage or 0.9, keep or [])
+    with nullcontext(sys.stdout.buffer) if out is None else atomic_writer(out) as file:
+        for number, chunk in enumerate(chunks):
+            file.write(as_csv(chunk, header=number == 0))
+        file.flush()
+    if source.first_blank_row:
+        typer.echo(
+            f"Blank rows got no prediction; the first is {source.first_blank_row}. "
+            "Use --keep to match predictions to rows.",
+            err=True,
+        )

@@ -1,0 +1,30 @@
+"""Encoded training rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_shrinkage.tables.features import Features
+
+
+class Rows(NamedTuple):
+    #: Shape (rows, inputs).
+    x: np.ndarray
+    #: Standardised targets or class numbers, of shape (rows, targets).
+    y: np.ndarray
+    #: With a mean of 1.
+    weights: np.ndarray
+    #: The fold of each row. Member i of an ensemble leaves out fold i.
+    folds: np.ndarray
+    #: Each row's position in the user's table.
+    positions: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> "Rows":
+        return Rows(*(values[rows] for values in self))
+
+    def as_features(self, features: Features) -> "Rows":
+        return self._replace(x=features.of(self.x))
+
+    def in_first_folds(self, count: int, most: int, rng: np.random.Generator) -> "Rows":
+        """At most `most` of them, chosen at random and kept in order."""
+        return self.take(np.sort(rng.permutation(np.flatnonzero(self.folds < count))[:most]))

@@ -1,0 +1,163 @@
+"""Which columns help an ensemble's members on the rows that they left out."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, stats
+
+from ppl_shrinkage.analysis.effects import COLUMNS, Effect, Swapper, draw_partners
+from ppl_shrinkage.analysis.relevance import NEGLIGIBLE
+from ppl_shrinkage.estimators.ensemble import Ensemble, with_width
+from ppl_shrinkage.estimators.recipe.rows import Rows
+from ppl_shrinkage.estimators.tasks import Task
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.svi.factors import at_centres
+from ppl_shrinkage.model.likelihoods.location_scale import TARGET
+from ppl_shrinkage.model.priors.dropout import Dropout
+from ppl_shrinkage.support.compilation import padded_size
+
+# One swap would double the variance of the test; eight add an eighth.
+_SWAPS = 8
+_FEWEST_ROWS, _MOST_ROWS = 128, 512
+_DRAWS_UNDER_DROPOUT = 4
+_MOST_COLUMNS_SCREENED = 256
+_CUTS_TRIED = 24
+#: The chance that any useless column is selected.
+_FALSE_SELECTION = 0.02
+#: The expected share of useless columns among those that pass the screen by a test.
+_FALSE_DISCOVERIES = 0.1
+
+
+class ColumnTests(NamedTuple):
+    #: Shape (members, columns).
+    mean_squares: np.ndarray
+    #: The mean rise in left-out loss when a column is swapped, over its standard error.
+    evidence: np.ndarray
+    rows: int
+
+    @property
+    def relevance(self) -> np.ndarray:
+        return np.sqrt(self.mean_squares.mean(axis=0))
+
+    @property
+    def p_values(self) -> np.ndarray:
+        p_values = stats.t.sf(self.evidence, max(1, self.rows - 1))
+        return np.where(self.relevance > NEGLIGIBLE, p_values, 1.0)
+
+    def selected(self) -> np.ndarray:
+        return self.p_values < _FALSE_SELECTION / len(self.evidence)
+
+
+class LeftOutProbe:
+    """Each member at its mean weights, on its own left-out rows.
+
+    Args:
+        owners: The column behind each input.
+    """
+
+    def __init__(
+        self, ensemble: Ensemble, task: Task, rows: Rows, owners: np.ndarray, columns: int
+    ) -> None:
+        self._ensemble, self._task, self._rows, self._columns = ensemble, task, rows, columns
+        self._x = ensemble.padded(rows.x)
+        self._owners = with_width(owners[None] + 1, self._x.shape[1])[0] - 1
+        draws = _DRAWS_UNDER_DROPOUT if isinstance(ensemble.network.prior, Dropout) else 1
+        self._swapper = Swapper(ensemble.source, [TARGET], draws)
+        rng = np.random.default_rng(ensemble.words)
+        self._own = [
+            rng.permutation(np.flatnonzero(rows.folds == member))[:_MOST_ROWS]
+            for member in range(ensemble.members)
+        ]
+        size = padded_size(max(map(len, self._own)), _FEWEST_ROWS)
+        # Other rows fill each member's block, and only lend it their values.
+        self._blocks = [
+            np.r_[own, rng.integers(len(rows.x), size=size - len(own))] for own in self._own
+        ]
+        self._partners = draw_partners(size, _SWAPS, rng)
+        self._weights = rows.weights[np.concatenate(self._own)]
+
+    def test(self, columns: np.ndarray) -> ColumnTests:
+        """The other columns get 0."""
+        mean_squares = np.zeros((len(self._own), self._columns))
+        rises = np.zeros((self._columns, len(self._weights)))
+        start = 0
+        for member, own in enumerate(self._own):
+            effects = self._effects(member, np.arange(self._columns), columns) if len(own) else []
+            for column, effect in zip(columns, effects, strict=False):
+                before, after = (self._task.row_loss(r, self._rows.y[own]) for r in effect[:2])
+                mean_squares[member, column] = effect.mean_square
+                rises[column, start : start + len(own)] = after.mean(axis=0) - before
+            start += len(own)
+        mean, error = self._mean_and_error(rises)
+        has_rows = [len(own) > 0 for own in self._own]
+        return ColumnTests(mean_squares[has_rows], mean / error, len(self._weights))
+
+    def screen(self) -> tuple[np.ndarray, np.ndarray]:
+        """Masks of the columns that may be worth keeping, and of those among them that surely are.
+
+        Each member ranks the columns by their effect on its predictions, which reads no left-out
+        target. So the left-out loss with only its top few is an honest guide to how many to keep.
+        """
+        present = np.unique(self._owners[self._owners >= 0])
+        tests = self.test(self._likeliest(present))
+        ranks = np.argsort(-tests.mean_squares, axis=1, kind="stable")
+        tested = min(len(present), _MOST_COLUMNS_SCREENED)
+        counts = np.unique([0, *np.geomspace(1, tested, _CUTS_TRIED).round(), self._columns])
+        losses = np.array([self._losses(ranks[:, : int(count)]) for count in counts])
+        mean, error = self._mean_and_error(losses - losses[np.argmin(losses @ self._weights)])
+        count = int(counts[np.argmax(mean <= error)])
+        is_top = np.argsort(np.argsort(-tests.relevance, kind="stable")) < count
+        p_values = np.stack([tests.p_values, self._association()])
+        passes = stats.false_discovery_control(p_values, axis=1) < _FALSE_DISCOVERIES
+        is_sure = p_values.min(axis=0) < _FALSE_SELECTION / self._columns
+        return is_top | passes.any(axis=0), is_sure
+
+    def _association(self) -> np.ndarray:
+        """For each column alone, the p-value of a rank test for a trend or a U in the target.
+
+        The network can do without a column that repeats others, but averaging over it still helps.
+        """
+        x, design = stats.rankdata(self._rows.x, axis=0), self._task.design(self._rows.y)
+        x, design = x - x.mean(axis=0), linalg.orth(design - design.mean(axis=0))
+
+        def p_value(shape: np.ndarray) -> np.ndarray:
+            explained, total = (np.sum(part**2, axis=0) for part in (design.T @ shape, shape))
+            statistic = (len(x) - 1) * explained / np.maximum(total, 1e-9)
+            return stats.chi2.sf(statistic, max(1, design.shape[1]))
+
+        by_input = 2 * np.minimum(p_value(x), p_value(np.abs(x) - np.abs(x).mean(axis=0)))
+        owners, p_values = self._owners[: x.shape[1]], np.ones(self._columns)
+        np.minimum.at(p_values, owners, by_input * np.bincount(owners)[owners])
+        return p_values
+
+    def _likeliest(self, columns: np.ndarray) -> np.ndarray:
+        """In a very wide table, only the columns with the largest weights are worth a test."""
+        first = self._ensemble.params[f"{self._ensemble.network.layer_names[0]}_weight.mean"]
+        squares = np.sum(first**2, axis=(0, 2))
+        sizes = np.bincount(self._owners[: len(squares)], squares, self._columns)
+        return columns[np.argsort(-sizes[columns], kind="stable")[:_MOST_COLUMNS_SCREENED]]
+
+    def _losses(self, kept_by_member: np.ndarray) -> np.ndarray:
+        members = [member for member, own in enumerate(self._own) if len(own)]
+        losses = []
+        for member, kept in zip(members, kept_by_member, strict=True):
+            effect = next(self._effects(member, kept, np.array([self._columns])))
+            losses.append(self._task.row_loss(effect.before, self._rows.y[self._own[member]]))
+        return np.concatenate(losses)
+
+    def _effects(self, member: int, kept: np.ndarray, swapped: np.ndarray) -> Iterator[Effect]:
+        """With all but the `kept` columns at their means, swap each of `swapped` in turn."""
+        x = self._x[self._blocks[member]] * np.isin(self._owners, kept)
+        params = at_centres(self._ensemble.member(member, x.shape[1]))
+        swaps = ({COLUMNS: self._owners == column} for column in swapped)
+        own = len(self._own[member])
+        arguments = (params, Inputs.of((x,)), self._ensemble.words, swaps, self._partners)
+        for effect in self._swapper.effects(*arguments):
+            yield effect._replace(before=effect.before[:own], after=effect.after[:, :own])
+
+    def _mean_and_error(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Over the rows, which lie along the last axis."""
+        shares = self._weights / self._weights.sum()
+        mean = values @ shares
+        return mean, np.sqrt((values - mean[:, None]) ** 2 @ shares**2) + 1e-30

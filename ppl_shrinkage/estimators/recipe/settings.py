@@ -1,0 +1,120 @@
+"""From an estimator's arguments to a recipe. Strings become objects here."""
+
+from typing import Any
+
+import numpy as np
+
+from ppl_shrinkage.estimators.recipe.base import Recipe, SampledRecipe
+from ppl_shrinkage.estimators.recipe.variational import FOLDS, VariationalRecipe, default_steps
+from ppl_shrinkage.estimators.tasks import Task
+from ppl_shrinkage.inference.mcmc.chains import Sampler
+from ppl_shrinkage.inference.svi.objectives import Objective
+from ppl_shrinkage.model.likelihoods.location_scale import Likelihood
+from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.model.priors.hyperpriors import InverseGamma
+from ppl_shrinkage.model.priors.per_weight import SparseVD, WeightARD
+from ppl_shrinkage.model.priors.structures import ADD, ARD, ARDADD, BLOCK, check_prior
+from ppl_shrinkage.support.checks import check_choice, check_count, check_instance, check_positive
+
+MOST_DRAWS = 100_000
+_PRIORS = {
+    "ard": ARD,
+    "add": ADD,
+    "ard-add": ARDADD,
+    "weight-ard": WeightARD,
+    "sparse-vd": SparseVD,
+}
+# The screen has dropped the useless columns, and among the rest a gentler prior predicts better.
+_ENSEMBLE_PRIOR = ARD(InverseGamma(3.0, 0.3))
+_BATCH_SIZE, _LEARNING_RATE = 64, 0.01
+_VARIATIONAL_DRAWS, _SAMPLED_DRAWS = 128, 512
+
+
+def build_recipe(
+    settings: Any, likelihood: Likelihood, task: Task, targets: int, rows: int
+) -> Recipe:
+    """`settings` is an estimator, read for its arguments."""
+    check_choice("inference", settings.inference, ("svi", "nuts"))
+    for name in ("members", "steps", "batch_size", "draws"):
+        if getattr(settings, name) is not None:
+            check_count(name, getattr(settings, name))
+    if (settings.draws or 0) > MOST_DRAWS:
+        raise ValueError(f"draws is {settings.draws:,}, over the limit of {MOST_DRAWS:,}.")
+    if settings.screen not in (None, True, False):
+        raise ValueError(f"screen must be True, False or None, but it is {settings.screen!r}.")
+    network = _network(settings, likelihood, targets)
+    build = _sampled if settings.inference == "nuts" else _variational
+    return build(settings, network, task, rows)
+
+
+def _network(settings: Any, likelihood: Likelihood, targets: int) -> Network:
+    prior, blocks = settings.prior, settings.blocks
+    if prior is None:
+        is_ensemble = settings.inference == "svi" and settings.members != 1
+        prior = _ENSEMBLE_PRIOR if is_ensemble else ARD()
+    if isinstance(prior, str):
+        check_choice("prior, if it is no prior object,", prior, _PRIORS)
+        prior = _PRIORS[prior]()
+    check_prior("prior", prior)
+    if blocks is None:
+        # A block has five times the weights of the rest, which NUTS pays for at every gradient.
+        # With no hidden layer, the user means a linear model.
+        is_cheap = settings.inference == "svi" and np.size(settings.hidden) > 0
+        blocks = int(is_cheap or BLOCK in prior.scale_priors())
+    return Network(
+        hidden=settings.hidden,
+        blocks=blocks,
+        prior=prior,
+        activation=settings.activation,
+        likelihood=likelihood,
+        targets=targets,
+    )
+
+
+def _sampled(settings: Any, network: Network, task: Task, rows: int) -> Recipe:
+    reasons = {
+        "batch_size": "needs every row at every step",
+        "objective": "samples the exact posterior",
+        "learning_rate": "adapts its own step size",
+        "members": "samples one network",
+        "screen": "samples one network on all the columns",
+    }
+    harmless = {"members": 1, "screen": False}
+    for name, reason in reasons.items():
+        if getattr(settings, name) not in (None, harmless.get(name)):
+            raise ValueError(f"NUTS {reason}, so it takes no {name}. Leave that out, or use svi.")
+    sampler = Sampler()
+    if settings.steps is not None:
+        check_count("With NUTS, steps", settings.steps, minimum=8)
+        sampler = Sampler(warmup=settings.steps // 2, draws=settings.steps - settings.steps // 2)
+    return SampledRecipe(network, task, settings.draws or _SAMPLED_DRAWS, settings.verbose, sampler)
+
+
+def _variational(settings: Any, network: Network, task: Task, rows: int) -> Recipe:
+    objective, members = settings.objective, settings.members or FOLDS
+    steps, batch_size = settings.steps or default_steps(rows), settings.batch_size or _BATCH_SIZE
+    learning_rate = _LEARNING_RATE if settings.learning_rate is None else settings.learning_rate
+    check_positive("learning_rate", learning_rate)
+    if settings.screen and members == 1:
+        raise ValueError(
+            "Screening columns needs left-out rows, and one network sees them all. "
+            "Leave out screen, or use several members."
+        )
+    if objective is not None:
+        check_instance("objective", objective, Objective, "such as ShrinkageELBO()")
+        objective.check_steps(steps)
+        if objective.needs_full_batch:
+            objective.check_batches((settings.batch_size or rows) < rows)
+            batch_size = None
+    return VariationalRecipe(
+        network,
+        task,
+        draws=settings.draws or _VARIATIONAL_DRAWS,
+        progress=settings.verbose,
+        objective=objective,
+        members=members,
+        screen=settings.screen is None or bool(settings.screen),
+        steps=steps,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+    )

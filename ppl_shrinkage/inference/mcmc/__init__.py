@@ -1,0 +1,1 @@
+"""Sampling: the samplers, and the loop that runs their chains."""

@@ -1,0 +1,116 @@
+"""Finding out, from shapes alone, how a model's sites follow the rows of its data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.observations import log_likelihood, no_row_axis_error, observed_sites
+from ppl_shrinkage.inference.svi.guide import EMGuide
+from ppl_shrinkage.inference.svi.guided_run import is_subsampled_plate, per_row_latent_error
+from ppl_shrinkage.inference.trace import Source
+from ppl_shrinkage.model.layers.dense import Layer
+from ppl_shrinkage.support.randomness import RandomStream, Shape
+
+
+@dataclass(frozen=True)
+class SiteShapes:
+    params: dict[str, Shape]
+    log_likelihoods: dict[str, Shape]
+    latent_sites: dict[str, Shape]
+    #: Of observed sites that the model scales by a plain number.
+    scales: dict[str, float]
+    #: The parameters of the user's latent sites whose first axis is as long as the data.
+    row_length_params: list[str]
+    #: In the order of the calls.
+    layers: dict[str, Layer]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The model on the rows it was given, and on one row more, if it can run on that."""
+
+    given: SiteShapes
+    one_more: SiteShapes | Exception
+
+    @classmethod
+    def of(cls, source: Source, inputs: Inputs) -> "Survey":
+        guide = source if isinstance(source, EMGuide) else EMGuide(source.model)
+        given = _site_shapes(guide, inputs)
+        if not given.log_likelihoods:
+            raise ValueError(
+                "The model observes nothing, so there is nothing to fit. Pass the targets too, "
+                "and give them to numpyro.sample as obs."
+            )
+        try:
+            return cls(given, _site_shapes(guide, inputs.with_row_count(inputs.row_count + 1)))
+        except Exception as error:  # whatever a model with a built-in row count may raise
+            return cls(given, error)
+
+    @property
+    def per_row_params(self) -> list[str]:
+        if isinstance(self.one_more, Exception):
+            return self.given.row_length_params
+        other = self.one_more.params
+        return [name for name, shape in self.given.params.items() if other.get(name) != shape]
+
+    @property
+    def outcomes(self) -> set[str]:
+        """The names that the observed sites have, with or without their data."""
+        observed = self.given.log_likelihoods
+        # NumPyro renames a site that has an obs_mask.
+        return {*observed, *(name.removesuffix("_observed") for name in observed)}
+
+    def has_row_densities(self, rows: int) -> bool:
+        return all(shape[:1] == (rows,) for shape in self.given.log_likelihoods.values())
+
+    def check_rows_are_separable(self) -> None:
+        """Refuse a model whose likelihood is not a sum of one term for each row."""
+        if isinstance(self.one_more, Exception):
+            raise ValueError(
+                "The model fails on a different number of rows, so its rows cannot be batched or "
+                "weighted. Size its plate with len(x), and pass every row-aligned array as a "
+                "positional argument."
+            ) from self.one_more
+        if self.per_row_params:
+            raise per_row_latent_error(self.per_row_params[0].rpartition(".")[0])
+        if self.given.scales != self.one_more.scales:
+            raise ValueError(
+                "The model scales its likelihood by the number of rows, which fit_svi does too, so "
+                "rows would count twice. Remove the model's scale handler."
+            )
+        for name, shape in self.given.log_likelihoods.items():
+            if not shape or self.one_more.log_likelihoods[name] != (shape[0] + 1, *shape[1:]):
+                raise no_row_axis_error(name, shape)
+
+
+def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
+    scales: dict[str, Any] = {}
+    row_length_params: list[str] = []
+    layers: dict[str, Layer] = {}
+
+    def run_once(inputs: Inputs) -> list[dict[str, jax.Array]]:
+        run = guide.run(inputs.bind(guide.model), None, RandomStream(jnp.zeros(2, jnp.uint32)))
+        for name, site in run.sites.items():
+            if is_subsampled_plate(site):
+                raise ValueError(
+                    f"The plate {name!r} subsamples, but fit_svi makes its own batches, and NUTS "
+                    "needs every row. Remove subsample_size, and pass batch_size to fit_svi."
+                )
+        layers.update(run.layers)
+        observed = observed_sites(run.sites)
+        scales.update({k: s["scale"] for k, s in observed.items() if np.isscalar(s["scale"])})
+        for name, value in run.params.items():
+            owner = name.rpartition(".")[0]
+            is_the_user_s = owner in run.factors and owner not in run.weight_sites
+            if is_the_user_s and value.shape[:1] == (inputs.row_count,):
+                row_length_params.append(name)
+        log_likelihoods = {name: log_likelihood(site) for name, site in observed.items()}
+        return [run.params, log_likelihoods, {k: run.sites[k]["value"] for k in run.latent_sites}]
+
+    arrays = jax.eval_shape(run_once, inputs)
+    params, log_likelihoods, latent = ({k: a.shape for k, a in group.items()} for group in arrays)
+    return SiteShapes(params, log_likelihoods, latent, scales, row_length_params, layers)

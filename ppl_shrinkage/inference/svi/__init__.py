@@ -1,0 +1,1 @@
+"""Variational EM: the guide, the objectives and the training loop."""

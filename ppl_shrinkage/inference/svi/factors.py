@@ -1,0 +1,174 @@
+"""The variational distribution of one array of latent values: a Gaussian, or a point."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from jax.tree_util import register_dataclass
+
+from ppl_shrinkage.model.priors.parametrizations import Scale
+from ppl_shrinkage.support.checks import check_instance, check_positive
+from ppl_shrinkage.support.randomness import RandomStream, Shape
+
+Params = dict[str, Array]
+
+#: The log std of a factor that is as good as a point, yet has a density.
+NO_SPREAD = -40.0
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+# Without it, log α would have a NaN gradient at a mean of 0.
+_TINY_SQUARE = 1e-24
+_TYPICAL_FIRST_MEAN = 0.1
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Gaussian:
+    """A mean-field normal."""
+
+    mean: Array
+    log_std: Array
+
+    @property
+    def std(self) -> Array:
+        return jnp.exp(self.log_std)
+
+    @property
+    def log_alpha(self) -> Array:
+        """log(σ² / μ²)."""
+        return 2 * self.log_std - jnp.log(self.mean**2 + _TINY_SQUARE)
+
+    @property
+    def variance(self) -> Array:
+        return self.std**2
+
+    @property
+    def second_moment(self) -> Array:
+        return self.mean**2 + self.variance
+
+    def perturbation(self, stream: RandomStream) -> Array:
+        return self.std * stream.normal(self.mean.shape)
+
+    def sample(self, stream: RandomStream) -> Array:
+        return self.mean + self.perturbation(stream)
+
+    def sample_and_log_density(self, stream: RandomStream) -> tuple[Array, Array]:
+        """`sample(stream)` and its elementwise log q, with no cancellation where std ≪ mean."""
+        standard = stream.normal(self.mean.shape)
+        return self.mean + self.std * standard, -0.5 * standard**2 - self.log_std - _HALF_LOG_TWO_PI
+
+    def kl(self, prior_variance: Scale) -> Array:
+        """KL[self ‖ N(0, prior_variance)], summed over the weights."""
+        entropy = self.log_std.sum() + self.mean.size * (0.5 + _HALF_LOG_TWO_PI)
+        return _cross_entropy(self.second_moment, prior_variance) - entropy
+
+    def sampled_kl(self, prior_variance: Scale, stream: RandomStream) -> Array:
+        """log q - log p at `sample(stream)`."""
+        value, log_density = self.sample_and_log_density(stream)
+        return log_density.sum() + _cross_entropy(value**2, prior_variance)
+
+    def divided_by(self, divisor: Scale) -> dist.Distribution:
+        return dist.Normal(self.mean / divisor, self.std / divisor).to_event()
+
+
+@dataclass(frozen=True)
+class MultiplicativeGaussian(Gaussian):
+    """The same normal, with σ = |μ| √α following from the learned μ and log α."""
+
+    learned_log_alpha: Array
+
+    @classmethod
+    def of(cls, mean: Array, log_alpha: Array) -> "MultiplicativeGaussian":
+        return cls(mean, 0.5 * (log_alpha + jnp.log(mean**2 + _TINY_SQUARE)), log_alpha)
+
+    @property
+    def log_alpha(self) -> Array:
+        return self.learned_log_alpha
+
+
+class Point(NamedTuple):
+    """A point estimate. Its "KL" is its negative log prior."""
+
+    mean: Array
+
+    def sample(self, stream: RandomStream) -> Array:
+        return self.mean
+
+    def kl(self, prior_variance: Scale) -> Array:
+        return _cross_entropy(self.mean**2, prior_variance)
+
+    def sampled_kl(self, prior_variance: Scale, stream: RandomStream) -> Array:
+        return self.kl(prior_variance)
+
+    def divided_by(self, divisor: Scale) -> dist.Distribution:
+        return dist.Delta(self.mean / divisor, event_dim=self.mean.ndim)
+
+
+Factor = Gaussian | Point
+
+
+@dataclass(frozen=True)
+class Family:
+    """An `EMGuide`'s options, and the naming of its parameters."""
+
+    init_std: float
+    point_estimates: bool
+    refine_scales: bool
+
+    def __post_init__(self) -> None:
+        check_positive("init_std", self.init_std)
+        check_instance("point_estimates", self.point_estimates, bool, "True or False")
+        check_instance("refine_scales", self.refine_scales, bool, "True or False")
+        if self.point_estimates and self.refine_scales:
+            raise ValueError("Point estimates learn no scales to refine. Drop refine_scales.")
+
+    def initial_params(self, site: str, mean: Array, multiplicative: bool = False) -> Params:
+        if self.point_estimates:
+            return {f"{site}.mean": mean}
+        if multiplicative:
+            log_alpha = jnp.full(mean.shape, 2 * math.log(self.init_std / _TYPICAL_FIRST_MEAN))
+            return {f"{site}.mean": mean, f"{site}.log_alpha": log_alpha}
+        log_std = jnp.full(mean.shape, math.log(self.init_std), float)
+        return {f"{site}.mean": mean, f"{site}.log_std": log_std}
+
+    def factor(self, params: Mapping[str, Array], site: str, shape: Shape) -> Factor:
+        mean = fitted(params, f"{site}.mean", shape)
+        if self.point_estimates:
+            return Point(mean)
+        if f"{site}.log_alpha" in params:
+            return MultiplicativeGaussian.of(mean, fitted(params, f"{site}.log_alpha", shape))
+        return Gaussian(mean, fitted(params, f"{site}.log_std", shape))
+
+
+def at_centres(params: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Factors so narrow that they draw their own means."""
+    return {
+        name: np.full_like(value, NO_SPREAD) if name.endswith((".log_std", ".log_alpha")) else value
+        for name, value in params.items()
+    }
+
+
+def _cross_entropy(second_moments: Array, prior_variance: Scale) -> Array:
+    """-E log N(w; 0, v), summed. Each row has one v, and the M-step has summed the rows already."""
+    columns = second_moments.shape[-1]
+    moments = second_moments.sum(axis=-1)
+    variance = jnp.broadcast_to(prior_variance, (*moments.shape, 1))[..., 0]
+    return (
+        0.5 * jnp.sum(moments / variance + columns * jnp.log(variance))
+        + second_moments.size * _HALF_LOG_TWO_PI
+    )
+
+
+def fitted(params: Mapping[str, Array], name: str, shape: Shape) -> Array:
+    value = params.get(name)
+    if value is None or value.shape != shape:
+        found = "was not fitted" if value is None else f"was fitted with shape {value.shape}"
+        raise ValueError(
+            f"The parameter {name!r} needs shape {shape} here, but {found}. "
+            "Use the model and guide that were fitted, on inputs with the same columns."
+        )
+    return value

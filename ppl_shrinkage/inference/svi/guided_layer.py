@@ -1,0 +1,171 @@
+"""One call of `dense` under the guide: its M-step or its noise, its sites, and its output."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax import Array, lax
+
+from ppl_shrinkage.inference.svi.factors import Factor, Family, Gaussian, Params, fitted
+from ppl_shrinkage.inference.svi.output_estimators import (
+    OutputEstimator,
+    WeightSampling,
+    per_observation,
+)
+from ppl_shrinkage.model.layers.dense import BIAS, WEIGHT, Layer
+from ppl_shrinkage.model.priors.dropout import Dropout
+from ppl_shrinkage.model.priors.hyperpriors import Hyperprior
+from ppl_shrinkage.model.priors.parametrizations import Expanded, Scale
+from ppl_shrinkage.model.priors.per_weight import PerWeight
+from ppl_shrinkage.support.randomness import RandomStream
+
+#: Under an improper hyperprior the bound grows without limit as a variance goes to 0.
+VARIANCE_FLOOR = 1e-12
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """How an objective wants a run drawn. The defaults draw one function, as prediction needs."""
+
+    estimator: OutputEstimator = field(default_factory=WeightSampling)
+    noise_per_row: bool = False
+    sampled_kl: bool = False
+
+
+class SiteDraw(NamedTuple):
+    value: Array
+    factor: dist.Distribution
+    kl: Array | float
+
+
+def initial_params(layer: Layer, name: str, family: Family, stream: RandomStream) -> Params:
+    params: Params = {}
+    for part in layer.parts:
+        mean = stream["start"][part].normal(layer.shape(part)) / math.sqrt(layer.inputs + 1)
+        multiplicative = part == WEIGHT and getattr(layer.prior, "multiplicative", False)
+        params |= family.initial_params(f"{name}_{part}", mean, multiplicative)
+    for group in layer.prior.learned_groups() if family.refine_scales else ():
+        params[_refinement_name(name, group)] = jnp.zeros(layer.shape(group))
+    return params
+
+
+class GuidedLayer:
+    """Where scales are learned, the factors describe the weights that the layer applies, in either
+    parametrization. Under `Dropout` they describe the sampled weights, before any noise.
+    """
+
+    def __init__(
+        self,
+        layer: Layer,
+        name: str,
+        params: Mapping[str, Array],
+        family: Family,
+        drawing: Drawing,
+        stream: RandomStream,
+    ) -> None:
+        self.layer, self._drawing, self._stream = layer, drawing, stream
+        self._factors = {
+            p: family.factor(params, f"{name}_{p}", layer.shape(p)) for p in layer.parts
+        }
+        self._variances: dict[str, Array] = {}
+        self._noise = layer.prior.noise if isinstance(layer.prior, Dropout) else None
+        if self._noise is not None:
+            noise = self._noise.distribution()
+            self._scales = {
+                group: SiteDraw(value, noise.expand(value.shape).to_event(), 0.0)
+                for group, value in draw_noise(layer, stream).items()
+            }
+        else:
+            self._scales = self._learn_scales(name, params, family)
+
+    def site(self, role: str) -> SiteDraw:
+        if role in self._scales:
+            return self._scales[role]
+        factor, stream = self._factors[role], self._stream[role]
+        scale = self.layer.scale(role, {group: draw.value for group, draw in self._scales.items()})
+        in_prior, afterwards = self.layer.prior.parametrization.split(scale)
+        divisor = afterwards if self._noise is None else 1.0
+        variance = self.layer.product(role, self._variances) if self._noise is None else in_prior**2
+        kl = self._kl(role, variance * self.layer.base_std(role) ** 2)
+        return SiteDraw(factor.sample(stream) / divisor, factor.divided_by(divisor), kl)
+
+    def _kl(self, part: str, prior_variance: Scale) -> Array:
+        factor, prior = self._factors[part], self.layer.prior
+        if part == WEIGHT and isinstance(prior, PerWeight):
+            if self._drawing.sampled_kl:
+                raise ValueError(
+                    f"{type(prior).__name__} is improper, so an importance-weighted bound grows "
+                    "without limit under it. Fit it with ShrinkageELBO."
+                )
+            return prior.kl(cast(Gaussian, factor).log_alpha).sum()
+        if self._drawing.sampled_kl:
+            return factor.sampled_kl(prior_variance, self._stream[part])
+        return factor.kl(prior_variance)
+
+    def output(self, inputs: Array) -> Array | None:
+        """None leaves it to `dense`, which applies the sites' values."""
+        factors = self._factors
+        if self._noise is not None and isinstance(self.layer.prior.parametrization, Expanded):
+            if not self._drawing.noise_per_row:
+                return None
+            noise = draw_noise(self.layer, self._stream["per row"], inputs)
+            inputs = self.layer.noisy_inputs(inputs, jax.tree.map(self._noise.to_scale, noise))
+            factors = self._stacked_factors()
+        return self._drawing.estimator.draw(inputs, factors, self._stream)
+
+    def _stacked_factors(self) -> dict[str, Factor]:
+        """A bias that the noise scales becomes the weights' last row, to match `noisy_inputs`."""
+        if BIAS not in self.layer.grouped_parts:
+            return self._factors
+        return {WEIGHT: jax.tree.map(lambda *rows: jnp.vstack(rows), *self._factors.values())}
+
+    def _learn_scales(
+        self, name: str, params: Mapping[str, Array], family: Family
+    ) -> dict[str, SiteDraw]:
+        layer = self.layer
+        if not (layer.prior.scale_priors() or isinstance(layer.prior, PerWeight)):
+            return {}
+        if family.point_estimates:
+            raise ValueError(
+                f"Layer {name!r} learns its scales, which needs Gaussian weights: with point "
+                "estimates the scales would collapse. Give it the prior Dropout or FixedScale, "
+                "or fit with ShrinkageELBO."
+            )
+        scales = {}
+        for group, variance in self._m_step().items():
+            if family.refine_scales and group in layer.prior.learned_groups():
+                variance *= jnp.exp(fitted(params, _refinement_name(name, group), variance.shape))
+            variance = self._variances[group] = jnp.maximum(variance, VARIANCE_FLOOR)
+            hyperprior = cast(Hyperprior, layer.prior.scale_priors()[group])
+            value = hyperprior.from_variance(variance)
+            point = dist.Delta(value, event_dim=value.ndim)
+            scales[group] = SiteDraw(value, point, -hyperprior.log_density(variance))
+        return scales
+
+    def _m_step(self) -> dict[str, Array]:
+        """The best variance of each group, as a constant for the gradient."""
+        layer, factors = self.layer, cast(dict[str, Gaussian], self._factors)
+        row_moments = [
+            jnp.atleast_1d(layer.prior.pool(factors[part].second_moment))
+            / layer.base_std(part) ** 2
+            for part in layer.grouped_parts
+        ]
+        return layer.prior.m_step(lax.stop_gradient(jnp.concatenate(row_moments)), layer.width)
+
+
+def draw_noise(layer: Layer, stream: RandomStream, inputs: Array | None = None) -> dict[str, Array]:
+    """Values of a `Dropout` layer's noise sites; given `inputs`, one set for each observation."""
+    noise, values = cast(Dropout, layer.prior).noise, {}
+    for group in layer.prior.scale_priors():
+        shape = layer.shape(group)
+        shape = shape if inputs is None else per_observation(inputs, math.prod(shape))
+        values[group] = noise.draw(stream[group], shape)
+    return values
+
+
+def _refinement_name(layer_name: str, group: str) -> str:
+    return f"{layer_name}_{group}.log_refinement"

@@ -1,0 +1,215 @@
+"""One run of a model with every latent site drawn from the variational distribution.
+
+Training, prediction and the guide that stock NumPyro calls are all this run.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from numpyro.distributions import constraints
+from numpyro.distributions.transforms import biject_to
+
+from ppl_shrinkage.inference.observations import Site
+from ppl_shrinkage.inference.svi.factors import Family, Params, Point
+from ppl_shrinkage.inference.svi.guided_layer import Drawing, GuidedLayer, SiteDraw, initial_params
+from ppl_shrinkage.inference.trace import Run
+from ppl_shrinkage.model.layers.dense import LAYER_OUTPUT, TAG, Layer, SiteTag, shape_error
+from ppl_shrinkage.support.randomness import RandomStream
+
+#: Marks a `numpyro.param` of the model that is held on the real line, for an optimiser.
+UNCONSTRAINED = ".unconstrained"
+_PRIOR_DRAWS_FOR_A_START = 15
+_NATS_AGAINST_ZERO = 2.0
+
+
+class GuidedRun(Run):
+    """The handler behind `EMGuide.run`.
+
+    Args:
+        params: The variational parameters, or None to make up initial ones.
+        unguided: Latent sites to leave to their prior, as are those without parameters.
+
+    Attributes:
+        factors: The variational distribution of each site that this handler set.
+        kl: KL[q ‖ p] over the weights and the user's latent sites, less the log hyperpriors.
+    """
+
+    def __init__(
+        self,
+        params: Mapping[str, Array] | None,
+        stream: RandomStream,
+        family: Family,
+        drawing: Drawing | None = None,
+        unguided: frozenset[str] = frozenset(),
+    ) -> None:
+        super().__init__(stream)
+        self._initialising = params is None
+        self._family = family
+        self._drawing = drawing or Drawing()
+        self._unguided = unguided
+        self._open: GuidedLayer | None = None
+        self._roles_to_come: set[str] = set()
+        self.params: Params = dict(params or {})
+        self.factors: dict[str, dist.Distribution] = {}
+        self.kl: Array = jnp.zeros(())
+
+    def process_message(self, msg: Site) -> None:
+        if msg["type"] == LAYER_OUTPUT:
+            self._set_output(msg)
+        elif msg["type"] == "param":
+            self._set_model_param(msg)
+        elif msg["type"] == "sample" and TAG in msg["infer"]:
+            self._set_layer_site(msg, msg["infer"][TAG])
+        elif msg["type"] == "sample" and msg["value"] is None:
+            self._set_user_site(msg)
+        elif msg["type"] in ("mutable", "control_flow"):
+            raise ValueError(
+                "EMGuide cannot follow numpyro.mutable or numpyro.contrib.control_flow. Use a "
+                "Python loop, or jax.lax.scan with the sample sites outside it."
+            )
+
+    def postprocess_message(self, msg: Site) -> None:
+        if msg["type"] == "param" and self._initialising:
+            if not isinstance(msg["value"], Array | np.ndarray | np.generic | float | int):
+                raise ValueError(
+                    f"The numpyro.param {msg['name']!r} is not an array, and EMGuide cannot fit "
+                    "pytrees such as Flax modules. Declare each array as a param of its own."
+                )
+            self.params[msg["name"] + UNCONSTRAINED] = _param_transform(msg).inv(msg["value"])
+
+    def _set_model_param(self, msg: Site) -> None:
+        if msg["name"] in self.params:
+            msg["value"] = self.params[msg["name"]]
+        elif msg["name"] + UNCONSTRAINED in self.params:
+            msg["value"] = _param_transform(msg)(self.params[msg["name"] + UNCONSTRAINED])
+
+    def _set_layer_site(self, msg: Site, tag: SiteTag) -> None:
+        layer, role = tag
+        if msg["value"] is not None or _mask_of(msg["fn"]) is not True:
+            raise _interference(layer)
+        if msg["fn"].shape() != layer.shape(role):
+            raise shape_error(layer, msg["name"], msg["fn"].shape(), layer.shape(role))
+        if self._open is None or self._open.layer is not layer:
+            self._open = self._open_layer(layer, layer.scoped_name(msg["name"], role))
+        self._roles_to_come.discard(role)
+        self._set(msg, self._open.site(role))
+
+    def _open_layer(self, layer: Layer, name: str) -> GuidedLayer:
+        stream = self.stream[name]
+        if self._initialising:
+            self.params |= initial_params(layer, name, self._family, stream)
+        self.layers[name] = layer
+        self._roles_to_come = {*layer.parts, *layer.prior.scale_priors()}
+        return GuidedLayer(layer, name, self.params, self._family, self._drawing, stream)
+
+    def _set_output(self, msg: Site) -> None:
+        if self._open is None or self._open.layer is not msg["layer"] or self._roles_to_come:
+            raise _interference(msg["layer"])
+        msg["value"] = self._open.output(msg["args"][0])
+
+    def _set_user_site(self, msg: Site) -> None:
+        """A factor on the real line, mapped to the site's support as it is now."""
+        name, prior = msg["name"], msg["fn"]
+        if name in self._unguided or not (self._initialising or f"{name}.mean" in self.params):
+            return
+        if prior.support.is_discrete:
+            raise ValueError(
+                f"The latent site {name!r} is discrete, so no gradient can fit or sample it. "
+                "Observe it, or sum it out, for example with numpyro.distributions.MixtureGeneral."
+            )
+        if any(frame.name in self._subsampled_plates() for frame in msg["cond_indep_stack"]):
+            raise per_row_latent_error(name)
+        transform = biject_to(prior.support)
+        shape = transform.inverse_shape(prior.shape(msg["kwargs"]["sample_shape"]))
+        if self._initialising:
+            start = _starting_point(msg, transform, shape, self.stream["start"][name])
+            self.params |= self._family.initial_params(name, start)
+        factor, stream = self._family.factor(self.params, name, shape), self.stream[name]
+
+        if isinstance(factor, Point):
+            value, log_q = transform(factor.mean), jnp.zeros(())
+        else:
+            unconstrained, log_q = factor.sample_and_log_density(stream)
+            value = transform(unconstrained)
+            jacobian = transform.log_abs_det_jacobian(unconstrained, value)
+            batch_axes = value.ndim - prior.event_dim
+            log_q = _sum_after(log_q, batch_axes) - _sum_after(jacobian, batch_axes)
+            log_q = jnp.where(_mask_of(prior), log_q, 0.0)
+        drawn = dist.Delta(value, log_density=log_q, event_dim=prior.event_dim)
+        self._set(msg, SiteDraw(value, drawn, log_q - prior.log_prob(value)))
+
+    def _set(self, msg: Site, draw: SiteDraw) -> None:
+        msg["value"] = draw.value
+        self.factors[msg["name"]] = draw.factor
+        self.latent_sites.append(msg["name"])
+        self.kl += jnp.sum(draw.kl if msg["scale"] is None else msg["scale"] * draw.kl)
+
+    def _subsampled_plates(self) -> set[str]:
+        return {name for name, site in self.sites.items() if is_subsampled_plate(site)}
+
+
+def is_subsampled_plate(site: Site) -> bool:
+    return site["type"] == "plate" and len(site["value"]) != site["args"][0]
+
+
+def per_row_latent_error(name: str) -> ValueError:
+    return ValueError(
+        f"The latent site {name!r} has one value for each row, so it cannot be fitted on "
+        "minibatches or weighted rows. Fit on the full, unweighted batch, or integrate it out."
+    )
+
+
+def _interference(layer: Layer) -> ValueError:
+    return ValueError(
+        f"A handler conditions, substitutes, masks, hides or reparametrizes a site of layer "
+        f"{layer.name!r}, so EMGuide cannot fit it. To fix a scale use the prior FixedScale; "
+        "to reparametrize, set the prior's parametrization."
+    )
+
+
+def _param_transform(msg: Site) -> Any:
+    return biject_to(msg["kwargs"].get("constraint", constraints.real))
+
+
+def _starting_point(
+    msg: Site, transform: Any, shape: tuple[int, ...], stream: RandomStream
+) -> Array:
+    """0 on the unconstrained scale, unless the prior speaks against it; then the prior's median.
+
+    Under a vague prior, the median of a few draws can lie farther out than training will travel.
+    """
+    prior, zeros = msg["fn"], jnp.zeros(shape)
+    try:
+        draws = prior.sample(
+            stream.key(), (_PRIOR_DRAWS_FOR_A_START, *msg["kwargs"]["sample_shape"])
+        )
+    except NotImplementedError:  # an improper prior
+        return zeros
+
+    def log_density(point: Array) -> Array:
+        value = transform(point)
+        jacobian = transform.log_abs_det_jacobian(point, value)
+        return prior.log_prob(value) + _sum_after(jacobian, value.ndim - prior.event_dim)
+
+    median = jnp.median(transform.inv(draws), axis=0)
+    is_better = log_density(median) > log_density(zeros) + _NATS_AGAINST_ZERO
+    return jnp.where(
+        is_better.reshape(is_better.shape + (1,) * (len(shape) - is_better.ndim)), median, 0
+    )
+
+
+def _sum_after(values: Array, axes_kept: int) -> Array:
+    return jnp.sum(values, axis=tuple(range(axes_kept, jnp.ndim(values))))
+
+
+def _mask_of(distribution: dist.Distribution) -> Array | bool:
+    """Which entries count. The entropy of the others would grow with nothing to check it."""
+    if isinstance(distribution, dist.MaskedDistribution):
+        return distribution._mask & _mask_of(distribution.base_dist)
+    if isinstance(distribution, dist.ExpandedDistribution):
+        return _mask_of(distribution.base_dist)
+    return True

@@ -1,0 +1,221 @@
+"""What training minimises."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ppl_shrinkage.inference.observations import log_likelihood, observed_sites, sum_by_row
+from ppl_shrinkage.inference.svi.guide import EMGuide
+from ppl_shrinkage.inference.svi.guided_layer import Drawing
+from ppl_shrinkage.inference.svi.guided_run import GuidedRun, is_subsampled_plate
+from ppl_shrinkage.inference.svi.output_estimators import OutputEstimator, WeightSampling
+from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.support.checks import check_count, check_instance, check_positive
+from ppl_shrinkage.support.randomness import RandomStream, key_words
+
+
+class Terms(NamedTuple):
+    """The loss is fit + kl_weight × kl, in nats for the whole data set."""
+
+    fit: Array
+    kl: Array
+
+
+class Step(NamedTuple):
+    """All that one evaluation of an objective reads."""
+
+    guide: EMGuide
+    call_model: Callable[[], Any]
+    params: Mapping[str, Array]
+    words: Array
+    kl_weight: Array | float
+    #: They include a batch's N / B. None suits a likelihood that does not split into rows.
+    row_weights: Array | None = None
+
+    def run(self, stream: RandomStream, drawing: Drawing) -> GuidedRun:
+        return self.guide.run(self.call_model, self.params, stream, drawing)
+
+
+@dataclass(frozen=True)
+class Objective(ABC):
+    """Base class of the losses that `fit_svi` and `numpyro.infer.SVI` take.
+
+    Args:
+        draws: Monte Carlo draws a step.
+        kl_weight: Multiplies the KL and the log hyperprior together. Only 1 gives a true bound.
+        warmup_steps: Steps over which the weight rises linearly to `kl_weight`. It needs
+            `fit_svi`, because stock SVI does not tell a loss which step it is.
+    """
+
+    draws: int = 1
+    kl_weight: float = field(default=1.0, kw_only=True)
+    warmup_steps: int = field(default=0, kw_only=True)
+
+    # Stock SVI reads this. The guide refuses the discrete sites that it cannot handle.
+    can_infer_discrete: ClassVar[bool] = True
+    needs_full_batch: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        check_count("draws", self.draws)
+        check_positive("kl_weight", self.kl_weight)
+        check_count("warmup_steps", self.warmup_steps, minimum=0)
+
+    @abstractmethod
+    def terms(self, step: Step) -> Terms:
+        """For the engine: estimate both terms."""
+
+    def default_guide(self, model: Model) -> EMGuide:
+        """The guide that `fit_svi` uses unless given another."""
+        return EMGuide(model)
+
+    def kl_weight_at(self, step: Any) -> Any:
+        """The KL's weight at a step, or at an array of steps, counted from 0."""
+        if self.warmup_steps == 0:
+            return self.kl_weight
+        return self.kl_weight * ((step + 1) / self.warmup_steps).clip(max=1.0)
+
+    def loss(
+        self,
+        rng_key: Array,
+        param_map: Mapping[str, Array],
+        model: Model,
+        guide: EMGuide,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Array:
+        """The loss, with the signature that `numpyro.infer.SVI` calls."""
+        if self.warmup_steps:
+            raise ValueError(
+                "warmup_steps needs the step count, which numpyro.infer.SVI does not give a loss. "
+                "Train with fit_svi, or leave warmup_steps at 0."
+            )
+        self.check_guide(guide)
+        call_model = partial(model, *args, **kwargs)
+        fit, kl = self.terms(Step(guide, call_model, param_map, key_words(rng_key), self.kl_weight))
+        return fit + self.kl_weight * kl
+
+    def check_guide(self, guide: Any) -> None:
+        if not isinstance(guide, EMGuide):
+            raise TypeError(
+                f"{type(self).__name__} needs an EMGuide, but got {type(guide).__name__}. "
+                "With any other guide, use numpyro.infer.SVI and Trace_ELBO."
+            )
+
+    def departure(self, guide: EMGuide) -> str | None:
+        """Why a fit by this objective does not approximate the posterior, if it does not."""
+        if guide.family.point_estimates:
+            return "its weights are point estimates"
+        return None if self.kl_weight == 1 else f"its KL weight is {self.kl_weight:g}, not 1"
+
+    def check_steps(self, steps: int) -> None:
+        if self.warmup_steps > steps:
+            raise ValueError(
+                f"warmup_steps ({self.warmup_steps}) exceeds steps ({steps}), so the KL would "
+                "never reach its weight. Shorten the warm-up, or train for longer."
+            )
+
+    def check_batches(self, are_minibatches: bool) -> None:
+        if are_minibatches and self.needs_full_batch:
+            raise ValueError(
+                f"{type(self).__name__} weights each draw by the whole data set's likelihood, so a "
+                "minibatch would bias it. Train on the full batch, or use ShrinkageELBO."
+            )
+
+    def _for_each_draw(self, words: Array, function: Callable[[RandomStream], Any]) -> Any:
+        """Stack `function` over the draws. What no draw changes, the M-step, is computed once."""
+        if self.draws == 1:
+            return jax.tree.map(lambda leaf: leaf[None], function(RandomStream(words)))
+        return jax.vmap(lambda draw: function(RandomStream(words, draw)))(jnp.arange(self.draws))
+
+
+@dataclass(frozen=True)
+class ShrinkageELBO(Objective):
+    """The negative bound of variational EM, with the weights' KL in closed form:
+
+        -E_q log p(y | x, W) + kl_weight × (KL[q(W) ‖ p(W | λ, τ)] - log p(λ) - log p(τ))
+
+    `Dropout` noise is drawn for each row, so with it the model must treat rows apart.
+
+    Args:
+        draws: Monte Carlo draws a step.
+        estimator: How layer outputs are drawn. `WeightSampling()` is right for any program.
+            `LocalReparametrization()` and `Flipout()` give less noisy gradients where the model
+            treats rows apart, as `Network` does.
+        kl_weight: Only 1 gives the true bound.
+        warmup_steps: Steps over which the weight rises linearly to `kl_weight`, in `fit_svi`.
+    """
+
+    estimator: OutputEstimator = field(default_factory=WeightSampling, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        examples = "WeightSampling(), LocalReparametrization() or Flipout()"
+        check_instance("estimator", self.estimator, OutputEstimator, examples)
+
+    def check_guide(self, guide: Any) -> None:
+        super().check_guide(guide)
+        _check_weights_are_gaussian(self, guide)
+
+    def terms(self, step: Step) -> Terms:
+        def one_draw(stream: RandomStream) -> Terms:
+            return _whole_terms(step.run(stream, Drawing(self.estimator, noise_per_row=True)), step)
+
+        return jax.tree.map(jnp.mean, self._for_each_draw(step.words, one_draw))
+
+
+@dataclass(frozen=True)
+class ImportanceWeightedELBO(Objective):
+    """The negative of log (1 / S) Σ_s p(y, W_s) / q(W_s), for Gaussian weights.
+
+    It is NumPyro's `RenyiELBO` at α = 0 (Burda, Grosse and Salakhutdinov, 2016). Each of the
+    `draws` has one importance weight, over the whole data set, so it needs the full batch. Any
+    `Dropout` noise is shared by all observations. The history's `fit` is the importance-weighted
+    mean of the negative log-likelihood, and its `kl` is the rest of the loss.
+    """
+
+    draws: int = 10
+    needs_full_batch: ClassVar[bool] = True
+
+    def default_guide(self, model: Model) -> EMGuide:
+        return EMGuide(model, refine_scales=True)
+
+    def check_guide(self, guide: Any) -> None:
+        super().check_guide(guide)
+        _check_weights_are_gaussian(self, guide)
+
+    def terms(self, step: Step) -> Terms:
+        def one_draw(stream: RandomStream) -> Terms:
+            run = step.run(stream, Drawing(sampled_kl=True))
+            self.check_batches(any(map(is_subsampled_plate, run.sites.values())))
+            return _whole_terms(run, step)
+
+        fits, kls = self._for_each_draw(step.words, one_draw)
+        log_weights = -(fits + step.kl_weight * kls)
+        loss = math.log(self.draws) - jax.nn.logsumexp(log_weights)
+        fit = jax.lax.stop_gradient(jax.nn.softmax(log_weights)) @ fits
+        return Terms(fit, (loss - fit) / step.kl_weight)
+
+
+def _check_weights_are_gaussian(objective: Objective, guide: EMGuide) -> None:
+    if guide.family.point_estimates:
+        raise ValueError(
+            f"{type(objective).__name__} is for Gaussian weights, but the guide has point "
+            "estimates. Use EMGuide(model), or the objective MonteCarloBound."
+        )
+
+
+def _whole_terms(run: GuidedRun, step: Step) -> Terms:
+    fit = jnp.zeros(())
+    for name, site in observed_sites(run.sites).items():
+        log_density = log_likelihood(site)
+        if step.row_weights is not None:
+            log_density = step.row_weights * sum_by_row(name, log_density, len(step.row_weights))
+        fit -= log_density.sum()
+    return Terms(fit, run.kl)

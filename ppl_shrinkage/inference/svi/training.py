@@ -1,0 +1,238 @@
+"""The one training loop: compiled chunks of steps, with the host looking in between them."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.svi.batches import BatchStream, batch_weights
+from ppl_shrinkage.inference.svi.divergence import check_finite, check_no_blow_up
+from ppl_shrinkage.inference.svi.factors import Params
+from ppl_shrinkage.inference.svi.guide import EMGuide
+from ppl_shrinkage.inference.svi.objectives import Objective, Step, Terms
+from ppl_shrinkage.support.compilation import Compiled, pad_rows, padded_size
+from ppl_shrinkage.support.devices import spread_over_devices, team_count
+from ppl_shrinkage.support.progress import next_chunk, progress_bar
+from ppl_shrinkage.support.randomness import RandomStream
+from ppl_shrinkage.support.threads import in_threads
+
+# Each call pays to wake XLA's threads, so chunks are long; their row indices stay a few MB.
+_LONGEST_PLAN = 4096
+_MOST_PLANNED_ROWS = 2**19
+_SMALLEST_PADDED_TABLE = 2048
+Generators = Sequence[np.random.Generator]
+
+
+class Trained(NamedTuple):
+    #: With any member axis first.
+    params: dict[str, np.ndarray]
+    #: `fit` and `kl`, of shape (steps, *members), and `kl_weight`, of shape (steps,).
+    history: dict[str, np.ndarray]
+
+
+class _Plan(NamedTuple):
+    """The random words, and any row indices, of each step of a chunk."""
+
+    words: Any
+    rows: Any
+
+
+class TrainingLoop:
+    """Fits one model, or several members at once under `vmap`, shared among devices or cores.
+
+    Args:
+        weights: One for each row, of shape (rows,) or (members, rows). None, on the full batch,
+            also suits models whose likelihood does not split into rows.
+        batch_size: None for the full batch, which the model sees unpadded and in order.
+        identity: Of the guide, the objective and the optimiser together, as for `Compiled`.
+    """
+
+    def __init__(
+        self,
+        guide: EMGuide,
+        objective: Objective,
+        optimizer: optax.GradientTransformation,
+        inputs: Inputs,
+        weights: np.ndarray | None = None,
+        batch_size: int | None = None,
+        identity: str | None = None,
+    ) -> None:
+        self._guide, self._objective, self._inputs = guide, objective, inputs
+        self._optimizer = optax.with_extra_args_support(optimizer)
+        self._batch_size = batch_size
+        self._weights = np.ones(inputs.row_count) if weights is None else weights
+        self._members = self._weights.shape[:-1]
+        self._team_count = team_count(math.prod(self._members))
+        self._team = tuple(members // self._team_count for members in self._members)
+        rows_a_step = math.prod(self._team) * (batch_size or 1)
+        self._plan_steps = max(1, min(_LONGEST_PLAN, _MOST_PLANNED_ROWS // rows_a_step))
+        if batch_size is not None:
+            # No batch holds a padding row: padding only lets tables share compiled code.
+            size = padded_size(inputs.row_count, _SMALLEST_PADDED_TABLE)
+            inputs = inputs.map_rows(lambda array: pad_rows(array, size))
+            weights = pad_rows(batch_weights(self._weights, batch_size).T, size).T
+        self._table = spread_over_devices(inputs, math.prod(self._team), axis=None)
+        self._table_weights = self._by_team(weights)
+        identity = identity and f"{identity} {batch_size} {self._team}"
+        self._start = Compiled(self._start_members, identity)
+        self._advance = Compiled(self._advance_members, identity)
+
+    def run(self, words: np.ndarray, steps: int, progress: bool | None = None) -> Trained:
+        """Train from scratch. `progress=None` shows a bar only on a terminal.
+
+        With two `words` for each member, a member's random numbers do not depend on the others.
+        """
+        words = np.asarray(words)
+        if words.ndim == 1:
+            shape = (math.prod(self._members), 2)
+            words = np.random.default_rng(words).integers(2**32, size=shape, dtype=np.uint32)
+        rngs, shufflers = zip(*(np.random.default_rng(own).spawn(2) for own in words), strict=True)
+        streams = self._batch_streams(shufflers)
+        first_words = self._by_team(self._random_words(rngs, 1)[0])
+        states = [self._start(own, self._table) for own in first_words]
+        history = np.empty((steps, 2, *self._members))
+        done, chunk = 0, 4
+        with progress_bar(steps, "Fitting", "step", progress) as bar:
+            while done < steps:
+                offset = done % self._plan_steps
+                if offset == 0:
+                    plans = self._by_team(self._plan(rngs, streams), axis=1)
+                count = min(chunk, steps - done, self._plan_steps - offset)
+                began = time.perf_counter()
+                states, terms = self._advance_teams(states, plans, done, done + count, steps)
+                terms = history[done : done + count] = terms[offset : offset + count]
+                check_finite(np.isfinite(terms), done, self._inputs)
+                done += count
+                bar.update(count)
+                chunk = next_chunk(count, time.perf_counter() - began)
+
+        params = _joined([params for params, _ in states], axis=0)
+        finite = all(np.isfinite(value).all() for value in params.values())
+        check_finite(np.array([finite]), steps - 1, self._inputs)
+        fit, kl = history[:, 0], history[:, 1]
+        check_no_blow_up(fit + self._objective.kl_weight * kl, self._inputs.row_count)
+        kl_weight = np.broadcast_to(self._objective.kl_weight_at(np.arange(steps)), steps)
+        return Trained(params, {"fit": fit, "kl": kl, "kl_weight": kl_weight.astype(float)})
+
+    def _by_team(self, tree: Any, axis: int = 0) -> list[Any]:
+        """Cut each array along its member axis, and put the parts on the devices."""
+
+        def part(team: int) -> Any:
+            own = jax.tree.map(lambda array: np.split(array, self._team_count, axis)[team], tree)
+            return spread_over_devices(own, math.prod(self._team), axis)
+
+        return [part(team) for team in range(self._team_count)]
+
+    def _advance_teams(
+        self, states: list[Any], plans: list[_Plan], first: int, stop: int, steps: int
+    ) -> tuple[list[Any], np.ndarray]:
+        def advance(team: int, stop: int) -> tuple[Any, Array]:
+            own = states[team], self._table, self._table_weights[team], plans[team]
+            return jax.block_until_ready(self._advance(*own, first, stop, steps))
+
+        if first == 0:
+            advance(0, 0)  # No step is taken, but the model is traced, which threads must not do.
+        results = in_threads([partial(advance, team, stop) for team in range(self._team_count)])
+        return [state for state, _ in results], _joined([terms for _, terms in results], axis=-1)
+
+    def _batch_streams(self, rngs: Generators) -> list[BatchStream]:
+        if self._batch_size is None:
+            return []
+        pairs = zip(np.atleast_2d(self._weights), rngs, strict=True)
+        return [BatchStream(row, self._batch_size, rng) for row, rng in pairs]
+
+    def _random_words(self, rngs: Generators, steps: int) -> np.ndarray:
+        words = [rng.integers(2**32, size=(steps, 2), dtype=np.uint32) for rng in rngs]
+        return np.stack(words, axis=1).reshape(steps, *self._members, 2)
+
+    def _plan(self, rngs: Generators, streams: list[BatchStream]) -> _Plan:
+        """Always for the longest chunk, so that timing never changes the result."""
+        rows = None
+        if streams:
+            rows = np.stack([stream.take(self._plan_steps) for stream in streams], axis=1)
+            rows = rows.reshape(self._plan_steps, *self._members, -1)
+        return _Plan(self._random_words(rngs, self._plan_steps), rows)
+
+    def _over_members(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        if self._team != (1,):
+            return jax.vmap(function) if self._team else function
+
+        # XLA's products are much slower with a batch axis of 1 than with none.
+        def only_member(*arguments: Any) -> Any:
+            results = function(*jax.tree.map(lambda array: array[0], arguments))
+            return jax.tree.map(lambda array: array[None], results)
+
+        return only_member
+
+    def _start_members(self, words: Array, table: Inputs) -> Any:
+        if self._batch_size is not None:
+            first_rows = np.arange(self._batch_size) % table.row_count
+            table = table.map_rows(lambda array: array[first_rows])
+
+        def start(words: Array) -> Any:
+            run = self._guide.run(table.bind(self._guide.model), None, RandomStream(words))
+            # Weak types would change after one step, and compile the loop a second time.
+            params = jax.tree.map(lambda value: jnp.asarray(value, float), run.params)
+            return params, self._optimizer.init(params)
+
+        return self._over_members(start)(words)
+
+    def _advance_members(
+        self,
+        state: Any,
+        table: Inputs,
+        weights: Any,
+        plan: _Plan,
+        first: Array,
+        stop: Array,
+        steps: Array,
+    ) -> tuple[Any, Array]:
+        """Take steps `first` to `stop`. They are run-time values, so one program serves all."""
+
+        def step(number: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+            state, history = carry
+            slot = number % self._plan_steps
+            planned = jax.tree.map(lambda array: array[slot], plan)
+            update = self._over_members(lambda *member: self._update(table, number, steps, *member))
+            state, terms = update(state, weights, planned)
+            return state, history.at[slot].set(jnp.stack(terms))
+
+        history = jnp.zeros((self._plan_steps, 2, *self._team))
+        return lax.fori_loop(first, stop, step, (state, history))
+
+    def _update(
+        self, table: Inputs, number: Array, steps: Array, state: Any, weights: Any, plan: _Plan
+    ) -> tuple[Any, Terms]:
+        params, optimizer_state = state
+        batch = table
+        if plan.rows is not None:
+            batch = table.map_rows(lambda array: array.at[plan.rows].get(mode="promise_in_bounds"))
+            weights = weights.at[plan.rows].get(mode="promise_in_bounds")
+
+        def loss(params: Params) -> tuple[Array, Terms]:
+            call_model = batch.bind(self._guide.model)
+            kl_weight = self._objective.kl_weight_at(number)
+            step = Step(self._guide, call_model, params, plan.words, kl_weight, weights)
+            terms = self._objective.terms(step)
+            return terms.fit + kl_weight * terms.kl, terms
+
+        (value, terms), gradient = jax.value_and_grad(loss, has_aux=True)(params)
+        # Line searches and schedules read these; other optimisers ignore them.
+        extras = {"value": value, "grad": gradient, "value_fn": lambda params: loss(params)[0]}
+        updates, optimizer_state = self._optimizer.update(
+            gradient, optimizer_state, params, done=number / steps, **extras
+        )
+        return (optax.apply_updates(params, updates), optimizer_state), terms
+
+
+def _joined(by_team: list[Any], axis: int) -> Any:
+    first, *others = jax.device_get(by_team)
+    return jax.tree.map(lambda *p: np.concatenate(p, axis), first, *others) if others else first

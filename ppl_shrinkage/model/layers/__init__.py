@@ -1,0 +1,1 @@
+"""The one forward pass: layers whose weights and scales are NumPyro sample sites."""

@@ -1,0 +1,1 @@
+"""How a network's last layer explains the targets."""

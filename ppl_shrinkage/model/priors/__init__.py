@@ -1,0 +1,1 @@
+"""Priors on groups of weights, and the hyperpriors and noises of their scales."""

@@ -1,0 +1,70 @@
+"""Dropout as a prior (Nalisnick, Hernández-Lobato and Smyth, ICML 2019)."""
+
+import math
+import warnings
+from dataclasses import dataclass, field, replace
+
+from ppl_shrinkage.model.priors.hyperpriors import ScalePrior
+from ppl_shrinkage.model.priors.noise import Noise
+from ppl_shrinkage.model.priors.parametrizations import Hierarchical
+from ppl_shrinkage.model.priors.structures import ADD, ARD, ARDADD, FixedScale, Prior
+from ppl_shrinkage.support.checks import check_instance
+
+
+@dataclass(frozen=True)
+class Dropout(Prior):
+    """A prior whose scales are noise: drawn and averaged over, where `ARD` would learn them.
+
+    In the `Expanded()` parametrization the noise multiplies the layer's inputs, as in ordinary
+    dropout. In the `Hierarchical()` one it is the weights' prior scale.
+
+    Args:
+        noise: Such as `BernoulliNoise(0.1)`. Subclass `Noise` for any other distribution.
+        structure: The class `ARD` for noise on each input unit, `ADD` for one noise on a residual
+            block and its bias, or `ARDADD` for both. Bernoulli `ADD` is stochastic depth.
+    """
+
+    noise: Noise
+    structure: type[ARD | ADD | ARDADD] = field(default=ARD, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_instance("Dropout's noise", self.noise, Noise, "a noise such as BernoulliNoise(0.1)")
+        if self.structure not in (ARD, ADD, ARDADD):
+            raise ValueError(
+                "structure must be one of the classes ARD, ADD and ARDADD, without brackets, "
+                f"but it is {self.structure!r}."
+            )
+        if isinstance(self.parametrization, Hierarchical):
+            self._check_hierarchical()
+        elif math.isinf(self.noise.variance):
+            warnings.warn(
+                f"Var[ξ] is infinite for {self.noise!r}, so under a Gaussian likelihood only the "
+                "importance-weighted bounds are finite, training may diverge, and a few draws "
+                "dominate predictive means. To fit the horseshoe, use ARD(HalfCauchy()).",
+                stacklevel=3,
+            )
+
+    def scale_priors(self) -> dict[str, ScalePrior]:
+        return dict.fromkeys(self.structure.groups, self.noise)
+
+    def outside_blocks(self) -> Prior:
+        if self.structure is ADD:
+            return FixedScale(**self._keywords())
+        # Whoever built this prior has had its warning.
+        with warnings.catch_warnings(action="ignore"):
+            return replace(self, structure=ARD)
+
+    def _check_hierarchical(self) -> None:
+        if self.noise.distribution().support.is_discrete:
+            raise ValueError(
+                f"{self.noise!r} can be 0, and a Gaussian of scale 0 has no density, so it has no "
+                "hierarchical parametrization. Use Expanded(), or a continuous noise."
+            )
+        if math.isinf(self.noise.moment(-2)):
+            warnings.warn(
+                f"E[ξ⁻²] is infinite for {self.noise!r}, so the hierarchical objective's "
+                "expectation is -∞: training will be erratic, and will pull weights to 0. "
+                "Use Expanded(), or InverseNakagamiNoise.",
+                stacklevel=4,
+            )

@@ -1,0 +1,101 @@
+"""Priors that switch off single weights. Their KL depends only on α = σ² / μ²."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from numpyro.distributions import constraints
+
+from ppl_shrinkage.model.priors.hyperpriors import Flat, ScalePrior
+from ppl_shrinkage.model.priors.parametrizations import Hierarchical, Parametrization, Scale
+from ppl_shrinkage.model.priors.structures import ENTRY, Prior
+from ppl_shrinkage.support.checks import check_instance
+
+#: From this log α, a weight is mostly noise, and `prune` removes it.
+PRUNING_LOG_ALPHA = 3.0
+_K1, _K2, _K3 = 0.63576, 1.87320, 1.48695
+# The entropy of N(0, 1) less E log |z|, which makes the KL tend to 0 as α grows.
+_LOG_UNIFORM_CONSTANT = 0.5 * (math.log(4 * math.pi) + 1 + np.euler_gamma)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PerWeight(Prior):
+    """Both priors are improper and prefer no scale, so `base_std` and `fan_in` change nothing."""
+
+    parametrization: Parametrization = field(default_factory=Hierarchical)
+    multiplicative: bool = False
+
+    def __post_init__(self) -> None:
+        if self.parametrization in ("additive", "multiplicative"):
+            raise TypeError("Choose the multiplicative parametrization with multiplicative=True.")
+        super().__post_init__()
+        check_instance("multiplicative", self.multiplicative, bool, "True or False")
+
+    @abstractmethod
+    def kl(self, log_alpha: Array) -> Array:
+        """Each weight's KL from its Gaussian factor to this prior, in nats."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightARD(PerWeight):
+    """A variance for each weight, set to maximise the evidence: KL = ½ log(1 + 1 / α).
+
+    It is improper, so it can be fitted but not sampled. The bias is N(0, 1).
+
+    Args:
+        multiplicative: Learn (μ, log α) for w = μ (1 + √α ε), and not (μ, log σ) for w = μ + σ ε.
+            The bound is the same, but the gradient gets noisy where a weight is being dropped.
+    """
+
+    def scale_priors(self) -> dict[str, ScalePrior]:
+        return {ENTRY: Flat()}
+
+    def pool(self, second_moments: Array) -> Array:
+        return second_moments
+
+    def m_step(self, row_moments: Array, columns: int) -> dict[str, Array]:
+        return {ENTRY: Flat().m_step(row_moments, 1)}
+
+    def kl(self, log_alpha: Array) -> Array:
+        return 0.5 * jax.nn.softplus(-log_alpha)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparseVD(PerWeight):
+    """Sparse variational dropout: p(w) ∝ 1 / |w| (Molchanov, Ashukha and Vetrov, 2017).
+
+    Its KL is their approximation, within 0.01 nats a weight. It is improper, so it can be fitted
+    but not sampled. The bias is N(0, 1).
+
+    Args:
+        multiplicative: As for `WeightARD`.
+    """
+
+    def scale_priors(self) -> dict[str, ScalePrior]:
+        return {}
+
+    def weight_distribution(self, std: Scale) -> dist.Distribution:
+        return _LogUniformWeight()
+
+    def kl(self, log_alpha: Array) -> Array:
+        return _K1 * jax.nn.sigmoid(-_K2 - _K3 * log_alpha) + 0.5 * jax.nn.softplus(-log_alpha)
+
+
+class _LogUniformWeight(dist.Distribution):
+    support = constraints.real
+    is_improper = True
+
+    def log_prob(self, value: Array) -> Array:
+        return -jnp.log(jnp.abs(value)) - _LOG_UNIFORM_CONSTANT
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        raise NotImplementedError(
+            "SparseVD is improper, so there is no prior to draw from. "
+            "Use ARD(HalfCauchy()) for prior predictive draws."
+        )

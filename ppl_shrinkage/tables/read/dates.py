@@ -1,0 +1,54 @@
+"""Dates as people write them: 2024-12-31, 31.12.2024, 12/31/24 or 31 Dec 2024, with any time."""
+
+import pandas as pd
+
+from ppl_shrinkage.tables.read.reading import DateOrder
+
+_TIME = r"(?P<time>[ T,]+\d\d?:\d\d.*)?"
+_YEAR_FIRST = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?{_TIME}"
+_YEAR_LAST = rf"(?P<first>\d\d?)(?P<gap>[-/.])(?P<second>\d\d?)[-/.](?P<year>\d{{4}}|\d\d){_TIME}"
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*"
+_DAY_AND_MONTH = rf"(?:\d\d?[- ]{_MONTH}|{_MONTH}\.? \d\d?)"
+_NAMED_MONTH = rf"(?:\w+, )?{_DAY_AND_MONTH}[-, ]+(?:\d{{4}}|\d\d){_TIME}"
+_SHORT_YEAR_AFTER_A_NAME = rf"^((?:\w+, )?{_DAY_AND_MONTH}[-, ]+)(\d\d)(?!\d)"
+# POSIX reads the years 69 to 99 as 1969 to 1999.
+_FIRST_SHORT_YEAR = "69"
+
+
+def looks_like_date(texts: pd.Series) -> pd.Series:
+    forms = (_YEAR_FIRST, _YEAR_LAST, _NAMED_MONTH)
+    return pd.concat([texts.str.fullmatch(form) for form in forms], axis=1).any(axis=1)
+
+
+def read_dates(texts: pd.Series) -> dict[DateOrder, pd.Series]:
+    """What the cells mean in each order, in UTC, with NaT where they mean no date."""
+    texts = texts.astype(object)
+    parts = texts.str.extract(f"^{_YEAR_LAST}$").astype(object).fillna("")
+    is_year_last, year = parts.year != "", parts.year.map(_in_full)
+    in_full = texts.str.replace(
+        _SHORT_YEAR_AFTER_A_NAME, lambda m: m[1] + _in_full(m[2]), regex=True
+    )
+    others = _parsed(in_full.where(looks_like_date(texts) & ~is_year_last))
+
+    def in_order(month: pd.Series, day: pd.Series) -> pd.Series:
+        iso = year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + parts.time
+        # The lenient parser would swap an impossible month with the day.
+        return others.mask(is_year_last, _parsed(iso.where(month.str.zfill(2).between("01", "12"))))
+
+    day_first = in_order(parts.second, parts["first"])
+    # Nobody who writes dates with dots puts the month first.
+    month_first = in_order(parts["first"], parts.second).mask(parts.gap == ".", day_first)
+    return {DateOrder.DAY_FIRST: day_first, DateOrder.MONTH_FIRST: month_first}
+
+
+def _in_full(year: str) -> str:
+    return year if len(year) != 2 else ("20" if year < _FIRST_SHORT_YEAR else "19") + year
+
+
+def _parsed(texts: pd.Series) -> pd.Series:
+    def parse(texts: pd.Series, form: str) -> pd.Series:
+        dates = pd.to_datetime(texts, errors="coerce", utc=True, format=form)
+        return dates.dt.tz_localize(None).dt.as_unit("us")
+
+    dates = parse(texts, "ISO8601")
+    return dates.fillna(parse(texts.where(dates.isna()), "mixed"))
