@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.inference.svi.objectives import Step
-from ppl_shrinkage.support.randomness import RandomStream, key_words
+from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 
 
 def line(rows, noise=0.3, seed=0):
@@ -27,13 +27,13 @@ def linear_model(x, y=None):
 
 def initial_params(guide, *data):
     def start():
-        return guide.run(lambda: guide.model(*data), None, RandomStream(key_words(0))).params
+        return guide.run(lambda: guide.model(*data), None, RandomStream(as_key_data(0))).params
 
     return jax.device_get(jax.jit(start)())
 
 
 def terms(objective, guide, params, *data, key=0, row_weights=None):
-    step = Step(guide, lambda: guide.model(*data), params, key_words(key), 1.0, row_weights)
+    step = Step(guide, lambda: guide.model(*data), params, as_key_data(key), 1.0, row_weights)
     return objective.terms(step)
 
 

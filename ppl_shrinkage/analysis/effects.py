@@ -80,10 +80,12 @@ class Swapper:
     """One compiled program for every part, since what is swapped is a run-time value."""
 
     def __init__(self, source: Source, outcomes: Collection[str], draws: int) -> None:
-        def effect(params: Any, inputs: Inputs, words: Array, swaps: Any, partners: Array) -> Any:
+        def effect(
+            params: Any, inputs: Inputs, key_data: Array, swaps: Any, partners: Array
+        ) -> Any:
             def respond(draw: Array, partner: Array) -> Array:
                 model = _Swap(source.model, swaps, partner)
-                run = source.run(inputs.bind(model), params, RandomStream(words, draw))
+                run = source.run(inputs.bind(model), params, RandomStream(key_data, draw))
                 return response(run, outcomes)
 
             over_partners = jax.vmap(respond, (None, 0))
@@ -97,13 +99,13 @@ class Swapper:
         self,
         params: Mapping[str, np.ndarray],
         inputs: Inputs,
-        words: Any,
+        key_data: Any,
         parts: Iterable[Swaps],
         partners: np.ndarray,
     ) -> Iterator[Effect]:
         """`partners`, of shape (swaps, rows), says whose value each row gets."""
         with_itself = np.vstack([np.arange(partners.shape[1]), partners]).astype(np.int32)
-        fixed = jax.device_put((dict(params), inputs, words))
+        fixed = jax.device_put((dict(params), inputs, key_data))
         for swaps in parts:
             responses, doubt = jax.device_get(self._effect(*fixed, swaps, with_itself))
             if not np.isfinite(responses).all():

@@ -21,7 +21,7 @@ from ppl_shrinkage.inference.observations import (
 from ppl_shrinkage.inference.posterior import Posterior, outcome_values, refuse_nan
 from ppl_shrinkage.inference.trace import Run
 from ppl_shrinkage.support.checks import not_a_fit
-from ppl_shrinkage.support.randomness import key_words
+from ppl_shrinkage.support.randomness import as_key_data
 
 COVERAGE = 0.9
 INTERVAL_LEVELS = ((1 - COVERAGE) / 2, (1 + COVERAGE) / 2)
@@ -97,7 +97,7 @@ def forecast(fit: Any, *data: Any, key: Any = 0) -> Forecast:
 @forecast.register
 def _(fit: Posterior, *data: Any, key: Any = 0) -> Forecast:
     check_has_targets(data)
-    rng = np.random.default_rng(np.asarray(key_words(key)))
+    rng = np.random.default_rng(np.asarray(as_key_data(key)))
     inputs = fit._new_inputs(data, None).at_most(_MOST_ROWS, np.random.default_rng(0))
     rows, names = inputs.row_count, list[str]()
 

@@ -18,7 +18,7 @@ from ppl_shrinkage.model.layers.dense import WEIGHT
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.structures import BLOCK, UNIT
 from ppl_shrinkage.support.checks import check_choice, not_a_fit
-from ppl_shrinkage.support.randomness import key_words
+from ppl_shrinkage.support.randomness import as_key_data
 
 KINDS = ("inputs", "units", "blocks")
 #: An effect below this share of the target's spread is never selected, however sure it is.
@@ -72,14 +72,14 @@ def measure(fit: Posterior, inputs: Inputs, parts: list[Part], key: Any) -> pd.D
     """The table of `relevance`, with the posterior's own doubt as the uncertainty."""
     if inputs.row_count < 2:
         raise ValueError("Relevance compares rows, so it needs at least 2 of them.")
-    words = key_words(key)
-    rng = np.random.default_rng(np.asarray(words))
+    key_data = as_key_data(key)
+    rng = np.random.default_rng(np.asarray(key_data))
     inputs = inputs.at_most(_MOST_ROWS, rng)
     swapper = Swapper(fit._source, fit._survey.outcomes, _DRAWS)
     partners = draw_partners(inputs.row_count, _SWAPS, rng)
     records = []
     swaps = (part.swaps for part in parts)
-    for effect in swapper.effects(fit._shared_params(), inputs, words, swaps, partners):
+    for effect in swapper.effects(fit._shared_params(), inputs, key_data, swaps, partners):
         size = effect.mean_square**0.5
         # Rounding sets a floor under the doubt, which point estimates would put at 0.
         evidence = size / max(effect.doubt**0.5, 1e-6 * size, 1e-30)

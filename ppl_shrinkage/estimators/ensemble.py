@@ -66,11 +66,11 @@ class InTurn:
 
 @dataclass(frozen=True)
 class Ensemble:
-    """`params` have a leading member axis. `words` fix the draws, so predictions repeat."""
+    """`params` have a leading member axis. `key_data` fix the draws, so predictions repeat."""
 
     network: Network
     params: Mapping[str, np.ndarray]
-    words: np.ndarray
+    key_data: np.ndarray
     draws_per_member: int
     #: Whether `params` hold NUTS's draws.
     is_sampled: bool = False
@@ -97,7 +97,7 @@ class Ensemble:
         params = jax.device_put(with_inputs(self.params, self.padded(x[:0]).shape[1]))
         for start in range(0, len(x), _BLOCK_ROWS):
             block = self.padded(x[start : start + _BLOCK_ROWS])
-            outputs = self._compiled(params, pad_rows(block, _BLOCK_ROWS), self.words)
+            outputs = self._compiled(params, pad_rows(block, _BLOCK_ROWS), self.key_data)
             draws = tuple(np.asarray(a, float)[:, :, : len(block)] for a in outputs)
             start += first_row
             if not np.isfinite(draws).all():
@@ -113,9 +113,9 @@ class Ensemble:
         network, source = self.network, InTurn(self.source)
         members, draws = self.members, self.draws_per_member
 
-        def all_draws(params: dict[str, Array], x: Array, words: Array) -> list[Array]:
+        def all_draws(params: dict[str, Array], x: Array, key_data: Array) -> list[Array]:
             def one_draw(index: Array) -> list[Array]:
-                sites = source.run(lambda: network(x), params, RandomStream(words, index)).sites
+                sites = source.run(lambda: network(x), params, RandomStream(key_data, index)).sites
                 return [sites[name]["value"] for name in network.likelihood.parameter_sites]
 
             outputs = lax.map(one_draw, jnp.arange(members * draws))

@@ -10,7 +10,7 @@ from ppl_shrinkage.analysis.forecasts import NumberForecast
 from ppl_shrinkage.estimators.fitted import Fitted
 from ppl_shrinkage.estimators.targets.numbers import TargetScale
 from ppl_shrinkage.model.likelihoods.location_scale import MEAN, NOISE_SCALE, TARGET
-from ppl_shrinkage.support.randomness import key_words
+from ppl_shrinkage.support.randomness import as_key_data
 
 
 def export(fitted: Fitted, draws: int | None, key: Any) -> Export:
@@ -25,7 +25,7 @@ def export(fitted: Fitted, draws: int | None, key: Any) -> Export:
             "so sums over rows, such as elpd_loo, cover only those."
         )
     if is_ensemble:
-        _add_calibrated(found, fitted, np.random.default_rng(np.asarray(key_words(key))))
+        _add_calibrated(found, fitted, np.random.default_rng(np.asarray(as_key_data(key))))
     if isinstance(fitted.target, TargetScale):
         _restore_units(found, fitted.target, fit.rows.y)
     else:

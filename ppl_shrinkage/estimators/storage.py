@@ -45,7 +45,7 @@ def save_estimator(path: PathLike, estimator: Any, fitted: Fitted) -> None:
         "target_names": fitted.target_names,
         "network": to_spec(ensemble.network),
         "params": ensemble.params,
-        "words": ensemble.words,
+        "words": ensemble.key_data,
         "draws_per_member": ensemble.draws_per_member,
         "reserved_inputs": ensemble.reserved_inputs,
         "calibration": fit.calibration and asdict(fit.calibration),

@@ -30,7 +30,7 @@ from ppl_shrinkage.storage.archive import write_archive
 from ppl_shrinkage.support.checks import check_count
 from ppl_shrinkage.support.compilation import Compiled
 from ppl_shrinkage.support.files import PathLike
-from ppl_shrinkage.support.randomness import RandomStream, key_words
+from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 
 DENSITY_OF = "the density of "
 
@@ -145,16 +145,18 @@ class Posterior:
         """
         check_count("draws", draws)
 
-        def average(params: Params, inputs: Inputs, words: Array) -> Array:
+        def average(params: Params, inputs: Inputs, key_data: Array) -> Array:
             def add_draw(draw: Array, total: Array) -> Array:
-                run = self._source.run(inputs.bind(self.model), params, RandomStream(words, draw))
+                run = self._source.run(
+                    inputs.bind(self.model), params, RandomStream(key_data, draw)
+                )
                 return jnp.logaddexp(total, row_log_likelihood(run.sites, inputs.row_count))
 
             nothing = jnp.full(inputs.row_count, -jnp.inf, float)
             return lax.fori_loop(0, draws, add_draw, nothing) - jnp.log(draws)
 
         inputs = self._new_inputs(data, model_kwargs)
-        density = np.asarray(Compiled(average)(self._shared_params(), inputs, key_words(key)))
+        density = np.asarray(Compiled(average)(self._shared_params(), inputs, as_key_data(key)))
         refuse_nan({"log density": density}, inputs)
         return density
 
@@ -230,15 +232,15 @@ class Posterior:
         """One draw at a time, so that only the result grows with their number."""
         check_count("draws", draws)
 
-        def stack(params: Params, inputs: Inputs, words: Array) -> dict[str, Array]:
+        def stack(params: Params, inputs: Inputs, key_data: Array) -> dict[str, Array]:
             def one(draw: Array) -> dict[str, Array]:
                 return read(
-                    self._source.run(inputs.bind(self.model), params, RandomStream(words, draw))
+                    self._source.run(inputs.bind(self.model), params, RandomStream(key_data, draw))
                 )
 
             return lax.map(one, jnp.arange(draws))
 
-        return jax.device_get(Compiled(stack)(params, inputs, key_words(key)))
+        return jax.device_get(Compiled(stack)(params, inputs, as_key_data(key)))
 
 
 def central_values(posterior: Posterior) -> dict[str, Array]:

@@ -37,17 +37,17 @@ def threefry(key: tuple[Array, Array], counter: tuple[Array, Array]) -> tuple[Ar
     return left, right
 
 
-def key_words(key: Any) -> Array:
+def as_key_data(key: Any) -> Array:
     """Two 32-bit words from a JAX key of any generator, or from an integer seed."""
     if isinstance(key, Integral):
         key = jax.random.key(int(key))
     try:
-        words = jax.random.key_data(key)
+        key_data = jax.random.key_data(key)
     except TypeError as error:
         raise TypeError(f"key must be jax.random.key(seed) or an integer, not {key!r}.") from error
-    if words.ndim != 1:
-        raise ValueError(f"key must be a single key, but it holds {words.shape[:-1]} of them.")
-    return words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
+    if key_data.ndim != 1:
+        raise ValueError(f"key must be a single key, but it holds {key_data.shape[:-1]} of them.")
+    return key_data if key_data.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class RandomStream:
     repeat their predictions: changing how an address becomes numbers changes the file format.
     """
 
-    words: Array
+    key_data: Array
     draw: Array | int = 0
     name: str = ""
 
@@ -82,7 +82,7 @@ class RandomStream:
 
     def _generate(self, shape: Shape, convert: _FromBits) -> Array:
         name_hash = np.uint32(zlib.crc32(self.name.encode()))
-        key = (self.words[0], self.words[1] ^ name_hash)
+        key = (self.key_data[0], self.key_data[1] ^ name_hash)
         draw = jnp.asarray(self.draw, jnp.uint32)
         return _generate(key, draw, math.prod(shape), convert).reshape(shape)
 

@@ -4,7 +4,7 @@ import pytest
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.timing.speed import cases
-from ppl_shrinkage.support.randomness import key_words
+from ppl_shrinkage.support.randomness import as_key_data
 from tests.helpers import initial_params, line, terms
 
 X, Y = line(32)
@@ -20,7 +20,7 @@ def test_the_hand_written_loop_computes_the_engine_s_loss_and_gradient(case):
         return sum(terms(case.objective, guide, params, X, Y, row_weights=np.full(32, 5.0)))
 
     def by_hand(params):
-        return case.hand_loss(params, X, Y, key_words(0), 5.0)
+        return case.hand_loss(params, X, Y, as_key_data(0), 5.0)
 
     params = initial_params(guide, X, Y)
     results = [jax.tree.leaves(jax.jit(jax.value_and_grad(f))(params)) for f in (ours, by_hand)]

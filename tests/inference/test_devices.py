@@ -12,10 +12,10 @@ from ppl_shrinkage.inference.svi.training import TrainingLoop
 from tests.helpers import line, linear_model
 
 x, y = line(40)
-words = np.arange(8, dtype=np.uint32).reshape(4, 2)
+key_data = np.arange(8, dtype=np.uint32).reshape(4, 2)
 
-def train(words):
-    weights = np.ones((len(words), 40))
+def train(key_data):
+    weights = np.ones((len(key_data), 40))
     parts = ps.EMGuide(linear_model), ps.ShrinkageELBO(), optax.adam(0.01), Inputs.of((x, y))
     loop = TrainingLoop(*parts, weights, 8)
     advance, seen = loop._advance, set()
@@ -29,11 +29,11 @@ def train(words):
         return state, terms
 
     loop._advance = watched
-    return loop.run(words, 50).params["linear_weight.mean"], seen
+    return loop.run(key_data, 50).params["linear_weight.mean"], seen
 
-together, shards = train(words)
+together, shards = train(key_data)
 assert shards == {(2, 2, 1)}, shards
-np.testing.assert_allclose(train(words[2:3])[0][0], together[2], atol=1e-4)
+np.testing.assert_allclose(train(key_data[2:3])[0][0], together[2], atol=1e-4)
 
 used, run_chain = set(), Chains._run_chain
 def watched_chain(self, state, *rest):

@@ -16,7 +16,7 @@ from scipy import special, stats
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.inference.svi.guided_layer import Drawing
-from ppl_shrinkage.support.randomness import RandomStream, key_words
+from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 from tests.helpers import initial_params, line, linear_model, terms
 
 OBJECTIVES = [ps.MonteCarloBound, ps.ImportanceWeightedBound, ps.TailAdaptive]
@@ -162,7 +162,7 @@ def test_bernoulli_add_is_stochastic_depth_mask_for_mask():
 
     # In training each observation has its own mask, drawn at the stated rate.
     x = np.repeat(X[:1], 4000, axis=0)
-    stream, drawing = RandomStream(key_words(0)), Drawing(noise_per_row=True)
+    stream, drawing = RandomStream(as_key_data(0)), Drawing(noise_per_row=True)
     run = jax.jit(
         lambda: guide.run(lambda: network(x), params, stream, drawing).sites["mean"]["value"]
     )

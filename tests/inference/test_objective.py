@@ -11,7 +11,7 @@ from scipy import stats
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.inference.svi.factors import Gaussian
-from ppl_shrinkage.support.randomness import RandomStream, key_words
+from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 from tests.helpers import initial_params, line, terms
 
 ESTIMATORS = [ps.WeightSampling(), ps.LocalReparametrization(), ps.Flipout()]
@@ -135,7 +135,7 @@ def test_layer_outputs_have_the_exact_mean_and_variance(estimator):
 
     def draw(index):
         return estimator.draw(
-            x, {"weight": weight, "bias": bias}, RandomStream(key_words(0), index)
+            x, {"weight": weight, "bias": bias}, RandomStream(as_key_data(0), index)
         )
 
     outputs = np.asarray(jax.jit(jax.vmap(draw))(jnp.arange(100_000)))
@@ -183,7 +183,7 @@ def test_zero_rows_zero_means_and_dead_units_keep_gradients_finite(estimator):
 
 def test_inputs_with_more_axes_share_weights_within_an_observation():
     factors = {"weight": Gaussian(np.zeros((2, 3)), np.zeros((2, 3)))}
-    x, stream = np.ones((4, 5, 2)), RandomStream(key_words(0))
+    x, stream = np.ones((4, 5, 2)), RandomStream(as_key_data(0))
     outputs = np.asarray(ps.Flipout().draw(x, factors, stream))
     assert np.ptp(outputs, axis=1).max() == 0 < np.ptp(outputs, axis=0).max()
     with pytest.raises(ValueError, match="Use Flipout"):

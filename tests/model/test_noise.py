@@ -7,7 +7,7 @@ from numpyro.infer import Predictive
 from scipy import integrate, stats
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.support.randomness import RandomStream, key_words
+from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 
 # Each continuous noise, with its law written independently.
 LAWS = {
@@ -19,7 +19,7 @@ LAWS = {
     ps.InverseNakagamiNoise(0.8, 1): stats.gengamma(0.8, -2),
     ps.HalfCauchyNoise(0.4): stats.halfcauchy(scale=0.4),
 }
-STREAM = RandomStream(key_words(0))
+STREAM = RandomStream(as_key_data(0))
 
 
 def sampled_weights(prior):

@@ -5,7 +5,7 @@ import pytest
 from jax.extend.random import threefry_2x32
 from scipy import stats
 
-from ppl_shrinkage.support.randomness import RandomStream, key_words, threefry
+from ppl_shrinkage.support.randomness import RandomStream, as_key_data, threefry
 
 STREAM = RandomStream(np.array([7, 11], np.uint32))
 
@@ -28,7 +28,7 @@ def test_numbers_have_their_distributions():
 
 
 def test_names_draws_and_keys_give_independent_numbers():
-    others = [RandomStream(STREAM.words, 1), RandomStream(STREAM.words + 1)]
+    others = [RandomStream(STREAM.key_data, 1), RandomStream(STREAM.key_data + 1)]
     streams = [STREAM, STREAM["a"], STREAM["b"], STREAM["a"]["b"], *others]
     correlations = np.corrcoef([stream.normal((200_000,)) for stream in streams])
     np.testing.assert_allclose(correlations, np.eye(len(streams)), atol=0.01)
@@ -36,9 +36,9 @@ def test_names_draws_and_keys_give_independent_numbers():
 
 def test_any_kind_of_key_is_accepted():
     for key in (jax.random.key(3), jax.random.PRNGKey(3), np.int64(3)):
-        np.testing.assert_array_equal(key_words(key), key_words(3))
-    assert key_words(jax.random.key(3, impl="rbg")).shape == (2,)
+        np.testing.assert_array_equal(as_key_data(key), as_key_data(3))
+    assert as_key_data(jax.random.key(3, impl="rbg")).shape == (2,)
     with pytest.raises(TypeError, match="key must be"):
-        key_words(None)
+        as_key_data(None)
     with pytest.raises(ValueError, match="single key"):
-        key_words(jax.random.split(jax.random.key(0)))
+        as_key_data(jax.random.split(jax.random.key(0)))

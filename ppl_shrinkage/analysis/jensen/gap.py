@@ -19,7 +19,7 @@ from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Hierarchical, Parametrization
 from ppl_shrinkage.support.checks import check_count, check_instance
 from ppl_shrinkage.support.compilation import Compiled
-from ppl_shrinkage.support.randomness import RandomStream, key_words
+from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 
 _DRAWS_AT_A_TIME = 250
 _FEWEST_EFFECTIVE_DRAWS = 20
@@ -97,10 +97,10 @@ def jensen_gap(
     parametrization = at.own_parametrization() if parametrization is None else parametrization
     check_instance("parametrization", parametrization, Parametrization, "such as Expanded()")
 
-    words = key_words(key)
+    key_data = as_key_data(key)
     if isinstance(parametrization, Hierarchical):
-        return JensenGap(parametrization, *_hierarchical(at, words, draws))
-    return JensenGap(parametrization, *_expanded(at, words, draws, shared_noise))
+        return JensenGap(parametrization, *_hierarchical(at, key_data, draws))
+    return JensenGap(parametrization, *_expanded(at, key_data, draws, shared_noise))
 
 
 _Fields = tuple[float, float | None, float, str]
@@ -108,7 +108,7 @@ _Fields = tuple[float, float | None, float, str]
 _LogTerms = Callable[[AtFixedWeights, NoiseValues], Array]
 
 
-def _hierarchical(at: AtFixedWeights, words: Array, draws: int) -> _Fields:
+def _hierarchical(at: AtFixedWeights, key_data: Array, draws: int) -> _Fields:
     for noise in at.noises().values():
         if math.isinf(noise.moment(-2)):
             reason = f"E[ξ⁻²] is infinite for {noise!r}, so the expected log prior is -∞."
@@ -120,18 +120,20 @@ def _hierarchical(at: AtFixedWeights, words: Array, draws: int) -> _Fields:
     def spread(noise: Noise) -> tuple[float, float]:
         return noise.moment(-2), noise.precision_variance
 
-    estimate, error, note = _monte_carlo(at, AtFixedWeights.log_priors, words, draws, per_row=False)
+    estimate, error, note = _monte_carlo(
+        at, AtFixedWeights.log_priors, key_data, draws, per_row=False
+    )
     return estimate, error, _first_order(at, at_precisions, spread, per_row=False), note
 
 
-def _expanded(at: AtFixedWeights, words: Array, draws: int, shared: bool) -> _Fields:
+def _expanded(at: AtFixedWeights, key_data: Array, draws: int, shared: bool) -> _Fields:
     def log_terms(at: AtFixedWeights, noise: NoiseValues) -> Array:
         by_row = at.log_likelihoods(noise)
         return by_row.sum(keepdims=True) if shared else by_row
 
-    if reason := _heavy_tail(at, words):
+    if reason := _heavy_tail(at, key_data):
         return math.inf, None, math.inf, reason
-    estimate, error, note = _monte_carlo(at, log_terms, words, draws, per_row=not shared)
+    estimate, error, note = _monte_carlo(at, log_terms, key_data, draws, per_row=not shared)
     first_order = _first_order(at, log_terms, lambda n: (n.mean, n.variance), per_row=not shared)
     if math.isinf(first_order):
         note = f"Var[ξ] is infinite, so rare draws may matter more than these show. {note}".strip()
@@ -149,7 +151,7 @@ def _first_order(
         return math.inf
 
     def gap(at: AtFixedWeights) -> Array:
-        shapes = at.draw(RandomStream(key_words(0)), per_row)
+        shapes = at.draw(RandomStream(as_key_data(0)), per_row)
         centre = {
             name: {group: jnp.full_like(value, moments[name][0]) for group, value in groups.items()}
             for name, groups in shapes.items()
@@ -161,11 +163,11 @@ def _first_order(
     return float(Compiled(gap)(at))
 
 
-def _heavy_tail(at: AtFixedWeights, words: Array) -> str:
+def _heavy_tail(at: AtFixedWeights, key_data: Array) -> str:
     """Why E[log p] is -∞, if it is: log p falls like a power of ξ that has no expectation."""
 
-    def stretched(at: AtFixedWeights, words: Array, name: str, group: str) -> Array:
-        noise = at.draw(RandomStream(words), per_row=True)
+    def stretched(at: AtFixedWeights, key_data: Array, name: str, group: str) -> Array:
+        noise = at.draw(RandomStream(key_data), per_row=True)
 
         drawn = noise[name][group]
 
@@ -180,7 +182,7 @@ def _heavy_tail(at: AtFixedWeights, words: Array) -> str:
     for name, noise in at.noises().items():
         for group in at.layers[name].prior.scale_priors() if noise.tail_index < math.inf else ():
             probe = Compiled(partial(stretched, name=name, group=group))
-            near, far = np.asarray(probe(at, words), float)
+            near, far = np.asarray(probe(at, key_data), float)
             power = math.inf
             if np.isfinite([near, far]).all():
                 power = np.log(np.max(far / near)) / math.log(_TAIL_PROBES[1] / _TAIL_PROBES[0])
@@ -193,20 +195,20 @@ def _heavy_tail(at: AtFixedWeights, words: Array) -> str:
 
 
 def _monte_carlo(
-    at: AtFixedWeights, log_terms: _LogTerms, words: Array, draws: int, per_row: bool
+    at: AtFixedWeights, log_terms: _LogTerms, key_data: Array, draws: int, per_row: bool
 ) -> tuple[float, float, str]:
     """The gap, its delta-method standard error, and any doubt. Two passes keep memory bounded."""
 
     @Compiled
-    def block(at: AtFixedWeights, words: Array, first: Array) -> Array:
+    def block(at: AtFixedWeights, key_data: Array, first: Array) -> Array:
         def one(draw: Array) -> Array:
-            return log_terms(at, at.draw(RandomStream(words, draw), per_row))
+            return log_terms(at, at.draw(RandomStream(key_data, draw), per_row))
 
         return lax.map(one, first + jnp.arange(_DRAWS_AT_A_TIME))
 
     def blocks() -> Iterator[np.ndarray]:
         for first in range(0, draws, _DRAWS_AT_A_TIME):
-            values = np.asarray(block(at, words, first), float)[: draws - first]
+            values = np.asarray(block(at, key_data, first), float)[: draws - first]
             if not np.isfinite(values).all():
                 cause = at.inputs.first_non_finite() or "the model overflows or gives density 0"
                 raise ValueError(f"A log density is not finite: {cause}. Check data and weights.")

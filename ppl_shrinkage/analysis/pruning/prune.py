@@ -16,7 +16,7 @@ from ppl_shrinkage.inference.record import Pruned, Record
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.support.checks import check_positive, not_a_fit
-from ppl_shrinkage.support.randomness import key_words
+from ppl_shrinkage.support.randomness import as_key_data
 
 DEFAULT_TOLERANCE = 0.01
 _MOST_ROWS = 1024
@@ -69,12 +69,12 @@ def prune_members(
 ) -> tuple[Network, Arrays, Pruned]:
     """`params` have a leading member axis, before and after."""
     check_positive("tolerance", tolerance)
-    words = key_words(key)
-    x = x[np.random.default_rng(np.asarray(words)).permutation(len(x))[:_MOST_ROWS]]
+    key_data = as_key_data(key)
+    x = x[np.random.default_rng(np.asarray(key_data)).permutation(len(x))[:_MOST_ROWS]]
     count = len(next(iter(params.values())))
     before = [Member.of(network, {k: v[i] for k, v in params.items()}) for i in range(count)]
 
-    judge = Judge(before[0].network, before[0].params, x, words)
+    judge = Judge(before[0].network, before[0].params, x, key_data)
     trimmed = judge.trim([member.without_noisy_weights() for member in before], tolerance)
     after = cut_out(trimmed)
 

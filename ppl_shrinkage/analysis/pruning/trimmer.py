@@ -38,21 +38,21 @@ class Judge:
     An ensemble is judged as a whole, since much of what one member loses averages out.
     """
 
-    def __init__(self, network: Network, params: Arrays, x: np.ndarray, words: Array) -> None:
+    def __init__(self, network: Network, params: Arrays, x: np.ndarray, key_data: Array) -> None:
         guide = guide_for(network, params)
 
         def compiled(draws: int) -> Compiled:
-            def respond(params: Any, x: Array, words: Array) -> Any:
+            def respond(params: Any, x: Array, key_data: Array) -> Any:
                 def one(draw: Array) -> Any:
                     watcher = _RecordMeans(network)
-                    run = guide.run(lambda: watcher(x), params, RandomStream(words, draw))
+                    run = guide.run(lambda: watcher(x), params, RandomStream(key_data, draw))
                     return response(run, [TARGET]), watcher.means
 
                 return lax.map(one, jnp.arange(draws))
 
             return Compiled(respond)
 
-        self._network, self._arguments = network, jax.device_put((x, words))
+        self._network, self._arguments = network, jax.device_put((x, key_data))
         self._carefully = compiled(_DRAWS)
         is_dropout = isinstance(network.prior, Dropout)
         self._quickly = compiled(_DRAWS_TO_RANK_UNDER_DROPOUT if is_dropout else 1)

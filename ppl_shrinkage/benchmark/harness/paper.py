@@ -96,12 +96,12 @@ class PaperMethod(Method):
         )
         model = _WithNoiseByRow(network) if noises[0] else network
         weights = np.repeat(np.eye(len(splits)), len(x[0]), axis=1)
-        words = np.array([[split.seed, 0] for split in splits], np.uint32)
+        key_data = np.array([[split.seed, 0] for split in splits], np.uint32)
         guide, identity = self.objective.default_guide(model), identity_of(network, self.objective)
         loop = TrainingLoop(
             guide, self.objective, optax.adam(LEARNING_RATE), inputs, weights, BATCH_SIZE, identity
         )
-        params, _ = loop.run(words, protocol_steps(splits[0], budget), progress=False)
+        params, _ = loop.run(key_data, protocol_steps(splits[0], budget), progress=False)
         scores = []
         for index, (split, test) in enumerate(zip(splits, tests, strict=True)):
             own = {name: value[index] for name, value in params.items()}

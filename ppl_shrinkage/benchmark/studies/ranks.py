@@ -48,8 +48,8 @@ def measure(simulations: int, seed: int, truth: Model = tiny_network) -> Iterato
     chains = chains_for(tiny_network, Sampler(chains=1, warmup=200, draws=_KEPT * _THINNING))
     ranks: dict[str, list[int]] = {name: [] for name in _QUANTITIES}
     for index, y in enumerate(worlds["y"]):
-        words = rng.integers(2**32, size=2, dtype=np.uint32)
-        latent, _ = chains.run(words, Inputs.of((x, y)), None, progress=False)
+        key_data = rng.integers(2**32, size=2, dtype=np.uint32)
+        latent, _ = chains.run(key_data, Inputs.of((x, y)), None, progress=False)
         draws = _with_prediction({k: v[0, ::_THINNING] for k, v in latent.items()}, x)
         for name in _QUANTITIES:
             ranks[name].append(int(np.sum(np.asarray(draws[name]) < worlds[name][index])))

@@ -19,7 +19,7 @@ from ppl_shrinkage.inference.svi.batches import BatchStream
 from ppl_shrinkage.support.randomness import RandomStream
 
 Params = dict[str, Array]
-#: (params, x, y, random words, N / B) → loss
+#: (params, x, y, random key_data, N / B) → loss
 Loss = Callable[[Params, Array, Array, Array, float], Array]
 
 CONCENTRATION, RATE = 3.0, 3.0
@@ -34,7 +34,7 @@ def trainer(
     """A function that takes initial parameters and a number of steps, and trains."""
 
     @jax.jit
-    def scan(params: Params, x: Array, y: Array, rows: Array, words: Array) -> Any:
+    def scan(params: Params, x: Array, y: Array, rows: Array, key_data: Array) -> Any:
         def step(state: Any, plan: tuple[Array, Array]) -> tuple[Any, Array]:
             params, optimizer_state = state
             batch = [array.at[plan[0]].get(mode="promise_in_bounds") for array in (x, y)]
@@ -42,7 +42,7 @@ def trainer(
             updates, optimizer_state = optimizer.update(gradient, optimizer_state)
             return (optax.apply_updates(params, updates), optimizer_state), value
 
-        return lax.scan(step, (params, optimizer.init(params)), (rows, words))
+        return lax.scan(step, (params, optimizer.init(params)), (rows, key_data))
 
     def train(params: Params, steps: int) -> Any:
         rng = np.random.default_rng(0)
@@ -55,9 +55,9 @@ def trainer(
 def ard_add_loss(estimator: str, draws: int) -> Loss:
     """Two hidden layers joined by a skip, inverse gamma scales, and a learned noise."""
 
-    def loss(params: Params, x: Array, y: Array, words: Array, scale: float) -> Array:
+    def loss(params: Params, x: Array, y: Array, key_data: Array, scale: float) -> Array:
         def one_draw(draw: Array | int) -> Array:
-            stream = RandomStream(words, draw)
+            stream = RandomStream(key_data, draw)
             layer = partial(_layer, params, estimator, stream)
             hidden = jax.nn.relu(layer("hidden0", x))
             hidden += jax.nn.relu(layer("block0", hidden))
@@ -79,10 +79,12 @@ def tail_adaptive_loss(draws: int) -> Loss:
     """One hidden layer with Bernoulli dropout on inputs and units, point weights, fixed noise."""
     inverse_ranks = 1 / np.arange(1, draws + 1)
 
-    def loss(params: Params, x: Array, y: Array, words: Array, scale: float) -> Array:
+    def loss(params: Params, x: Array, y: Array, key_data: Array, scale: float) -> Array:
         def log_likelihood(draw: Array) -> Array:
             def layer(name: str, inputs: Array) -> Array:
-                uniform = RandomStream(words, draw)[name]["per row"]["unit"].uniform(inputs.shape)
+                uniform = RandomStream(key_data, draw)[name]["per row"]["unit"].uniform(
+                    inputs.shape
+                )
                 kept = inputs * (uniform > DROPOUT_RATE)
                 return kept @ params[f"{name}_weight.mean"] + params[f"{name}_bias.mean"]
 

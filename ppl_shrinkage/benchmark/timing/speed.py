@@ -77,13 +77,13 @@ def time_case(case: Case, steps: int, repeats: int) -> dict[str, Any]:
     elif case.objective.draws > 1:
         steps = max(1, steps // 4)
     x, y = (((a - a.mean()) / a.std()).to_numpy(np.float32) for a in load_concrete())
-    optimizer, words = optax.adam(1e-3), np.zeros(2, np.uint32)
+    optimizer, key_data = optax.adam(1e-3), np.zeros(2, np.uint32)
     guide = case.objective.default_guide(case.network)
     loop = TrainingLoop(guide, case.objective, optimizer, Inputs.of((x, y)), None, BATCH_SIZE)
-    runs: dict[str, Callable[[], Any]] = {"ours": partial(loop.run, words, steps, False)}
+    runs: dict[str, Callable[[], Any]] = {"ours": partial(loop.run, key_data, steps, False)}
     first = {"ours": _seconds(runs["ours"])}
 
-    x, y, start = jax.device_put((x, y, loop.run(words, 1, False).params))
+    x, y, start = jax.device_put((x, y, loop.run(key_data, 1, False).params))
     by_hand = handwritten.trainer(case.hand_loss, optimizer, x, y, BATCH_SIZE)
     runs["hand"] = partial(by_hand, start, steps)
     first["hand"] = _seconds(runs["hand"])

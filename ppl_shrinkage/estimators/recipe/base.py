@@ -71,12 +71,12 @@ class SampledRecipe(Recipe):
                 "NUTS samples the exact posterior, in which every row counts once. "
                 "Leave out sample_weight, or use variational EM."
             )
-        key, words = two_keys(rng)
+        key, key_data = two_keys(rng)
         options: dict[str, Any] = asdict(self.sampler) | {"progress": self.progress}
         posterior = fit_nuts(self.network, rows.x, rows.y, key=key, **options)
         params = {name: value[None] for name, value in posterior.params.items()}
         draws = min(self.draws, self.sampler.chains * self.sampler.draws)
-        ensemble = Ensemble(self.network, params, words, draws, is_sampled=True)
+        ensemble = Ensemble(self.network, params, key_data, draws, is_sampled=True)
         return self._single(ensemble, 1.0, rows, posterior._record, rng)
 
 

@@ -64,7 +64,7 @@ class LeftOutProbe:
         self._owners = with_width(owners[None] + 1, self._x.shape[1])[0] - 1
         draws = _DRAWS_UNDER_DROPOUT if isinstance(ensemble.network.prior, Dropout) else 1
         self._swapper = Swapper(ensemble.source, [TARGET], draws)
-        rng = np.random.default_rng(ensemble.words)
+        rng = np.random.default_rng(ensemble.key_data)
         self._own = [
             rng.permutation(np.flatnonzero(rows.folds == member))[:_MOST_ROWS]
             for member in range(ensemble.members)
@@ -152,7 +152,7 @@ class LeftOutProbe:
         params = at_centres(self._ensemble.member(member, x.shape[1]))
         swaps = ({COLUMNS: self._owners == column} for column in swapped)
         own = len(self._own[member])
-        arguments = (params, Inputs.of((x,)), self._ensemble.words, swaps, self._partners)
+        arguments = (params, Inputs.of((x,)), self._ensemble.key_data, swaps, self._partners)
         for effect in self._swapper.effects(*arguments):
             yield effect._replace(before=effect.before[:own], after=effect.after[:, :own])
 

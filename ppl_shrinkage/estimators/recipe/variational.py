@@ -177,11 +177,11 @@ class VariationalRecipe(Recipe):
         optimizer = cosine_adam(self.learning_rate)
         identity = identity_of(network, objective, self.learning_rate)
         loop = TrainingLoop(guide, objective, optimizer, inputs, weights, self.batch_size, identity)
-        training_words, words = two_keys(rng)
-        params, history = loop.run(training_words, self.steps, self.progress)
+        training_key, key_data = two_keys(rng)
+        params, history = loop.run(training_key, self.steps, self.progress)
         draws = max(2, -(-self.draws // members))
         history = {
             name: value.reshape(self.steps, -1).mean(axis=1) for name, value in history.items()
         }
         params = with_inputs(params, rows.x.shape[1])
-        return Ensemble(network, params, words, draws, False, self.reserved_inputs), history
+        return Ensemble(network, params, key_data, draws, False, self.reserved_inputs), history

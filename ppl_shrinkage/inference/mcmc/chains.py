@@ -52,7 +52,7 @@ class Chains:
     """Threads, unlike `pmap`, need no global JAX setting, and no chain waits for another's tree.
 
     Args:
-        start: From random words and the inputs to a point on the unconstrained scale.
+        start: From random key_data and the inputs to a point on the unconstrained scale.
     """
 
     def __init__(
@@ -63,11 +63,13 @@ class Chains:
         self._start, self._advance = Compiled(self._first_state), Compiled(self._advance_chain)
 
     def run(
-        self, words: np.ndarray, inputs: Inputs, start_params: Any, progress: bool | None
+        self, key_data: np.ndarray, inputs: Inputs, start_params: Any, progress: bool | None
     ) -> tuple[Arrays, Arrays]:
         """The draws and the sampler's statistics after warm-up, of shape (chains, draws, ...)."""
         sampler, devices = self._sampler, jax.local_devices()
-        seeds = np.random.default_rng(words).integers(2**32, size=(sampler.chains, 2), dtype="u4")
+        seeds = np.random.default_rng(key_data).integers(
+            2**32, size=(sampler.chains, 2), dtype="u4"
+        )
         states = [self._start(seed, inputs, start_params) for seed in seeds]
         if not all(np.isfinite(state.potential_energy) for state in states):
             cause = inputs.first_non_finite() or "a target may lie outside the likelihood's support"
@@ -107,16 +109,16 @@ class Chains:
     def _potential(self, inputs: Inputs) -> Callable[[Params], Array]:
         return partial(potential_energy, self._model, inputs.rows, inputs.shared)
 
-    def _first_state(self, words: Array, inputs: Inputs, start_params: Any) -> Any:
+    def _first_state(self, key_data: Array, inputs: Inputs, start_params: Any) -> Any:
         state = self._init_kernel(
-            self._first_point(words, inputs, start_params),
+            self._first_point(key_data, inputs, start_params),
             self._sampler.warmup,
             step_size=_FIRST_STEP_SIZE,
             target_accept_prob=self._sampler.target_accept,
             max_tree_depth=self._sampler.max_tree_depth,
             trajectory_length=None,
             model_args=(inputs,),
-            rng_key=jax.random.wrap_key_data(words, impl="threefry2x32"),
+            rng_key=jax.random.wrap_key_data(key_data, impl="threefry2x32"),
         )
         # Weak types would change after one draw, and trace the chain again inside a thread.
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), state)

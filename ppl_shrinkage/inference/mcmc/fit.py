@@ -21,7 +21,7 @@ from ppl_shrinkage.inference.svi.factors import Params
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.trace import Model, Run, Source
 from ppl_shrinkage.support.checks import check_instance
-from ppl_shrinkage.support.randomness import RandomStream, key_words
+from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 
 # Wider than a variational fit starts, so that chains begin apart and R-hat means something.
 _START_STD = 0.3
@@ -75,9 +75,9 @@ def fit_nuts(
         if init.model != model:
             raise ValueError("init was fitted to another model. Pass fit_svi(model, ...).")
     source, start_params = (None, None) if init is None else (init._source, init._params)
-    words = np.asarray(key_words(key))
+    key_data = np.asarray(as_key_data(key))
     samples, statistics = chains_for(model, sampler, source).run(
-        words, inputs, start_params, progress
+        key_data, inputs, start_params, progress
     )
     seconds = time.perf_counter() - began
     record = Record(statistics, seconds, inputs.row_count, max_tree_depth, None, column_names(data))
@@ -88,8 +88,8 @@ def chains_for(model: Model, sampler: Sampler, source: Source | None = None) -> 
     """Each starts from a draw of `source`, or else as a variational fit would."""
     source = source or EMGuide(model, init_std=_START_STD)
 
-    def start(words: Array, inputs: Inputs, params: Any) -> Params:
-        run = source.run(inputs.bind(model), params, RandomStream(words, words[0] >> 16))
+    def start(key_data: Array, inputs: Inputs, params: Any) -> Params:
+        run = source.run(inputs.bind(model), params, RandomStream(key_data, key_data[0] >> 16))
         _check_can_be_sampled(run)
         sites = {name: run.sites[name] for name in run.latent_sites}
         points = {k: biject_to(s["fn"].support).inv(s["value"]) for k, s in sites.items()}

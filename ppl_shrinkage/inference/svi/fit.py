@@ -18,7 +18,7 @@ from ppl_shrinkage.inference.svi.optimizer import cosine_adam
 from ppl_shrinkage.inference.svi.training import TrainingLoop
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.support.checks import check_count, check_instance, checked_weights
-from ppl_shrinkage.support.randomness import key_words
+from ppl_shrinkage.support.randomness import as_key_data
 
 _LEARNING_RATE = 1e-2
 
@@ -80,7 +80,7 @@ def fit_svi(
         survey.check_rows_are_separable()
 
     loop = TrainingLoop(guide, objective, optimizer, inputs, row_weights, batch_size)
-    trained = loop.run(np.asarray(key_words(key)), steps, progress)
+    trained = loop.run(np.asarray(as_key_data(key)), steps, progress)
     departure = objective.departure(guide) if weights is None else "its rows are weighted"
     seconds = time.perf_counter() - began
     record = Record(trained.history, seconds, inputs.row_count, None, departure, column_names(data))

@@ -12,7 +12,7 @@ from ppl_shrinkage.inference.svi.factors import Family
 from ppl_shrinkage.inference.svi.guided_layer import Drawing
 from ppl_shrinkage.inference.svi.guided_run import UNCONSTRAINED, GuidedRun
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.support.randomness import RandomStream, key_words
+from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 
 
 class EMGuide:
@@ -53,7 +53,7 @@ class EMGuide:
 
     def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Array]:
         """Declare the parameters, then one sample site for each latent site of the model."""
-        stream = RandomStream(key_words(numpyro.prng_key()))
+        stream = RandomStream(as_key_data(numpyro.prng_key()))
 
         def call_model() -> None:
             self.model(*args, **kwargs)

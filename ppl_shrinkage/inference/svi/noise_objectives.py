@@ -53,7 +53,7 @@ class _PerObservation(Objective):
             self._check_noise_is_in_the_likelihood(run)
             return *self._row_log_likelihoods(run), run.kl
 
-        log_likelihoods, scales, kl = self._for_each_draw(step.words, one_draw)
+        log_likelihoods, scales, kl = self._for_each_draw(step.key_data, one_draw)
         # Scales and weights count observations, so they stay outside the reduction.
         weights = scales[0] * (1.0 if step.row_weights is None else step.row_weights)
         return Terms(-jnp.sum(weights * self.reduce(log_likelihoods)), kl.mean())

@@ -18,7 +18,7 @@ from ppl_shrinkage.inference.svi.guided_run import GuidedRun, is_subsampled_plat
 from ppl_shrinkage.inference.svi.output_estimators import OutputEstimator, WeightSampling
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.support.checks import check_count, check_instance, check_positive
-from ppl_shrinkage.support.randomness import RandomStream, key_words
+from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 
 
 class Terms(NamedTuple):
@@ -34,7 +34,7 @@ class Step(NamedTuple):
     guide: EMGuide
     call_model: Callable[[], Any]
     params: Mapping[str, Array]
-    words: Array
+    key_data: Array
     kl_weight: Array | float
     #: They include a batch's N / B. None suits a likelihood that does not split into rows.
     row_weights: Array | None = None
@@ -98,7 +98,9 @@ class Objective(ABC):
             )
         self.check_guide(guide)
         call_model = partial(model, *args, **kwargs)
-        fit, kl = self.terms(Step(guide, call_model, param_map, key_words(rng_key), self.kl_weight))
+        fit, kl = self.terms(
+            Step(guide, call_model, param_map, as_key_data(rng_key), self.kl_weight)
+        )
         return fit + self.kl_weight * kl
 
     def check_guide(self, guide: Any) -> None:
@@ -128,11 +130,11 @@ class Objective(ABC):
                 "minibatch would bias it. Train on the full batch, or use ShrinkageELBO."
             )
 
-    def _for_each_draw(self, words: Array, function: Callable[[RandomStream], Any]) -> Any:
+    def _for_each_draw(self, key_data: Array, function: Callable[[RandomStream], Any]) -> Any:
         """Stack `function` over the draws. What no draw changes, the M-step, is computed once."""
         if self.draws == 1:
-            return jax.tree.map(lambda leaf: leaf[None], function(RandomStream(words)))
-        return jax.vmap(lambda draw: function(RandomStream(words, draw)))(jnp.arange(self.draws))
+            return jax.tree.map(lambda leaf: leaf[None], function(RandomStream(key_data)))
+        return jax.vmap(lambda draw: function(RandomStream(key_data, draw)))(jnp.arange(self.draws))
 
 
 @dataclass(frozen=True)
@@ -167,7 +169,7 @@ class ShrinkageELBO(Objective):
         def one_draw(stream: RandomStream) -> Terms:
             return _whole_terms(step.run(stream, Drawing(self.estimator, noise_per_row=True)), step)
 
-        return jax.tree.map(jnp.mean, self._for_each_draw(step.words, one_draw))
+        return jax.tree.map(jnp.mean, self._for_each_draw(step.key_data, one_draw))
 
 
 @dataclass(frozen=True)
@@ -196,7 +198,7 @@ class ImportanceWeightedELBO(Objective):
             self.check_batches(any(map(is_subsampled_plate, run.sites.values())))
             return _whole_terms(run, step)
 
-        fits, kls = self._for_each_draw(step.words, one_draw)
+        fits, kls = self._for_each_draw(step.key_data, one_draw)
         log_weights = -(fits + step.kl_weight * kls)
         loss = math.log(self.draws) - jax.nn.logsumexp(log_weights)
         fit = jax.lax.stop_gradient(jax.nn.softmax(log_weights)) @ fits

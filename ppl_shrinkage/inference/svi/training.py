@@ -39,9 +39,9 @@ class Trained(NamedTuple):
 
 
 class _Plan(NamedTuple):
-    """The random words, and any row indices, of each step of a chunk."""
+    """The key, and any row indices, of each step of a chunk."""
 
-    words: Any
+    key_data: Any
     rows: Any
 
 
@@ -85,19 +85,21 @@ class TrainingLoop:
         self._start = Compiled(self._start_members, identity)
         self._advance = Compiled(self._advance_members, identity)
 
-    def run(self, words: np.ndarray, steps: int, progress: bool | None = None) -> Trained:
+    def run(self, key_data: np.ndarray, steps: int, progress: bool | None = None) -> Trained:
         """Train from scratch. `progress=None` shows a bar only on a terminal.
 
-        With two `words` for each member, a member's random numbers do not depend on the others.
+        With `key_data` for each member, a member's random numbers do not depend on the others.
         """
-        words = np.asarray(words)
-        if words.ndim == 1:
+        key_data = np.asarray(key_data)
+        if key_data.ndim == 1:
             shape = (math.prod(self._members), 2)
-            words = np.random.default_rng(words).integers(2**32, size=shape, dtype=np.uint32)
-        rngs, shufflers = zip(*(np.random.default_rng(own).spawn(2) for own in words), strict=True)
+            key_data = np.random.default_rng(key_data).integers(2**32, size=shape, dtype=np.uint32)
+        rngs, shufflers = zip(
+            *(np.random.default_rng(own).spawn(2) for own in key_data), strict=True
+        )
         streams = self._batch_streams(shufflers)
-        first_words = self._by_team(self._random_words(rngs, 1)[0])
-        states = [self._start(own, self._table) for own in first_words]
+        first_keys = self._by_team(self._random_keys(rngs, 1)[0])
+        states = [self._start(own, self._table) for own in first_keys]
         history = np.empty((steps, 2, *self._members))
         done, chunk = 0, 4
         with progress_bar(steps, "Fitting", "step", progress) as bar:
@@ -149,9 +151,9 @@ class TrainingLoop:
         pairs = zip(np.atleast_2d(self._weights), rngs, strict=True)
         return [BatchStream(row, self._batch_size, rng) for row, rng in pairs]
 
-    def _random_words(self, rngs: Generators, steps: int) -> np.ndarray:
-        words = [rng.integers(2**32, size=(steps, 2), dtype=np.uint32) for rng in rngs]
-        return np.stack(words, axis=1).reshape(steps, *self._members, 2)
+    def _random_keys(self, rngs: Generators, steps: int) -> np.ndarray:
+        key_data = [rng.integers(2**32, size=(steps, 2), dtype=np.uint32) for rng in rngs]
+        return np.stack(key_data, axis=1).reshape(steps, *self._members, 2)
 
     def _plan(self, rngs: Generators, streams: list[BatchStream]) -> _Plan:
         """Always for the longest chunk, so that timing never changes the result."""
@@ -159,7 +161,7 @@ class TrainingLoop:
         if streams:
             rows = np.stack([stream.take(self._plan_steps) for stream in streams], axis=1)
             rows = rows.reshape(self._plan_steps, *self._members, -1)
-        return _Plan(self._random_words(rngs, self._plan_steps), rows)
+        return _Plan(self._random_keys(rngs, self._plan_steps), rows)
 
     def _over_members(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self._team != (1,):
@@ -172,18 +174,18 @@ class TrainingLoop:
 
         return only_member
 
-    def _start_members(self, words: Array, table: Inputs) -> Any:
+    def _start_members(self, key_data: Array, table: Inputs) -> Any:
         if self._batch_size is not None:
             first_rows = np.arange(self._batch_size) % table.row_count
             table = table.map_rows(lambda array: array[first_rows])
 
-        def start(words: Array) -> Any:
-            run = self._guide.run(table.bind(self._guide.model), None, RandomStream(words))
+        def start(key_data: Array) -> Any:
+            run = self._guide.run(table.bind(self._guide.model), None, RandomStream(key_data))
             # Weak types would change after one step, and compile the loop a second time.
             params = jax.tree.map(lambda value: jnp.asarray(value, float), run.params)
             return params, self._optimizer.init(params)
 
-        return self._over_members(start)(words)
+        return self._over_members(start)(key_data)
 
     def _advance_members(
         self,
@@ -220,7 +222,7 @@ class TrainingLoop:
         def loss(params: Params) -> tuple[Array, Terms]:
             call_model = batch.bind(self._guide.model)
             kl_weight = self._objective.kl_weight_at(number)
-            step = Step(self._guide, call_model, params, plan.words, kl_weight, weights)
+            step = Step(self._guide, call_model, params, plan.key_data, kl_weight, weights)
             terms = self._objective.terms(step)
             return terms.fit + kl_weight * terms.kl, terms
 
