@@ -10,6 +10,8 @@ import jax
 import joblib
 
 Result = TypeVar("Result")
+#: Held while a model runs in Python, since all threads share NumPyro's stack of handlers.
+tracing = threading.RLock()
 # Older releases of JAX keep it elsewhere.
 enable_x64 = import_module("jax" if hasattr(jax, "enable_x64") else "jax.experimental").enable_x64
 
@@ -19,7 +21,7 @@ def in_threads(
 ) -> list[Result]:
     """Each job's result. `stop` is set on an error or Ctrl-C, so that long jobs can give up.
 
-    Trace the jobs' programs first: NumPyro's handlers are shared by all threads.
+    Trace the jobs' programs first: other threads do not see the caller's JAX settings.
     """
     if len(jobs) == 1:
         return [jobs[0]()]

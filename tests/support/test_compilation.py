@@ -33,3 +33,12 @@ def test_a_setting_that_changes_is_not_served_stale():
     assert Compiled(function)(X)[0] == 1
     setting["factor"] = 1.0000002
     assert Compiled(function)(X)[0] > 1
+
+
+def test_programs_that_differ_only_in_a_callback_or_an_unused_argument_are_kept_apart():
+    def through_python(factor):
+        return Compiled(lambda x: jax.pure_callback(lambda a: factor * a, x, x))(X)[0]
+
+    assert (through_python(2), through_python(3)) == (2, 3)
+    assert Compiled(lambda a, b: a + 1)(X, 2 * X)[0] == 2
+    assert Compiled(lambda a, b: b + 1)(X, 2 * X)[0] == 3

@@ -19,7 +19,7 @@ from ppl_shrinkage.inference.svi.batches import BatchStream
 from ppl_shrinkage.support.randomness import RandomStream
 
 Params = dict[str, Array]
-#: (params, x, y, random key_data, N / B) → loss
+#: (params, x, y, key data, N / B) → loss
 Loss = Callable[[Params, Array, Array, Array, float], Array]
 
 CONCENTRATION, RATE = 3.0, 3.0
