@@ -30,6 +30,7 @@ from ppl_shrinkage.inference.svi.output_estimators import (
 )
 from ppl_shrinkage.loading import load
 from ppl_shrinkage.model.layers.dense import dense
+from ppl_shrinkage.model.likelihoods.base import Likelihood
 from ppl_shrinkage.model.likelihoods.classes import BernoulliLikelihood, CategoricalLikelihood
 from ppl_shrinkage.model.likelihoods.location_scale import (
     FixedNoise,
@@ -39,6 +40,7 @@ from ppl_shrinkage.model.likelihoods.location_scale import (
     StudentTLikelihood,
 )
 from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.model.priors.base import Prior
 from ppl_shrinkage.model.priors.dropout import Dropout
 from ppl_shrinkage.model.priors.hyperpriors import (
     Flat,
@@ -87,6 +89,7 @@ __all__ = [
     "InverseGamma",
     "InverseNakagamiNoise",
     "LearnedNoise",
+    "Likelihood",
     "LocalReparametrization",
     "LogUniform",
     "ModelFileError",
@@ -94,6 +97,7 @@ __all__ = [
     "Network",
     "Noise",
     "Posterior",
+    "Prior",
     "RayleighNoise",
     "ShrinkageClassifier",
     "ShrinkageELBO",

@@ -14,7 +14,7 @@ from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import Site, base_distribution, is_factor
 from ppl_shrinkage.inference.specs import identity_of
 from ppl_shrinkage.inference.trace import Run, Source
-from ppl_shrinkage.model.layers.dense import LAYER_OUTPUT, TAG
+from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT, TAG
 from ppl_shrinkage.support.compilation import Compiled
 from ppl_shrinkage.support.randomness import RandomStream
 

@@ -18,10 +18,10 @@ from ppl_shrinkage.inference.observations import (
 )
 from ppl_shrinkage.inference.posterior import DENSITY_OF, Posterior, outcome_values
 from ppl_shrinkage.inference.trace import Run
-from ppl_shrinkage.model.layers.dense import BIAS, WEIGHT
+from ppl_shrinkage.model.layers.layer import BIAS, WEIGHT
 from ppl_shrinkage.model.likelihoods.classes import CategoricalLikelihood
 from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.model.priors.structures import ENTRY, UNIT
+from ppl_shrinkage.model.priors.base import ENTRY, UNIT
 from ppl_shrinkage.support.checks import check_count, not_a_fit
 
 ROW, COLUMN, TARGET_AXIS, CLASS = "row", "column", "target", "class"

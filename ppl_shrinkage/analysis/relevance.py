@@ -14,9 +14,9 @@ from ppl_shrinkage.analysis.effects import COLUMNS, Swapper, Swaps, draw_partner
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.trace import Run
-from ppl_shrinkage.model.layers.dense import WEIGHT
+from ppl_shrinkage.model.layers.layer import WEIGHT
 from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.model.priors.structures import BLOCK, UNIT
+from ppl_shrinkage.model.priors.base import BLOCK, UNIT
 from ppl_shrinkage.support.checks import check_choice, not_a_fit
 from ppl_shrinkage.support.randomness import as_key_data
 

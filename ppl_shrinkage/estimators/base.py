@@ -19,7 +19,7 @@ from ppl_shrinkage.estimators.targets.numbers import TargetScale
 from ppl_shrinkage.estimators.tasks import task_for
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.record import Pruned
-from ppl_shrinkage.model.likelihoods.location_scale import Likelihood
+from ppl_shrinkage.model.likelihoods.base import Likelihood
 from ppl_shrinkage.support.checks import checked_weights
 from ppl_shrinkage.support.files import PathLike
 from ppl_shrinkage.tables import cells

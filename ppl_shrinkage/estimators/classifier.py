@@ -12,7 +12,7 @@ from sklearn.exceptions import DataConversionWarning
 from ppl_shrinkage.estimators.base import ShrinkageEstimator, Targets
 from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.model.likelihoods.classes import BernoulliLikelihood, CategoricalLikelihood
-from ppl_shrinkage.model.priors.structures import Prior
+from ppl_shrinkage.model.priors.base import Prior
 from ppl_shrinkage.tables import cells
 
 MOST_CLASSES = 1000

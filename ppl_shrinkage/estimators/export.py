@@ -9,7 +9,8 @@ from ppl_shrinkage.analysis.export import CLASS, ROW, TARGET_AXIS, Export
 from ppl_shrinkage.analysis.forecasts import NumberForecast
 from ppl_shrinkage.estimators.fitted import Fitted
 from ppl_shrinkage.estimators.targets.numbers import TargetScale
-from ppl_shrinkage.model.likelihoods.location_scale import MEAN, NOISE_SCALE, TARGET
+from ppl_shrinkage.model.likelihoods.base import TARGET
+from ppl_shrinkage.model.likelihoods.location_scale import MEAN, NOISE_SCALE
 from ppl_shrinkage.support.randomness import as_key_data
 
 

@@ -15,7 +15,7 @@ from ppl_shrinkage.estimators.fit import Fit
 from ppl_shrinkage.estimators.predictive import ClassPredictive
 from ppl_shrinkage.estimators.recipe.screening import LeftOutProbe
 from ppl_shrinkage.estimators.targets.numbers import TargetScale, naming_overflows
-from ppl_shrinkage.model.priors.structures import UNIT
+from ppl_shrinkage.model.priors.base import UNIT
 from ppl_shrinkage.tables.encoder import Encoder
 
 

@@ -21,7 +21,7 @@ from ppl_shrinkage.model.likelihoods.location_scale import (
     LocationScale,
     StudentTLikelihood,
 )
-from ppl_shrinkage.model.priors.structures import Prior
+from ppl_shrinkage.model.priors.base import Prior
 from ppl_shrinkage.support.checks import check_count, check_coverage, check_instance
 from ppl_shrinkage.tables.cells import names_of_targets
 from ppl_shrinkage.tables.scaling import Standardiser, describe_wild_values

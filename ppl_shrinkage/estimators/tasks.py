@@ -10,7 +10,8 @@ from scipy import optimize, special, stats
 from ppl_shrinkage.estimators.calibration import Calibration, Moments, Twins
 from ppl_shrinkage.estimators.predictive import ClassPredictive, Draws, Predictive
 from ppl_shrinkage.estimators.recipe.rows import Rows
-from ppl_shrinkage.model.likelihoods.location_scale import FixedNoise, Likelihood, LocationScale
+from ppl_shrinkage.model.likelihoods.base import Likelihood
+from ppl_shrinkage.model.likelihoods.location_scale import FixedNoise, LocationScale
 
 # A normal prior on the log of the logits' factor, which separable rows would send to infinity.
 _SHARPNESS_PRIOR_STD = 0.5

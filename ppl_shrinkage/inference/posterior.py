@@ -24,7 +24,7 @@ from ppl_shrinkage.inference.svi.factors import Params, at_centres
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guided_run import UNCONSTRAINED
 from ppl_shrinkage.inference.trace import Model, Run, Source
-from ppl_shrinkage.model.layers.dense import TAG
+from ppl_shrinkage.model.layers.layer import TAG
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.storage.archive import write_archive
 from ppl_shrinkage.support.checks import check_count

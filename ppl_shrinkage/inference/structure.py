@@ -12,7 +12,7 @@ from ppl_shrinkage.inference.observations import log_likelihood, no_row_axis_err
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guided_run import is_subsampled_plate, per_row_latent_error
 from ppl_shrinkage.inference.trace import Source
-from ppl_shrinkage.model.layers.dense import Layer
+from ppl_shrinkage.model.layers.layer import Layer
 from ppl_shrinkage.support.randomness import RandomStream, Shape
 
 

@@ -8,7 +8,7 @@ from numpyro import handlers
 from numpyro.primitives import Messenger
 
 from ppl_shrinkage.inference.observations import Site
-from ppl_shrinkage.model.layers.dense import Layer
+from ppl_shrinkage.model.layers.layer import Layer
 from ppl_shrinkage.support.randomness import RandomStream
 
 Model = Callable[..., Any]

@@ -11,6 +11,8 @@ from scipy import stats
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.inference.svi.factors import Gaussian
+from ppl_shrinkage.inference.svi.output_estimators import LayerCall
+from ppl_shrinkage.model.layers.layer import Layer
 from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 from tests.helpers import initial_params, line, terms
 
@@ -134,9 +136,9 @@ def test_layer_outputs_have_the_exact_mean_and_variance(estimator):
     x = X[[0, 0, 1]]
 
     def draw(index):
-        return estimator.draw(
-            x, {"weight": weight, "bias": bias}, RandomStream(as_key_data(0), index)
-        )
+        layer = Layer("a", (2, 3), 0, ps.ARD(), jnp.matmul, has_bias=True)
+        call = LayerCall(layer, x, {"weight": weight, "bias": bias})
+        return estimator.draw(call, RandomStream(as_key_data(0), index))
 
     outputs = np.asarray(jax.jit(jax.vmap(draw))(jnp.arange(100_000)))
     variance = x**2 @ np.exp(2 * weight.log_std) + np.exp(2 * bias.log_std)

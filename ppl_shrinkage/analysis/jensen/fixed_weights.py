@@ -1,13 +1,11 @@
 """A model with `Dropout` layers as a function of its noise alone, in either parametrization."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
-import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
 
@@ -16,11 +14,10 @@ from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import Site, row_log_likelihood
 from ppl_shrinkage.inference.svi.guided_layer import draw_noise
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.model.layers.dense import BIAS, LAYER_OUTPUT, TAG, Layer, affine
-from ppl_shrinkage.model.priors.dropout import Dropout
+from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT, TAG, WEIGHT, Layer
+from ppl_shrinkage.model.priors.base import BLOCK
 from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Parametrization
-from ppl_shrinkage.model.priors.structures import BLOCK
 from ppl_shrinkage.support.randomness import RandomStream
 
 #: The scales ξ, by layer and group.
@@ -54,7 +51,7 @@ class AtFixedWeights:
         return {name: layer for name, layer, _ in self.found}
 
     def noises(self) -> dict[str, Noise]:
-        return {name: cast(Dropout, layer.prior).noise for name, layer in self.layers.items()}
+        return {name: cast(Noise, layer.prior.drawn_noise()) for name, layer, _ in self.found}
 
     def own_parametrization(self) -> Parametrization:
         first, *others = {layer.prior.parametrization for layer in self.layers.values()}
@@ -77,10 +74,12 @@ class AtFixedWeights:
         """With the noise as the prior's scale: of each row of weights, or of each whole block."""
         terms = []
         for name, layer in self.layers.items():
-            weights = jnp.vstack([self.values[f"{name}_{part}"] for part in layer.grouped_parts])
-            scales = jnp.abs(math.prod(noise[name].values())) * jnp.ones(len(weights))
-            prior = dist.Normal(0.0, layer.prior.base_std_for(layer.inputs) * scales[:, None])
-            by_row = prior.log_prob(weights).sum(axis=1)
+            by_unit = []
+            for part in layer.grouped_parts:
+                std = layer.base_std(part) * jnp.abs(layer.product(part, noise[name]))
+                density = layer.part_distribution(part, std).log_prob(self.values[f"{name}_{part}"])
+                by_unit.append(density.sum(layer.axes_within_a_unit if part == WEIGHT else None))
+            by_row = jnp.hstack(by_unit)
             terms.append(by_row.sum(keepdims=True) if BLOCK in noise[name] else by_row)
         return jnp.concatenate(terms)
 
@@ -121,9 +120,7 @@ class _Substitute(LayerWatcher):
 
     def _output(self, name: str, layer: Layer, inputs: Array) -> Array:
         parts = [self._value(f"{name}_{part}", layer.shape(part)) for part in layer.parts]
-        if isinstance(layer.prior, Dropout):
+        if layer.prior.drawn_noise():
             self.found.append((name, layer, inputs.shape))
-        if name in self._noise:
-            inputs = layer.noisy_inputs(inputs, self._noise[name])
-            parts = [jnp.vstack(parts)] if BIAS in layer.grouped_parts else parts
-        return affine(inputs, *parts)
+        inputs, bias_scale = layer.with_noise(inputs, self._noise.get(name, {}))
+        return layer.affine(inputs, *parts, bias_scale=bias_scale)

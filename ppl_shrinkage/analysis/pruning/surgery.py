@@ -10,10 +10,9 @@ import numpy as np
 
 from ppl_shrinkage.inference.svi.factors import NO_SPREAD
 from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.model.priors.dropout import Dropout
+from ppl_shrinkage.model.priors.base import BLOCK
 from ppl_shrinkage.model.priors.parametrizations import Expanded
 from ppl_shrinkage.model.priors.per_weight import PRUNING_LOG_ALPHA, PerWeight
-from ppl_shrinkage.model.priors.structures import BLOCK
 
 Arrays = dict[str, np.ndarray]
 
@@ -129,11 +128,10 @@ class Member:
             return self  # it is off, and stays so
         prior, params = self.network.prior, dict(self.params)
         prior = prior if reader in self.network.block_names else prior.outside_blocks()
-        scales = prior.scale_priors()
+        scales, noise = prior.scale_priors(), prior.drawn_noise()
         # Noise on the inputs alone misses the bias, which must make up for its mean.
-        is_noisy = isinstance(prior, Dropout) and isinstance(prior.parametrization, Expanded)
-        if is_noisy and BLOCK not in scales:
-            shift = shift * prior.noise.moment(1)  # type: ignore[attr-defined]
+        if noise and isinstance(prior.parametrization, Expanded) and BLOCK not in scales:
+            shift = shift * noise.mean
         bias, weight = f"{reader}_bias", f"{reader}_weight"
         dtype = params[f"{bias}.mean"].dtype
         params[f"{bias}.mean"] = (params[f"{bias}.mean"] + shift @ self.weights(reader)).astype(

@@ -9,18 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from scipy import special
 
 from ppl_shrinkage.analysis.effects import LayerWatcher, output_of, response
 from ppl_shrinkage.analysis.pruning.surgery import Arrays, Member, signals
 from ppl_shrinkage.inference.observations import Site
 from ppl_shrinkage.inference.svi.factors import at_centres
 from ppl_shrinkage.inference.svi.guide import guide_for
-from ppl_shrinkage.model.layers.dense import LAYER_OUTPUT
-from ppl_shrinkage.model.likelihoods.classes import BernoulliLikelihood
-from ppl_shrinkage.model.likelihoods.location_scale import TARGET, LocationScale
+from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT
+from ppl_shrinkage.model.likelihoods.base import TARGET
 from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.model.priors.dropout import Dropout
 from ppl_shrinkage.support.compilation import Compiled
 from ppl_shrinkage.support.randomness import RandomStream
 
@@ -54,7 +51,7 @@ class Judge:
 
         self._network, self._arguments = network, jax.device_put((x, key_data))
         self._carefully = compiled(_DRAWS)
-        is_dropout = isinstance(network.prior, Dropout)
+        is_dropout = network.prior.drawn_noise()
         self._quickly = compiled(_DRAWS_TO_RANK_UNDER_DROPOUT if is_dropout else 1)
 
     def trim(self, members: Members, tolerance: float) -> Members:
@@ -139,24 +136,7 @@ class Judge:
 
     def _divergence(self, first: np.ndarray, second: np.ndarray) -> float:
         """The mean KL between two predictives, from responses of shape (draws, rows, numbers)."""
-        likelihood = self._network.likelihood
-        if isinstance(likelihood, LocationScale):
-            (mean, variance), (other_mean, other) = map(_gaussian_moments, (first, second))
-            shifts = (mean - other_mean) ** 2
-            # Rows of large variance would forgive a shift that the RMSE does not.
-            shift = np.maximum((shifts / other).mean(axis=0), shifts.mean(0) / other.mean(0))
-            terms = 0.5 * (np.log(other / variance) + variance / other - 1 + shift)
-        else:
-            p, q = first.mean(axis=0), second.mean(axis=0)
-            if isinstance(likelihood, BernoulliLikelihood):
-                p, q = np.hstack([p, 1 - p]), np.hstack([q, 1 - q])
-            terms = special.kl_div(p, q + 1e-12)
-        return float(terms.sum(axis=1).mean())
-
-
-def _gaussian_moments(responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    location, scale = np.split(responses, 2, axis=-1)
-    return location.mean(axis=0), location.var(axis=0) + np.mean(scale**2, axis=0)
+        return float(self._network.likelihood.divergence(first, second).mean())
 
 
 class _RecordMeans(LayerWatcher):

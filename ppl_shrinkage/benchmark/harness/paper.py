@@ -20,10 +20,10 @@ from ppl_shrinkage.inference.specs import identity_of, to_spec
 from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.svi.output_estimators import Flipout
 from ppl_shrinkage.inference.svi.training import TrainingLoop
+from ppl_shrinkage.model.likelihoods.base import TARGET
 from ppl_shrinkage.model.likelihoods.location_scale import (
     MEAN,
     NOISE_SCALE,
-    TARGET,
     FixedNoise,
     GaussianLikelihood,
 )

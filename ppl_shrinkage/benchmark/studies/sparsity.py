@@ -25,8 +25,9 @@ from ppl_shrinkage.inference.svi.output_estimators import LocalReparametrization
 from ppl_shrinkage.loading import load
 from ppl_shrinkage.model.likelihoods.classes import CategoricalLikelihood
 from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.model.priors.base import Prior
 from ppl_shrinkage.model.priors.per_weight import SparseVD, WeightARD
-from ppl_shrinkage.model.priors.structures import FixedScale, Prior
+from ppl_shrinkage.model.priors.structures import FixedScale
 
 _BATCH_SIZE, _LEARNING_RATE, _DENSE_LEARNING_RATE, _DRAWS = 200, 0.004, 0.001, 16
 _PRIORS = {"sparse-vd": SparseVD(), "weight-ard": WeightARD()}

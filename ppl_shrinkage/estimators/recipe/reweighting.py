@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import lax
 from numpyro.primitives import Messenger
 
-from ppl_shrinkage.model.likelihoods.location_scale import NOISE_SCALE, TARGET
+from ppl_shrinkage.model.likelihoods.base import TARGET
+from ppl_shrinkage.model.likelihoods.location_scale import NOISE_SCALE
 
 
 class WeightRowsByNoise(Messenger):

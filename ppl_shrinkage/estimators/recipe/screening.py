@@ -13,7 +13,7 @@ from ppl_shrinkage.estimators.recipe.rows import Rows
 from ppl_shrinkage.estimators.tasks import Task
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.svi.factors import at_centres
-from ppl_shrinkage.model.likelihoods.location_scale import TARGET
+from ppl_shrinkage.model.likelihoods.base import TARGET
 from ppl_shrinkage.model.priors.dropout import Dropout
 from ppl_shrinkage.support.compilation import padded_size
 

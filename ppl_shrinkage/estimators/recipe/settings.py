@@ -9,11 +9,12 @@ from ppl_shrinkage.estimators.recipe.variational import FOLDS, VariationalRecipe
 from ppl_shrinkage.estimators.tasks import Task
 from ppl_shrinkage.inference.mcmc.chains import Sampler
 from ppl_shrinkage.inference.svi.objectives import Objective
-from ppl_shrinkage.model.likelihoods.location_scale import Likelihood
+from ppl_shrinkage.model.likelihoods.base import Likelihood
 from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.model.priors.base import BLOCK, check_prior
 from ppl_shrinkage.model.priors.hyperpriors import InverseGamma
 from ppl_shrinkage.model.priors.per_weight import SparseVD, WeightARD
-from ppl_shrinkage.model.priors.structures import ADD, ARD, ARDADD, BLOCK, check_prior
+from ppl_shrinkage.model.priors.structures import ADD, ARD, ARDADD
 from ppl_shrinkage.support.checks import check_choice, check_count, check_instance, check_positive
 
 MOST_DRAWS = 100_000

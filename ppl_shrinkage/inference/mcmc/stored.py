@@ -10,7 +10,7 @@ from jax import Array
 
 from ppl_shrinkage.inference.observations import Site
 from ppl_shrinkage.inference.trace import Model, Run
-from ppl_shrinkage.model.layers.dense import TAG
+from ppl_shrinkage.model.layers.layer import TAG
 from ppl_shrinkage.support.randomness import RandomStream
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2

@@ -12,6 +12,7 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from ppl_shrinkage.model.priors.parametrizations import Scale
+from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.support.checks import check_instance, check_positive
 from ppl_shrinkage.support.randomness import RandomStream, Shape
 
@@ -66,10 +67,10 @@ class Gaussian:
         entropy = self.log_std.sum() + self.mean.size * (0.5 + _HALF_LOG_TWO_PI)
         return _cross_entropy(self.second_moment, prior_variance) - entropy
 
-    def sampled_kl(self, prior_variance: Scale, stream: RandomStream) -> Array:
+    def sampled_kl(self, prior: dist.Distribution, stream: RandomStream) -> Array:
         """log q - log p at `sample(stream)`."""
         value, log_density = self.sample_and_log_density(stream)
-        return log_density.sum() + _cross_entropy(value**2, prior_variance)
+        return jnp.sum(log_density - prior.log_prob(value))
 
     def divided_by(self, divisor: Scale) -> dist.Distribution:
         return dist.Normal(self.mean / divisor, self.std / divisor).to_event()
@@ -101,8 +102,8 @@ class Point(NamedTuple):
     def kl(self, prior_variance: Scale) -> Array:
         return _cross_entropy(self.mean**2, prior_variance)
 
-    def sampled_kl(self, prior_variance: Scale, stream: RandomStream) -> Array:
-        return self.kl(prior_variance)
+    def sampled_kl(self, prior: dist.Distribution, stream: RandomStream) -> Array:
+        return -prior.log_prob(self.mean).sum()
 
     def divided_by(self, divisor: Scale) -> dist.Distribution:
         return dist.Delta(self.mean / divisor, event_dim=self.mean.ndim)
@@ -112,7 +113,7 @@ Factor = Gaussian | Point
 
 
 @dataclass(frozen=True)
-class Family:
+class Family(Saved):
     """An `EMGuide`'s options, and the naming of its parameters."""
 
     init_std: float
@@ -153,12 +154,13 @@ def at_centres(params: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def _cross_entropy(second_moments: Array, prior_variance: Scale) -> Array:
-    """-E log N(w; 0, v), summed. Each row has one v, and the M-step has summed the rows already."""
-    columns = second_moments.shape[-1]
-    moments = second_moments.sum(axis=-1)
-    variance = jnp.broadcast_to(prior_variance, (*moments.shape, 1))[..., 0]
+    """-E log N(w; 0, v), summed. Weights that share a v are summed first, as in the M-step."""
+    variance = jnp.array(prior_variance, ndmin=second_moments.ndim)
+    shared = tuple(axis for axis, size in enumerate(variance.shape) if size == 1)
+    moments = second_moments.sum(axis=shared)
+    variance, count = variance.squeeze(shared), math.prod(second_moments.shape[a] for a in shared)
     return (
-        0.5 * jnp.sum(moments / variance + columns * jnp.log(variance))
+        0.5 * jnp.sum(moments / variance + count * jnp.log(variance))
         + second_moments.size * _HALF_LOG_TWO_PI
     )
 

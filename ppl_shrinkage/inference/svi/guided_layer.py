@@ -1,4 +1,4 @@
-"""One call of `dense` under the guide: its M-step or its noise, its sites, and its output."""
+"""One call of a layer under the guide: its M-step or its noise, its sites, and its output."""
 
 import math
 from collections.abc import Mapping
@@ -10,15 +10,16 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array, lax
 
-from ppl_shrinkage.inference.svi.factors import Factor, Family, Gaussian, Params, fitted
+from ppl_shrinkage.inference.svi.factors import Family, Gaussian, Params, fitted
 from ppl_shrinkage.inference.svi.output_estimators import (
+    LayerCall,
     OutputEstimator,
     WeightSampling,
     per_observation,
 )
-from ppl_shrinkage.model.layers.dense import BIAS, WEIGHT, Layer
-from ppl_shrinkage.model.priors.dropout import Dropout
+from ppl_shrinkage.model.layers.layer import WEIGHT, Layer
 from ppl_shrinkage.model.priors.hyperpriors import Hyperprior
+from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Expanded, Scale
 from ppl_shrinkage.model.priors.per_weight import PerWeight
 from ppl_shrinkage.support.randomness import RandomStream
@@ -43,10 +44,10 @@ class SiteDraw(NamedTuple):
 
 
 def initial_params(layer: Layer, name: str, family: Family, stream: RandomStream) -> Params:
-    params: Params = {}
+    prior, params = layer.prior, Params()
     for part in layer.parts:
-        mean = stream["start"][part].normal(layer.shape(part)) / math.sqrt(layer.inputs + 1)
-        multiplicative = part == WEIGHT and getattr(layer.prior, "multiplicative", False)
+        mean = stream["start"][part].normal(layer.shape(part)) / math.sqrt(layer.fan_in + 1)
+        multiplicative = part == WEIGHT and isinstance(prior, PerWeight) and prior.multiplicative
         params |= family.initial_params(f"{name}_{part}", mean, multiplicative)
     for group in layer.prior.learned_groups() if family.refine_scales else ():
         params[_refinement_name(name, group)] = jnp.zeros(layer.shape(group))
@@ -72,7 +73,7 @@ class GuidedLayer:
             p: family.factor(params, f"{name}_{p}", layer.shape(p)) for p in layer.parts
         }
         self._variances: dict[str, Array] = {}
-        self._noise = layer.prior.noise if isinstance(layer.prior, Dropout) else None
+        self._noise = layer.prior.drawn_noise()
         if self._noise is not None:
             noise = self._noise.distribution()
             self._scales = {
@@ -94,7 +95,7 @@ class GuidedLayer:
         return SiteDraw(factor.sample(stream) / divisor, factor.divided_by(divisor), kl)
 
     def _kl(self, part: str, prior_variance: Scale) -> Array:
-        factor, prior = self._factors[part], self.layer.prior
+        factor, layer, prior = self._factors[part], self.layer, self.layer.prior
         if part == WEIGHT and isinstance(prior, PerWeight):
             if self._drawing.sampled_kl:
                 raise ValueError(
@@ -102,26 +103,22 @@ class GuidedLayer:
                     "without limit under it. Fit it with ShrinkageELBO."
                 )
             return prior.kl(cast(Gaussian, factor).log_alpha).sum()
-        if self._drawing.sampled_kl:
-            return factor.sampled_kl(prior_variance, self._stream[part])
+        if self._drawing.sampled_kl or (part == WEIGHT and not prior.is_gaussian):
+            given_scales = layer.part_distribution(part, prior_variance**0.5)
+            return factor.sampled_kl(given_scales, self._stream[part])
         return factor.kl(prior_variance)
 
     def output(self, inputs: Array) -> Array | None:
-        """None leaves it to `dense`, which applies the sites' values."""
-        factors = self._factors
+        """None leaves it to the layer, which applies the sites' values."""
+        bias_scale: Scale = 1.0
         if self._noise is not None and isinstance(self.layer.prior.parametrization, Expanded):
             if not self._drawing.noise_per_row:
                 return None
             noise = draw_noise(self.layer, self._stream["per row"], inputs)
-            inputs = self.layer.noisy_inputs(inputs, jax.tree.map(self._noise.to_scale, noise))
-            factors = self._stacked_factors()
-        return self._drawing.estimator.draw(inputs, factors, self._stream)
-
-    def _stacked_factors(self) -> dict[str, Factor]:
-        """A bias that the noise scales becomes the weights' last row, to match `noisy_inputs`."""
-        if BIAS not in self.layer.grouped_parts:
-            return self._factors
-        return {WEIGHT: jax.tree.map(lambda *rows: jnp.vstack(rows), *self._factors.values())}
+            scales = jax.tree.map(self._noise.to_scale, noise)
+            inputs, bias_scale = self.layer.with_noise(inputs, scales)
+        call = LayerCall(self.layer, inputs, self._factors, bias_scale)
+        return self._drawing.estimator.draw(call, self._stream)
 
     def _learn_scales(
         self, name: str, params: Mapping[str, Array], family: Family
@@ -148,18 +145,15 @@ class GuidedLayer:
 
     def _m_step(self) -> dict[str, Array]:
         """The best variance of each group, as a constant for the gradient."""
-        layer, factors = self.layer, cast(dict[str, Gaussian], self._factors)
-        row_moments = [
-            jnp.atleast_1d(layer.prior.pool(factors[part].second_moment))
-            / layer.base_std(part) ** 2
-            for part in layer.grouped_parts
-        ]
-        return layer.prior.m_step(lax.stop_gradient(jnp.concatenate(row_moments)), layer.width)
+        if not self.layer.prior.scale_priors():
+            return {}
+        squares = {part: cast(Gaussian, f).second_moment for part, f in self._factors.items()}
+        return self.layer.prior.m_step(*self.layer.pool(lax.stop_gradient(squares)))
 
 
 def draw_noise(layer: Layer, stream: RandomStream, inputs: Array | None = None) -> dict[str, Array]:
     """Values of a `Dropout` layer's noise sites; given `inputs`, one set for each observation."""
-    noise, values = cast(Dropout, layer.prior).noise, {}
+    noise, values = cast(Noise, layer.prior.drawn_noise()), {}
     for group in layer.prior.scale_priors():
         shape = layer.shape(group)
         shape = shape if inputs is None else per_observation(inputs, math.prod(shape))

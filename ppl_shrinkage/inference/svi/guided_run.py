@@ -17,7 +17,7 @@ from ppl_shrinkage.inference.observations import Site
 from ppl_shrinkage.inference.svi.factors import Family, Params, Point
 from ppl_shrinkage.inference.svi.guided_layer import Drawing, GuidedLayer, SiteDraw, initial_params
 from ppl_shrinkage.inference.trace import Run
-from ppl_shrinkage.model.layers.dense import LAYER_OUTPUT, TAG, Layer, SiteTag, shape_error
+from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT, TAG, Layer, SiteTag, shape_error
 from ppl_shrinkage.support.randomness import RandomStream
 
 #: Marks a `numpyro.param` of the model that is held on the real line, for an optimiser.

@@ -21,7 +21,6 @@ from ppl_shrinkage.inference.svi.guided_layer import Drawing
 from ppl_shrinkage.inference.svi.guided_run import GuidedRun
 from ppl_shrinkage.inference.svi.objectives import Objective, Step, Terms
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.model.priors.dropout import Dropout
 from ppl_shrinkage.model.priors.parametrizations import Hierarchical
 from ppl_shrinkage.support.randomness import RandomStream
 
@@ -72,7 +71,7 @@ class _PerObservation(Objective):
         return jnp.asarray(by_row), jnp.asarray(scales[0])
 
     def _check_noise_is_in_the_likelihood(self, run: GuidedRun) -> None:
-        priors = [layer.prior for layer in run.layers.values() if isinstance(layer.prior, Dropout)]
+        priors = [layer.prior for layer in run.layers.values() if layer.prior.drawn_noise()]
         in_prior = any(isinstance(prior.parametrization, Hierarchical) for prior in priors)
         if not self.is_mean and (in_prior or not priors):
             cause = (

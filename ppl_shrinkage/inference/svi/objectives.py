@@ -17,6 +17,7 @@ from ppl_shrinkage.inference.svi.guided_layer import Drawing
 from ppl_shrinkage.inference.svi.guided_run import GuidedRun, is_subsampled_plate
 from ppl_shrinkage.inference.svi.output_estimators import OutputEstimator, WeightSampling
 from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.support.checks import check_count, check_instance, check_positive
 from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 
@@ -44,7 +45,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Objective(ABC):
+class Objective(Saved, ABC):
     """Base class of the losses that `fit_svi` and `numpyro.infer.SVI` take.
 
     Args:

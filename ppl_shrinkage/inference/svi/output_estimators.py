@@ -6,48 +6,65 @@ one row of the layer's output: not after pooling, attention or normalisation acr
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from ppl_shrinkage.inference.svi.factors import Factor, Gaussian
-from ppl_shrinkage.model.layers.dense import WEIGHT, affine
+from ppl_shrinkage.model.layers.layer import Layer
+from ppl_shrinkage.model.priors.parametrizations import Scale
+from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.support.randomness import RandomStream
 
 # Without it, an all-zero input row would take the gradient of √0.
 _TINY_VARIANCE = 1e-16
 
 
-class OutputEstimator(ABC):
+class LayerCall(NamedTuple):
+    layer: Layer
+    inputs: Array
+    #: Of the weight, then of any bias.
+    factors: Mapping[str, Any]
+    #: Noise on the bias, as the inputs already hold theirs.
+    bias_scale: Scale = 1.0
+
+    def affine(self, parts: Iterable[Array]) -> Array:
+        return self.layer.affine(self.inputs, *parts, bias_scale=self.bias_scale)
+
+    def mean(self) -> Array:
+        return self.affine(factor.mean for factor in self.factors.values())
+
+
+class OutputEstimator(Saved, ABC):
     @abstractmethod
-    def draw(self, inputs: Array, factors: Mapping[str, Factor], stream: RandomStream) -> Array:
-        """One draw of `inputs @ weight + bias`. `factors` holds the weight, then any bias."""
+    def draw(self, call: LayerCall, stream: RandomStream) -> Array:
+        """One draw of the layer's output."""
 
 
 @dataclass(frozen=True)
 class WeightSampling(OutputEstimator):
     """One draw of the weights for the whole batch. It is right for any program."""
 
-    def draw(self, inputs: Array, factors: Mapping[str, Factor], stream: RandomStream) -> Array:
-        return affine(inputs, *(factor.sample(stream[part]) for part, factor in factors.items()))
+    def draw(self, call: LayerCall, stream: RandomStream) -> Array:
+        return call.affine(factor.sample(stream[part]) for part, factor in call.factors.items())
 
 
 @dataclass(frozen=True)
 class LocalReparametrization(OutputEstimator):
     """Draw each output entry from its own Gaussian (Kingma, Salimans and Welling, 2015)."""
 
-    def draw(self, inputs: Array, factors: Mapping[str, Factor], stream: RandomStream) -> Array:
-        if inputs.ndim > 2:
+    def draw(self, call: LayerCall, stream: RandomStream) -> Array:
+        if call.inputs.ndim > 2:
             raise ValueError(
-                f"A layer has inputs of shape {inputs.shape}, so each observation uses its weights "
-                "several times, and LocalReparametrization would draw them afresh each time. "
-                "Use Flipout() or WeightSampling()."
+                f"A layer has inputs of shape {call.inputs.shape}, so each observation uses its "
+                "weights several times, and LocalReparametrization would draw them afresh each "
+                "time. Use Flipout() or WeightSampling()."
             )
-        mean = affine(inputs, *(factor.mean for factor in factors.values()))
-        variance = affine(inputs**2, *(factor.variance for factor in _gaussian(factors).values()))
+        mean = call.mean()
+        squared = call._replace(inputs=call.inputs**2, bias_scale=call.bias_scale**2)
+        variance = squared.affine(factor.variance for factor in call.factors.values())
         return mean + jnp.sqrt(variance + _TINY_VARIANCE) * stream["output"].normal(mean.shape)
 
 
@@ -55,18 +72,12 @@ class LocalReparametrization(OutputEstimator):
 class Flipout(OutputEstimator):
     """Share one perturbation, with random signs for each observation (Wen et al., 2018)."""
 
-    def draw(self, inputs: Array, factors: Mapping[str, Factor], stream: RandomStream) -> Array:
-        features, width = factors[WEIGHT].mean.shape
-        signs_in = stream["signs in"].signs(per_observation(inputs, features))
-        signs_out = stream["signs out"].signs(per_observation(inputs, width))
-        mean = affine(inputs, *(factor.mean for factor in factors.values()))
-        changes = (f.perturbation(stream[part]) for part, f in _gaussian(factors).items())
-        return mean + affine(inputs * signs_in, *changes) * signs_out
-
-
-def _gaussian(factors: Mapping[str, Factor]) -> Mapping[str, Gaussian]:
-    """Only `ShrinkageELBO` takes an estimator, and it refuses point estimates."""
-    return cast(Mapping[str, Gaussian], factors)
+    def draw(self, call: LayerCall, stream: RandomStream) -> Array:
+        mean = call.mean()
+        signs_in = stream["signs in"].signs(per_observation(call.inputs, call.layer.inputs))
+        signs_out = stream["signs out"].signs(per_observation(mean, call.layer.width))
+        changes = (factor.perturbation(stream[part]) for part, factor in call.factors.items())
+        return mean + call._replace(inputs=call.inputs * signs_in).affine(changes) * signs_out
 
 
 def per_observation(inputs: Array, size: int) -> tuple[int, ...]:

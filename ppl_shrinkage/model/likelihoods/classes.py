@@ -5,11 +5,13 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
+from scipy import special
 
-from ppl_shrinkage.model.likelihoods.location_scale import Likelihood
+from ppl_shrinkage.model.likelihoods.base import Likelihood
 from ppl_shrinkage.support.checks import check_count
 
 LOGITS, PROBABILITIES = "logits", "probabilities"
@@ -29,12 +31,16 @@ class BernoulliLikelihood(Likelihood):
         numpyro.deterministic(PROBABILITIES, jax.nn.sigmoid(logits))
         return _Bernoulli(logits).to_event(logits.ndim - 1)
 
+    def divergence(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return _divergence(first, second) + _divergence(1 - first, 1 - second)
+
 
 @dataclass(frozen=True)
 class CategoricalLikelihood(Likelihood):
     """One label from 0 to `classes` - 1. The recorded sites have shape (rows, classes)."""
 
     classes: int
+    output_axis: ClassVar[str] = "class"
     parameter_sites: ClassVar[tuple[str, ...]] = (LOGITS,)
 
     def __post_init__(self) -> None:
@@ -52,6 +58,13 @@ class CategoricalLikelihood(Likelihood):
         numpyro.deterministic(LOGITS, outputs)
         numpyro.deterministic(PROBABILITIES, jax.nn.softmax(outputs))
         return _Categorical(outputs)
+
+    def divergence(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return _divergence(first, second)
+
+
+def _divergence(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return special.kl_div(first.mean(axis=0), second.mean(axis=0) + 1e-12).sum(axis=1)
 
 
 # Whatever NumPyro's validation is set to, these give a label that is no class zero probability.

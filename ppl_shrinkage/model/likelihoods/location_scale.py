@@ -1,4 +1,4 @@
-"""How a network's last layer explains the targets."""
+"""Likelihoods for numbers around the network's output, and the ways to set their noise."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -12,15 +12,16 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
+from ppl_shrinkage.model.likelihoods.base import Likelihood
+from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.support.checks import check_instance, check_positive
 
-#: The names of the sites that a likelihood declares.
-MEAN, NOISE_SCALE, TARGET = "mean", "noise_scale", "y"
+MEAN, NOISE_SCALE = "mean", "noise_scale"
 # Keeps the density of a perfectly fitted row finite.
 _SMALLEST_NOISE = 1e-5
 
 
-class ObservationNoise(ABC):
+class ObservationNoise(Saved, ABC):
     """Base class of the ways to set a likelihood's scale."""
 
     #: The network outputs needed for each target, its mean included.
@@ -79,21 +80,6 @@ class InputDependentNoise(ObservationNoise):
         return jax.nn.softplus(extra_outputs) + _SMALLEST_NOISE
 
 
-class Likelihood(ABC):
-    """Base class of the likelihoods that a `Network` ends in."""
-
-    #: The deterministic sites that fix a row's predictive distribution.
-    parameter_sites: ClassVar[tuple[str, ...]]
-
-    @abstractmethod
-    def outputs(self, targets: int) -> int:
-        """The width of the network's last layer."""
-
-    @abstractmethod
-    def predictive(self, outputs: Array, targets: int) -> dist.Distribution:
-        """The distribution of the targets: batch shape (rows,), with an event axis if several."""
-
-
 @dataclass(frozen=True)
 class LocationScale(Likelihood):
     """A likelihood centred on the network's output. It records `mean` and `noise_scale`."""
@@ -112,6 +98,17 @@ class LocationScale(Likelihood):
 
     @abstractmethod
     def distribution(self, mean: Array, scale: Array) -> dist.Distribution: ...
+
+    @property
+    def predicts_noise(self) -> bool:
+        return isinstance(self.noise, InputDependentNoise)
+
+    def divergence(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        (mean, variance), (other_mean, other) = map(_gaussian_moments, (first, second))
+        shifts = (mean - other_mean) ** 2
+        # Rows of large variance would forgive a shift that the RMSE does not.
+        shift = np.maximum((shifts / other).mean(axis=0), shifts.mean(0) / other.mean(0))
+        return 0.5 * (np.log(other / variance) + variance / other - 1 + shift).sum(axis=1)
 
     def outputs(self, targets: int) -> int:
         return targets * self.noise.outputs_per_target
@@ -157,3 +154,8 @@ class StudentTLikelihood(LocationScale):
 
     def distribution(self, mean: Array, scale: Array) -> dist.Distribution:
         return dist.StudentT(float(self.df), mean, scale)
+
+
+def _gaussian_moments(responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    location, scale = np.split(responses, 2, axis=-1)
+    return location.mean(axis=0), location.var(axis=0) + np.mean(scale**2, axis=0)

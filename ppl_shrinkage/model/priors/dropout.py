@@ -4,10 +4,11 @@ import math
 import warnings
 from dataclasses import dataclass, field, replace
 
+from ppl_shrinkage.model.priors.base import Prior
 from ppl_shrinkage.model.priors.hyperpriors import ScalePrior
 from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Hierarchical
-from ppl_shrinkage.model.priors.structures import ADD, ARD, ARDADD, FixedScale, Prior
+from ppl_shrinkage.model.priors.structures import ADD, ARD, ARDADD, FixedScale
 from ppl_shrinkage.support.checks import check_instance
 
 

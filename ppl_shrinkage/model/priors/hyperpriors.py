@@ -11,10 +11,11 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import constraints
 
+from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.support.checks import check_positive
 
 
-class ScalePrior(ABC):
+class ScalePrior(Saved, ABC):
     """The distribution of a group's scale site: a `Hyperprior`, or a `Noise`."""
 
     #: What the site holds. It ends the site's name.

@@ -1,6 +1,7 @@
 """The joint optimum of the row variances λ and the block variance τ under ARD-ADD."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,7 @@ _MOST_STEPS = 40
 _Search = tuple[Array, Array, Array, Array, Array]
 
 
-def joint_m_step(hyperprior: Hyperprior, row_moments: Array, columns: int) -> tuple[Array, Array]:
+def joint_m_step(hyperprior: Hyperprior, row_moments: Array, columns: Any) -> tuple[Array, Array]:
     """Return (λ, τ), given each row's sum of E[w²] over `columns` weights.
 
     Alternating the two M-steps takes thousands of sweeps, and substituting one into the other

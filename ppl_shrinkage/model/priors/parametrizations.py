@@ -7,10 +7,12 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import Array
 
+from ppl_shrinkage.storage.codec import Saved
+
 Scale = Array | float
 
 
-class Parametrization(ABC):
+class Parametrization(Saved, ABC):
     """Where a group's random scale ξ enters: the weights' prior, or the forward pass."""
 
     #: Marks a sample site whose value is not yet the weight that the layer applies.

@@ -12,9 +12,9 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import constraints
 
+from ppl_shrinkage.model.priors.base import ENTRY, Prior
 from ppl_shrinkage.model.priors.hyperpriors import Flat, ScalePrior
 from ppl_shrinkage.model.priors.parametrizations import Hierarchical, Parametrization, Scale
-from ppl_shrinkage.model.priors.structures import ENTRY, Prior
 from ppl_shrinkage.support.checks import check_instance
 
 #: From this log α, a weight is mostly noise, and `prune` removes it.
@@ -37,6 +37,9 @@ class PerWeight(Prior):
         super().__post_init__()
         check_instance("multiplicative", self.multiplicative, bool, "True or False")
 
+    def learned_groups(self) -> tuple[str, ...]:
+        return ()  # the KL has each weight's variance at its optimum already
+
     @abstractmethod
     def kl(self, log_alpha: Array) -> Array:
         """Each weight's KL from its Gaussian factor to this prior, in nats."""
@@ -55,12 +58,6 @@ class WeightARD(PerWeight):
 
     def scale_priors(self) -> dict[str, ScalePrior]:
         return {ENTRY: Flat()}
-
-    def pool(self, second_moments: Array) -> Array:
-        return second_moments
-
-    def m_step(self, row_moments: Array, columns: int) -> dict[str, Array]:
-        return {ENTRY: Flat().m_step(row_moments, 1)}
 
     def kl(self, log_alpha: Array) -> Array:
         return 0.5 * jax.nn.softplus(-log_alpha)

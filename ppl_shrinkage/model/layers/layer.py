@@ -1,0 +1,167 @@
+"""The one forward pass: a tensor of weights under a prior, and the map that applies it."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from numpyro.primitives import apply_stack
+
+from ppl_shrinkage.model.priors.base import BLOCK, ENTRY, UNIT, Prior
+from ppl_shrinkage.model.priors.parametrizations import Scale
+from ppl_shrinkage.support.randomness import Shape
+
+WEIGHT, BIAS = "weight", "bias"
+#: The key, in a site's `infer` dictionary, of its `SiteTag`.
+TAG = "ppl_shrinkage"
+#: The type of the message through which a handler may supply a layer's output.
+LAYER_OUTPUT = "ppl_shrinkage_layer_output"
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The static facts about one call of a layer. Calling it declares its sites and applies them.
+
+    Attributes:
+        weight_shape: Its last axis is the output's, and the bias's.
+        group_axis: The axis that meets the inputs' last. Each place on it is one unit.
+        linear_map: From the inputs and the weights to the output, linear in each.
+    """
+
+    name: str
+    weight_shape: Shape
+    group_axis: int
+    prior: Prior
+    linear_map: Callable[[Array, Array], Array]
+    has_bias: bool
+
+    def __call__(self, inputs: Array) -> Array:
+        scales = {
+            group: _sample(self, group, scale_prior.distribution())
+            for group, scale_prior in self.prior.scale_priors().items()
+        }
+        parts = [_sample_part(self, part, scales) for part in self.parts]
+        message = {"type": LAYER_OUTPUT, "fn": self.affine, "args": (inputs, *parts), "kwargs": {}}
+        return apply_stack({**message, "layer": self, "value": None})["value"]
+
+    def affine(
+        self, inputs: Array, weight: Array, bias: Scale = 0.0, *, bias_scale: Scale = 1.0
+    ) -> Array:
+        return self.linear_map(inputs, weight) + bias_scale * bias
+
+    @property
+    def inputs(self) -> int:
+        return self.weight_shape[self.group_axis]
+
+    @property
+    def width(self) -> int:
+        return self.weight_shape[-1]
+
+    @property
+    def fan_in(self) -> int:
+        return math.prod(self.weight_shape[:-1])
+
+    @property
+    def axes_within_a_unit(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(len(self.weight_shape)) if axis != self.group_axis)
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return (WEIGHT, BIAS) if self.has_bias else (WEIGHT,)
+
+    @property
+    def grouped_parts(self) -> tuple[str, ...]:
+        """A block's scale must reach the bias too, or switching the block off would leave it."""
+        return self.parts if BLOCK in self.prior.scale_priors() else (WEIGHT,)
+
+    def shape(self, role: str) -> tuple[int, ...]:
+        """The shape of a part (`WEIGHT`, `BIAS`) or of a group's scales (`UNIT`, `BLOCK`)."""
+        rows = self.inputs + (BIAS in self.grouped_parts)
+        shapes = {WEIGHT: self.weight_shape, BIAS: (self.width,), UNIT: (rows,), BLOCK: ()}
+        return shapes[WEIGHT if role == ENTRY else role]
+
+    def site_suffix(self, role: str) -> str:
+        scale_priors = self.prior.scale_priors()
+        if role in scale_priors:
+            return f"_{role}_{scale_priors[role].quantity}"
+        is_scaled = scale_priors and role in self.grouped_parts
+        return f"_{self.prior.parametrization.site_prefix if is_scaled else ''}{role}"
+
+    def scoped_name(self, site_name: str, role: str) -> str:
+        """The layer's name with any prefix that a scope handler has given its sites."""
+        return site_name.removesuffix(self.site_suffix(role))
+
+    def base_std(self, part: str) -> float:
+        return self.prior.base_std_for(self.fan_in) if part in self.grouped_parts else 1.0
+
+    def part_distribution(self, part: str, std: Scale) -> dist.Distribution:
+        return self.prior.weight_distribution(std) if part == WEIGHT else dist.Normal(0.0, std)
+
+    def scale(self, part: str, site_values: Mapping[str, Array]) -> Scale:
+        """The factor on a part when the scale sites have these values."""
+        priors = self.prior.scale_priors()
+        return self.product(part, {g: priors[g].to_scale(site_values[g]) for g in priors})
+
+    def product(self, part: str, by_group: Mapping[str, Array]) -> Scale:
+        """The product over a part's groups, shaped to broadcast against the part."""
+        product: Scale = 1.0
+        for group, value in by_group.items() if part in self.grouped_parts else ():
+            if group == UNIT:
+                units = jnp.expand_dims(value[: self.inputs], self.axes_within_a_unit)
+                value = units if part == WEIGHT else value[-1]
+            product = product * value
+        return product
+
+    def pool(self, squares: Mapping[str, Array]) -> tuple[Array, Any]:
+        """From each part's squares to the arguments of `Prior.m_step`. A scaled bias is a unit."""
+        if ENTRY in self.prior.scale_priors():
+            return squares[WEIGHT] / self.base_std(WEIGHT) ** 2, 1
+        sums = squares[WEIGHT].sum(self.axes_within_a_unit)
+        counts: Any = math.prod(self.weight_shape[axis] for axis in self.axes_within_a_unit)
+        if BIAS in self.grouped_parts:
+            sums = jnp.append(sums, squares[BIAS].sum())
+            counts = counts if counts == self.width else np.r_[[counts] * self.inputs, self.width]
+        return sums / self.base_std(WEIGHT) ** 2, counts
+
+    def with_noise(self, inputs: Array, scales: Mapping[str, Array]) -> tuple[Array, Scale]:
+        """h ⊙ ξ and the factor on the bias, for scales that may differ by observation."""
+        noise = math.prod(scales.values(), start=jnp.ones(self.shape(UNIT)))
+        bias_scale = noise[..., -1:] if BIAS in self.grouped_parts else 1.0
+        return inputs * noise[..., : self.inputs], bias_scale
+
+
+class SiteTag(NamedTuple):
+    layer: Layer
+    role: str
+
+
+def _sample_part(layer: Layer, part: str, scales: Mapping[str, Array]) -> Array:
+    in_prior, afterwards = layer.prior.parametrization.split(layer.scale(part, scales))
+    prior = layer.part_distribution(part, layer.base_std(part) * in_prior)
+    value = afterwards * _sample(layer, part, prior)
+    if layer.site_suffix(part) != f"_{part}":
+        numpyro.deterministic(f"{layer.name}_{part}", value)
+    return value
+
+
+def _sample(layer: Layer, role: str, distribution: dist.Distribution) -> Array:
+    name, shape = layer.name + layer.site_suffix(role), layer.shape(role)
+    infer: dict[str, Any] = {TAG: SiteTag(layer, role)}
+    value = numpyro.sample(name, distribution.expand(shape).to_event(), infer=infer)
+    if jnp.shape(value) != shape:
+        raise shape_error(layer, name, jnp.shape(value), shape)
+    return value
+
+
+def shape_error(
+    layer: Layer, site: str, found: tuple[int, ...], wanted: tuple[int, ...]
+) -> Exception:
+    return ValueError(
+        f"Site {site!r} has shape {found}, but layer {layer.name!r} needs {wanted}. Call dense "
+        "outside any plate, and give it inputs with as many features as it was fitted on."
+    )
