@@ -1,18 +1,16 @@
 """The public names. Each is a promise: programs written against it keep working."""
 
 from ppl_shrinkage.analysis.comparison import compare
-from ppl_shrinkage.analysis.diagnostics import diagnose
-from ppl_shrinkage.analysis.export import to_arviz
 from ppl_shrinkage.analysis.jensen.gap import jensen_gap
 from ppl_shrinkage.analysis.plots.history import plot_history
 from ppl_shrinkage.analysis.plots.noise import plot_noise_variances
 from ppl_shrinkage.analysis.plots.predictions import plot_calibration, plot_predictions
 from ppl_shrinkage.analysis.plots.shrinkage import plot_log_alpha, plot_relevance, plot_weights
-from ppl_shrinkage.analysis.pruning.prune import prune
-from ppl_shrinkage.analysis.relevance import relevance
+from ppl_shrinkage.analysis.questions import diagnose, prune, relevance, to_arviz
 from ppl_shrinkage.estimators.classifier import ShrinkageClassifier
 from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
-from ppl_shrinkage.inference.mcmc.fit import fit_nuts
+from ppl_shrinkage.inference.mcmc.fit import fit_mcmc, fit_nuts
+from ppl_shrinkage.inference.mcmc.sampler import Sampler
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.svi.divergence import DivergenceError
 from ppl_shrinkage.inference.svi.fit import fit_svi
@@ -99,6 +97,7 @@ __all__ = [
     "Posterior",
     "Prior",
     "RayleighNoise",
+    "Sampler",
     "ShrinkageClassifier",
     "ShrinkageELBO",
     "ShrinkageRegressor",
@@ -110,6 +109,7 @@ __all__ = [
     "compare",
     "dense",
     "diagnose",
+    "fit_mcmc",
     "fit_nuts",
     "fit_svi",
     "jensen_gap",

@@ -1,19 +1,26 @@
 """Opening a model file of any kind."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
-from ppl_shrinkage.estimators import storage
+import numpy as np
+import pandas as pd
+
 from ppl_shrinkage.estimators.classifier import ShrinkageClassifier
+from ppl_shrinkage.estimators.predictor import Predictor
+from ppl_shrinkage.estimators.recipe.settings import MOST_DRAWS
 from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
-from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.inference.posterior_file import FILE_KIND, SavedPosterior
+from ppl_shrinkage.inference.posterior import FILE_KIND, Posterior
 from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.storage.archive import ModelFileError, damaged, read_archive
+from ppl_shrinkage.storage.codec import decode
 from ppl_shrinkage.support.files import PathLike
 
-_ESTIMATORS = {storage.REGRESSOR: ShrinkageRegressor, storage.CLASSIFIER: ShrinkageClassifier}
+_ESTIMATORS = {"regressor": ShrinkageRegressor, "classifier": ShrinkageClassifier}
 
 
 def load(path: PathLike, model: Model | None = None) -> Any:
@@ -28,25 +35,57 @@ def load(path: PathLike, model: Model | None = None) -> Any:
         ModelFileError: The file is truncated, damaged, not ours, or from a newer release.
     """
     kind, content = read_archive(path)
-    if kind in _ESTIMATORS:
-        if model is not None:
-            raise ValueError(f"{path} holds an estimator, which needs no model: call load(path).")
-        with _reading(path):
-            return storage.restore_estimator(content, _ESTIMATORS[kind])
-    if kind != FILE_KIND:
+    if kind not in (FILE_KIND, *_ESTIMATORS):
         raise ModelFileError(
             f"{path} holds a {kind!r}, unknown to this release. Upgrade ppl-shrinkage."
         )
+    if kind in _ESTIMATORS and model is not None:
+        raise ValueError(f"{path} holds an estimator, which needs no model: call load(path).")
     with _reading(path):
-        saved = SavedPosterior(content)
-        if model is None and saved.network is not None:
-            return Posterior(*saved.parts(saved.network))
+        saved = decode(content)
+        if kind in _ESTIMATORS:
+            return _estimator(_ESTIMATORS[kind], *saved)
+        # Whoever passes the network of a pruned fit means its pruned form.
+        if saved.model and (model is None or (saved.pruned and isinstance(model, Network))):
+            return _checked(saved)
     if model is None:
         raise ValueError(
             f"{path} holds a Posterior, which needs the NumPyro model that was fitted. "
             "In Python, call load(path, model)."
         )
-    return Posterior(*saved.parts(model))
+    return _checked(replace(saved, model=model))
+
+
+def _checked(fit: Posterior) -> Posterior:
+    saved = {name: value.shape for name, value in fit.source.pick(fit.stacked_params, 0).items()}
+    wanted = (
+        fit.structure.given.latent_sites if fit.source.is_sampled else fit.structure.given.params
+    )
+    for name in sorted(saved.keys() | wanted.keys()):
+        if saved.get(name) != wanted.get(name):
+            raise ValueError(
+                f"This is not the model that was saved: {name!r} is "
+                f"{saved.get(name, 'absent')} in the file and {wanted.get(name, 'absent')} in "
+                "the model. Pass the model that was fitted."
+            )
+    return fit
+
+
+def _estimator(kind: type, settings: dict[str, Any], predictor: Predictor) -> Any:
+    fit, names = _checked(predictor.posterior), predictor.encoder.feature_names
+    if len(names) != predictor.rows.x.shape[1]:
+        raise ValueError("its columns do not match its network")
+    if not 0 < predictor.draws_per_member * fit.members <= 2 * MOST_DRAWS:
+        raise ValueError(f"it asks for {predictor.draws_per_member:,} draws a member")
+    fit.record = replace(fit.record, column_names=names)  # which version 1 does not hold
+    # One row of missing values reads every part, and compiles what any prediction would.
+    with warnings.catch_warnings(action="ignore"):
+        row = pd.DataFrame(np.nan, [0], predictor.encoder.names)
+        if predictor.prediction_table(row, 0.9).isna().any(axis=None):
+            raise ValueError("its predictions are not numbers")
+    estimator = kind(**settings)
+    estimator.predictor_ = predictor
+    return estimator
 
 
 @contextmanager

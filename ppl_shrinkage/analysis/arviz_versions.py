@@ -19,13 +19,24 @@ def container(groups: Mapping[str, Any], attributes: Mapping[str, str]) -> Any:
 
 def pareto_k(log_likelihoods: np.ndarray) -> np.ndarray:
     """Of each row, from its pointwise log-likelihood, of shape (chains, draws, rows)."""
-    import xarray
-
-    values = xarray.Dataset({"y": (("chain", "draw", "row"), log_likelihoods.astype(float))})
-    values = values.assign_coords({name: np.arange(size) for name, size in values.sizes.items()})
+    values = _dataset(log_likelihoods)
     data = container({"posterior": values, "log_likelihood": values}, {})
     with warnings.catch_warnings(action="ignore"):  # of the very k that the caller reports
         return np.asarray(_arviz().loo(data, pointwise=True, reff=1.0).pareto_k)
+
+
+def r_hat_and_effective_draws(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Split and rank-normalised, of each number in shape (chains, draws, numbers)."""
+    arviz, values = _arviz(), _dataset(draws)
+    with warnings.catch_warnings(action="ignore"):  # of chains that stand still
+        return np.asarray(arviz.rhat(values)["y"]), np.asarray(arviz.ess(values)["y"])
+
+
+def _dataset(draws: np.ndarray) -> Any:
+    import xarray
+
+    values = xarray.Dataset({"y": (("chain", "draw", "row"), draws.astype(float))})
+    return values.assign_coords({name: np.arange(size) for name, size in values.sizes.items()})
 
 
 def _arviz() -> Any:

@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.analysis.fits import single_network
-from ppl_shrinkage.analysis.forecasts import forecast
-from ppl_shrinkage.analysis.relevance import relevance
-from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.analysis.questions import forecast
+from ppl_shrinkage.analysis.view import view_of
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ def compare(first: Any, second: Any, *data: Any, key: Any = 0) -> Comparison:
     spread = np.maximum(theirs.std, np.finfo(float).tiny ** 0.25)
     distance = np.mean((ours.mean - theirs.mean) ** 2, axis=0) / np.mean(spread**2, axis=0)
     scores = pd.DataFrame([one.scores() for one in found], list(fits))
-    scores["seconds"] = [single_network(fit)._record.seconds for fit in fits.values()]
+    scores["seconds"] = [view_of(fit).posterior.record.seconds for fit in fits.values()]
     return Comparison(
         float(np.sqrt(distance.mean())),
         float(np.median(ours.std / spread)),
@@ -77,7 +75,7 @@ def compare(first: Any, second: Any, *data: Any, key: Any = 0) -> Comparison:
 def _agreement(fits: list[Any], data: tuple[Any, ...], key: Any) -> tuple[float | None, list[Any]]:
     if np.ndim(data[0]) != 2:
         return None, []
-    ours, theirs = (relevance(f, *data * isinstance(f, Posterior), key=key) for f in fits)
+    ours, theirs = (view_of(fit).held_out_relevance(data, key) for fit in fits)
     sizes = [frame["relevance"].to_numpy() for frame in (ours, theirs)]
     shares = [
         size / size.sum() if size.any() else np.full(len(size), 1 / len(size)) for size in sizes

@@ -1,9 +1,8 @@
 """Can this fit be trusted? Each check answers in a sentence, with what to change."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import singledispatch
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,34 +11,21 @@ import numpyro.distributions as dist
 from jax import Array
 
 from ppl_shrinkage.analysis.arviz_versions import pareto_k
-from ppl_shrinkage.analysis.effects import NoForecastError, response
-from ppl_shrinkage.analysis.forecasts import ClassForecast, Forecast, forecast, row_sites
+from ppl_shrinkage.analysis.forecasts import ClassForecast, Forecast, row_sites
 from ppl_shrinkage.analysis.mixing import FEWEST_DRAWS, Mixing
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.observations import base_distribution, row_log_likelihood
-from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.inference.record import Record
+from ppl_shrinkage.inference.observations import base_distribution
+from ppl_shrinkage.inference.outcomes import NoForecastError, response
+from ppl_shrinkage.inference.posterior import Draw, Posterior, row_densities
+from ppl_shrinkage.inference.record import Departure, Record
+from ppl_shrinkage.inference.source import Check
 from ppl_shrinkage.inference.trace import Run
-from ppl_shrinkage.support.checks import not_a_fit
 
-_MOST_SATURATED, _MOST_R_HAT, _FEWEST_EFFECTIVE_DRAWS = 0.1, 1.05, 100
-_MOST_GAIN_A_ROW, _STEPS_OF_A_SHORT_RUN = 0.07, 400
+_MOST_R_HAT, _FEWEST_EFFECTIVE_DRAWS = 1.05, 100
 _LEAST_SIGNAL = 0.05
 _MOST_MISCALIBRATION, _STANDARD_ERRORS = 0.04, 3.0
 _MOST_PARETO_K, _MOST_SHARE_OVER_K = 0.7, 0.01
-_MOST_ROWS, _DRAWS, _LOO_DRAWS = 1024, 100, 1000
-_FEWEST_STEPS = 12
-
-
-class Check(NamedTuple):
-    name: str
-    value: float
-    #: What is wrong and what to change; empty if the check passed.
-    problem: str
-
-    @classmethod
-    def of(cls, name: str, value: Any, fails: Any, problem: str) -> "Check":
-        return cls(name, float(value), problem if fails else "")
+_MOST_ROWS, _DRAWS = 1024, 100
 
 
 @dataclass(frozen=True)
@@ -71,46 +57,18 @@ class Diagnosis:
     __repr__ = __str__
 
 
-@singledispatch
-def diagnose(fit: Any, *data: Any, key: Any = 0) -> Diagnosis:
-    """Say what is wrong with a fit, and what to change.
-
-    NUTS is checked for divergences, saturated trees, and the R-hat and effective sample size of its
-    predictions and noise. A variational fit is checked for a bound that is still rising and a
-    network shrunk to nothing. Where leave-one-out applies, the Pareto k are checked too.
-
-    Args:
-        fit: A `Posterior`, or a fitted estimator.
-        *data: Held-out rows with their targets, which add a check of calibration.
-        key: A JAX key or an integer, for the draws.
-
-    Returns:
-        An object with `ok`, `problems`, `measures` and `notes`, which prints as sentences.
-    """
-    raise not_a_fit("diagnose", fit)
-
-
-@diagnose.register
-def _(fit: Posterior, *data: Any, key: Any = 0) -> Diagnosis:
-    return run_checks(fit, forecast(fit, *data, key=key) if data else None, key)
-
-
 def run_checks(fit: Posterior, held_out: Forecast | None, key: Any) -> Diagnosis:
-    record, checks, notes = fit._record, list[Check](), list[str]()
+    record, structure, inputs, notes = fit.record, fit.structure, fit.inputs, list[str]()
     record.check_has_rows("diagnose")
-    inputs = fit._inputs.at_most(_MOST_ROWS, np.random.default_rng(0))
-    if fit._survey.per_row_params or isinstance(fit._survey.one_more, Exception):
-        inputs = fit._inputs
-    by_row: list[Callable[[Posterior, Inputs, Any], Iterator[Check]]]
-    if record.is_sampled:
-        checks += _sampler(record)
-        by_row = [_mixing]
-    else:
-        checks += _convergence(record)
-        by_row = [_signal]
+    if not (structure.per_row_params or isinstance(structure.one_more, Exception)):
+        inputs = inputs.at_most(_MOST_ROWS)
+    checks, by_row = (
+        list(fit.source.checks(record)),
+        [_mixing if fit.source.is_sampled else _signal],
+    )
     if record.departure:
-        notes.append(f"This fit is no posterior, as {record.departure}.")
-    elif fit._survey.has_row_densities(fit._inputs.row_count) and not fit._survey.per_row_params:
+        notes.append(f"This fit is no posterior, as {record.explain_departure()}.")
+    elif structure.has_row_densities and not structure.per_row_params:
         by_row.append(_influence)
     for check in by_row:
         try:
@@ -125,28 +83,8 @@ def run_checks(fit: Posterior, held_out: Forecast | None, key: Any) -> Diagnosis
     return Diagnosis(problems, {check.name: check.value for check in checks}, notes)
 
 
-def _sampler(record: Record) -> Iterator[Check]:
-    diverging, depth = record.history["diverging"], record.max_tree_depth or 0
-    yield Check.of(
-        "divergences",
-        diverging.sum(),
-        diverging.any(),
-        f"{diverging.sum():,} of {diverging.size:,} draws diverged, so NUTS may have missed part "
-        "of the posterior. Use the expanded parametrization or a lighter-tailed hyperprior such "
-        "as InverseGamma, or raise target_accept in fit_nuts.",
-    )
-    share = np.mean(record.history["n_steps"] >= 2**depth - 1)
-    yield Check.of(
-        "tree_depth",
-        share,
-        share > _MOST_SATURATED,
-        f"{share:.0%} of the draws hit the tree depth of {depth}, so the chains move slowly. That "
-        "biases nothing. Raise max_tree_depth in fit_nuts, or use a narrower network.",
-    )
-
-
 def _mixing(fit: Posterior, inputs: Inputs, key: Any) -> Iterator[Check]:
-    if fit._record.history["lp"].shape[1] < FEWEST_DRAWS:
+    if fit.record.history["lp"].shape[1] < FEWEST_DRAWS:
         yield Check("effective_draws", 0.0, "The chains are too short to judge. Draw hundreds.")
         return
     r_hat, effective = Mixing.of(fit, inputs)
@@ -166,35 +104,14 @@ def _mixing(fit: Posterior, inputs: Inputs, key: Any) -> Iterator[Check]:
     )
 
 
-def _convergence(record: Record) -> Iterator[Check]:
-    history = record.history
-    # At the final KL weight throughout, or a warm-up would hide the gain.
-    loss = (history["fit"] + history["kl_weight"][-1] * history["kl"]) / record.row_count
-    if len(loss) < _FEWEST_STEPS:
-        yield Check("bound", np.inf, f"{len(loss)} steps are too few to converge. Take thousands.")
-        return
-    *_, earlier, _, last = np.array_split(loss, 6)
-    gain = np.median(earlier) - np.median(last)
-    # Differences between neighbours measure the noise without the trend.
-    error = np.median(np.abs(np.diff(last))) * np.sqrt(4 / len(last))
-    # A decaying learning rate alone yields some gain, the more so in a long run on clean data.
-    allowed = _MOST_GAIN_A_ROW * max(1, len(loss) / _STEPS_OF_A_SHORT_RUN)
-    yield Check.of(
-        "bound",
-        gain,
-        gain > max(allowed, _STANDARD_ERRORS * error),
-        f"The bound was still rising: it gained {gain:.2f} nats a row over the last third of the "
-        f"{len(loss):,} steps. Train for more steps.",
-    )
-
-
 def _signal(fit: Posterior, inputs: Inputs, key: Any) -> Iterator[Check]:
-    outcomes = fit._survey.outcomes
+    outcomes = fit.structure.outcomes
 
-    def read(run: Run) -> dict[str, Any]:
+    def read(draw: Draw) -> dict[str, Any]:
+        run = draw.run()
         return {"response": response(run, outcomes), "spread": _spread(run, inputs.row_count)}
 
-    draws = fit._stack(read, fit._shared_params(), inputs, key, _DRAWS)
+    draws = fit.map_draws(read, _DRAWS, key)(inputs)
     responses = draws["response"].astype(float)
     # The covariance of two independent halves is free of the draws' own noise.
     halves = [half.mean(axis=0) - half.mean(axis=(0, 1)) for half in np.array_split(responses, 2)]
@@ -222,10 +139,8 @@ def _spread(run: Run, rows: int) -> Array:
 
 
 def _influence(fit: Posterior, inputs: Inputs, key: Any) -> Iterator[Check]:
-    def read(run: Run) -> Array:
-        return row_log_likelihood(run.sites, inputs.row_count)
-
-    log_likelihoods = fit._by_chain(read, inputs, key, _LOO_DRAWS)
+    positions = fit.source.by_chain(fit.stacked_params)
+    log_likelihoods = fit.map_draws(row_densities, positions, key)(inputs)
     if log_likelihoods[..., 0].size < _DRAWS:
         return
     is_bad = ~(pareto_k(log_likelihoods) <= _MOST_PARETO_K)
@@ -248,7 +163,7 @@ def _calibration(held_out: Forecast, record: Record) -> Check:
     else:
         found = f"Its 90% intervals cover {came_true.mean():.0%}"
     remedy = "Check that those rows resemble the training rows."
-    if "ensemble" not in (record.departure or ""):
+    if record.departure is not Departure.ENSEMBLE:
         remedy += " The default estimators calibrate themselves."
     return Check.of(
         "calibration",

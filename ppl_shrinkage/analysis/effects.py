@@ -6,17 +6,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
-from jax import Array, lax
+from jax import Array
 from numpyro.primitives import Messenger
 
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.observations import Site, base_distribution, is_factor
-from ppl_shrinkage.inference.specs import identity_of
-from ppl_shrinkage.inference.trace import Run, Source
+from ppl_shrinkage.inference.observations import Site
+from ppl_shrinkage.inference.outcomes import response
+from ppl_shrinkage.inference.posterior import Draw, Posterior
 from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT, TAG
-from ppl_shrinkage.support.compilation import Compiled
-from ppl_shrinkage.support.randomness import RandomStream
 
 #: The place of the columns of the model's first argument. Layer names cannot hold a slash.
 COLUMNS = "/columns"
@@ -24,40 +21,8 @@ COLUMNS = "/columns"
 Swaps = dict[str, np.ndarray]
 
 
-class NoForecastError(ValueError):
-    """The model has no prediction for each row."""
-
-
 def output_of(layer_name: str) -> str:
     return f"{layer_name}/output"
-
-
-def response(run: Run, outcomes: Collection[str]) -> Array:
-    """What a run predicts, of shape (rows, numbers), over all the observed sites.
-
-    That is the class probabilities; or the locations, then the scales; or else the means.
-    """
-    parts = []
-    for name, site in run.sites.items():
-        if name not in outcomes or site["type"] != "sample" or is_factor(site):
-            continue
-        base, shape = base_distribution(site["fn"]), site["fn"].shape()
-        if isinstance(base, dist.CategoricalLogits | dist.CategoricalProbs):
-            parts.append(base.probs)
-        elif hasattr(base, "loc") and hasattr(base, "scale") and base.event_dim == 0:
-            parts += [jnp.broadcast_to(value, shape) for value in (base.loc, base.scale)]
-        else:
-            try:
-                parts.append(site["fn"].mean)
-            except NotImplementedError as error:
-                raise NoForecastError(
-                    f"The distribution of {name!r} has no mean, so there is no prediction to "
-                    "follow. Give its class a mean property."
-                ) from error
-    by_row = [part.reshape(len(part), -1) for part in parts if jnp.ndim(part)]
-    if not by_row or len({len(part) for part in by_row}) > 1:
-        raise NoForecastError("This needs observed sites with one entry for each row, in a plate.")
-    return jnp.hstack(by_row)
 
 
 class Effect(NamedTuple):
@@ -79,39 +44,27 @@ class Effect(NamedTuple):
 class Swapper:
     """One compiled program for every part, since what is swapped is a run-time value."""
 
-    def __init__(self, source: Source, outcomes: Collection[str], draws: int) -> None:
-        def effect(
-            params: Any, inputs: Inputs, key_data: Array, swaps: Any, partners: Array
-        ) -> Any:
-            def respond(draw: Array, partner: Array) -> Array:
-                model = _Swap(source.model, swaps, partner)
-                run = source.run(inputs.bind(model), params, RandomStream(key_data, draw))
-                return response(run, outcomes)
+    def __init__(self, fit: Posterior, outcomes: Collection[str], draws: int, key: Any) -> None:
+        def respond(draw: Draw, swaps: Any, partners: Array) -> Array:
+            return jax.vmap(
+                lambda partner: response(draw.run(_Swap(draw.model, swaps, partner)), outcomes)
+            )(partners)
 
-            over_partners = jax.vmap(respond, (None, 0))
-            responses = lax.map(lambda draw: over_partners(draw, partners), jnp.arange(draws))
-            changes = responses[:, 1:] - responses[:, :1]
-            return responses.mean(axis=0), 0.5 * changes.var(axis=0).sum(axis=-1).mean()
-
-        self._effect = Compiled(effect, identity_of(source.model, type(source).__name__, draws))
+        self._responses = fit.map_draws(respond, draws, key, reuse=True)
 
     def effects(
-        self,
-        params: Mapping[str, np.ndarray],
-        inputs: Inputs,
-        key_data: Any,
-        parts: Iterable[Swaps],
-        partners: np.ndarray,
+        self, inputs: Inputs, parts: Iterable[Swaps], partners: np.ndarray, params: Any = None
     ) -> Iterator[Effect]:
         """`partners`, of shape (swaps, rows), says whose value each row gets."""
         with_itself = np.vstack([np.arange(partners.shape[1]), partners]).astype(np.int32)
-        fixed = jax.device_put((dict(params), inputs, key_data))
+        placed, params = jax.device_put((inputs, params))
         for swaps in parts:
-            responses, doubt = jax.device_get(self._effect(*fixed, swaps, with_itself))
+            responses = self._responses(placed, swaps, with_itself, params=params)
             if not np.isfinite(responses).all():
                 cause = inputs.first_non_finite() or "the model overflows or has no mean on them"
                 raise ValueError(f"The predictions on these rows are not finite: {cause}.")
-            yield Effect(responses[0].astype(float), responses[1:].astype(float), float(doubt))
+            means, changes = responses.mean(0, float), responses[:, 1:] - responses[:, :1]
+            yield Effect(means[0], means[1:], 0.5 * float(changes.var(axis=0).sum(axis=-1).mean()))
 
 
 def draw_partners(rows: int, swaps: int, rng: np.random.Generator) -> np.ndarray:

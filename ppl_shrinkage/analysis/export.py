@@ -2,57 +2,33 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import singledispatch
+from functools import partial
 from typing import Any
 
 import numpy as np
 from jax import Array
 
 from ppl_shrinkage.analysis.arviz_versions import container
-from ppl_shrinkage.inference.mcmc.stored import Replay
 from ppl_shrinkage.inference.observations import (
-    has_improper_prior,
     is_factor,
-    log_likelihood,
     observed_sites,
+    site_log_likelihoods,
 )
-from ppl_shrinkage.inference.posterior import DENSITY_OF, Posterior, outcome_values
-from ppl_shrinkage.inference.trace import Run
+from ppl_shrinkage.inference.outcomes import DENSITY_OF, outcome_values
+from ppl_shrinkage.inference.posterior import Draw, Posterior
+from ppl_shrinkage.inference.source import Arrays
+from ppl_shrinkage.inference.structure import ModelStructure
+from ppl_shrinkage.inference.trace import ReplayedRun, Run
 from ppl_shrinkage.model.layers.layer import BIAS, WEIGHT
-from ppl_shrinkage.model.likelihoods.classes import CategoricalLikelihood
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import ENTRY, UNIT
-from ppl_shrinkage.support.checks import check_count, not_a_fit
+from ppl_shrinkage.support.checks import check_count
 
 ROW, COLUMN, TARGET_AXIS, CLASS = "row", "column", "target", "class"
 MOST_VALUES = 5 * 10**8
-_DRAWS, _PRIOR_DRAWS = 1000, 500
+_PRIOR_DRAWS = 500
 _SAMPLE = ("chain", "draw")
 _DRAWN_GROUPS = ("posterior", "posterior_predictive", "log_likelihood", "prior", "prior_predictive")
-Arrays = dict[str, np.ndarray]
-
-
-@singledispatch
-def to_arviz(fit: Any, *, draws: int | None = None, key: Any = 0) -> Any:
-    """A fit as an `InferenceData` (ArviZ 0.23) or a `DataTree` (ArviZ 1.x).
-
-    It has the groups `posterior`, `prior`, `posterior_predictive`, `prior_predictive`,
-    `log_likelihood`, `observed_data`, `constant_data` and `sample_stats`. An improper prior has no
-    prior groups. A fit that is no posterior has no `log_likelihood`, since PSIS-LOO would be wrong;
-    an ensemble has `out_of_fold` in its place. The attributes say what is missing, and why.
-
-    Args:
-        fit: A `Posterior`, or a fitted estimator.
-        draws: For a variational fit, by default 1,000, as one chain, so that no R-hat is computed.
-            For NUTS, the most to keep of each chain; by default all.
-        key: A JAX key or an integer, for the draws.
-    """
-    raise not_a_fit("to_arviz", fit)
-
-
-@to_arviz.register
-def _(fit: Posterior, *, draws: int | None = None, key: Any = 0) -> Any:
-    return Export.of(fit, draws, key).build()
 
 
 @dataclass
@@ -67,29 +43,26 @@ class Export:
 
     @classmethod
     def of(cls, fit: Posterior, draws: int | None, key: Any) -> "Export":
-        record, inputs = fit._record, fit._inputs
-        record.check_has_rows("to_arviz")
+        fit.record.check_has_rows("to_arviz")
         if draws is not None:
             check_count("draws", draws)
-        if record.is_sampled:
-            fit = fit._thinned(draws)
-        count = fit._record.history["lp"].size if record.is_sampled else draws or _DRAWS
-        _check_size(fit, count)
-        reader = _Reader(fit)
-        groups = fit._by_chain(reader.read, inputs, key, count, fit._params)
+        positions = fit.source.by_chain(fit.stacked_params, draws)
+        _check_size(fit, positions.size)
+        read = partial(_read, structure=fit.structure)
+        groups = fit.map_draws(lambda draw: read(draw.run()), positions, key)()
         export = cls(groups, _dims(fit, groups))
-        export._describe(fit)
-        export._add_data(fit, reader.observed(key))
-        if reader.improper:
-            export.attributes["prior_note"] = f"{reader.improper} is improper, and has no draws."
-        else:
-            prior = Posterior(Replay(fit.model), {}, inputs, record)
-            drawn = prior._stack(reader.read, {}, inputs, key, min(count, _PRIOR_DRAWS))
-            for ours, name in (
-                ("posterior", "prior"),
-                ("posterior_predictive", "prior_predictive"),
-            ):
-                groups[name] = {site: values[None] for site, values in drawn[ours].items()}
+        export._describe(fit, positions)
+        export._add_data(fit)
+        if improper := fit.structure.given.improper_sites:
+            note = f"The prior of {improper[-1]!r} is improper, and has no draws."
+            export.attributes["prior_note"] = note
+            return export
+
+        def read_prior(draw: Draw) -> Any:
+            return read(ReplayedRun({}, draw.stream).through(draw.inputs.bind(draw.model)))
+
+        prior = fit.map_draws(read_prior, positions.reshape(1, -1)[:, :_PRIOR_DRAWS], key)()
+        groups["prior"], groups["prior_predictive"] = (prior[name] for name in _DRAWN_GROUPS[:2])
         return export
 
     def build(self) -> Any:
@@ -114,75 +87,52 @@ class Export:
         taken = self.groups["posterior"].keys() | self.groups["posterior_predictive"].keys()
         return [d.replace("/", ".") + "_index" * (d in taken) for d in (known + rest)[:count]]
 
-    def _describe(self, fit: Posterior) -> None:
-        record = fit._record
-        self.attributes["inference_library"] = "ppl-shrinkage"
-        statistics = self.groups["sample_stats"] = dict(record.history)
-        if record.is_sampled:
-            statistics["tree_depth"] = np.ceil(np.log2(statistics["n_steps"] + 1)).astype(int)
-            self.attributes |= {"inference_method": "NUTS", "approximate": "no"}
-        else:
-            statistics["loss"] = record.frame()["loss"].to_numpy()
-            self.attributes |= {"inference_method": "variational EM", "approximate": "yes"}
-            self.attributes["posterior_note"] = (
-                "These are independent draws from an approximate posterior, so R-hat and the "
-                "effective sample size say nothing about its quality."
-            )
-        self.dims |= {name: list(_SAMPLE) if record.is_sampled else ["step"] for name in statistics}
+    def _describe(self, fit: Posterior, positions: np.ndarray) -> None:
+        record = fit.record
+        self.attributes |= {"inference_library": "ppl-shrinkage", **fit.source.attributes()}
+        by_draw, by_step = fit.source.statistics(record.history, positions)
+        self.groups["sample_stats"] = by_draw | by_step
+        self.dims |= {name: list(_SAMPLE) for name in by_draw} | {
+            name: ["step"] for name in by_step
+        }
         if record.departure:
             del self.groups["log_likelihood"]
             self.attributes["log_likelihood_note"] = (
-                f"There is no log_likelihood group: {record.departure}, so the draws are not from "
-                "the posterior given every row, which PSIS-LOO needs."
+                f"There is no log_likelihood group: {record.explain_departure()}, so the draws "
+                "are not from the posterior given every row, which PSIS-LOO needs."
             )
 
-    def _add_data(self, fit: Posterior, observed: Arrays) -> None:
-        self.groups["observed_data"] = observed
-        x, names = fit._inputs.rows[0], fit._record.column_names
+    def _add_data(self, fit: Posterior) -> None:
+        def read(draw: Draw) -> dict[str, Array]:
+            sites = observed_sites(draw.run().sites)
+            return {name: site["value"] for name, site in sites.items() if not is_factor(site)}
+
+        self.groups["observed_data"] = {k: v[0] for k, v in fit.map_draws(read, 1)().items()}
+        x, names = fit.inputs.rows[0], fit.record.column_names
         if isinstance(x, np.ndarray) and x.ndim == 2 and "x" not in self.groups["posterior"]:
             self.groups["constant_data"], self.dims["x"] = {"x": x}, [ROW, COLUMN]
         if names and len(set(names)) == len(names):
             self.coords[COLUMN] = names
 
 
-class _Reader:
-    def __init__(self, fit: Posterior) -> None:
-        self._fit, self._latent = fit, list(fit._survey.given.latent_sites)
-        self.improper = ""
-
-    def read(self, run: Run) -> Any:
-        outcomes, observed = self._fit._survey.outcomes, observed_sites(run.sites)
-        for name in self._latent:
-            if has_improper_prior(run.sites[name]):
-                self.improper = f"The prior of {name!r}"
-        replicas = outcome_values(run, outcomes, self._fit._inputs.row_count)
-        recorded = [name for name, site in run.sites.items() if site["type"] == "deterministic"]
-        return {
-            "posterior": {name: run.sites[name]["value"] for name in [*self._latent, *recorded]},
-            "posterior_predictive": {
-                name: value
-                for name, value in replicas.items()
-                if name not in recorded and not name.startswith(DENSITY_OF)
-            },
-            "log_likelihood": {
-                name: log_likelihood(site, scaled=False)
-                for name, site in observed.items()
-                if not (is_factor(site) and site["fn"].batch_shape == ())
-            },
-        }
-
-    def observed(self, key: Any) -> Arrays:
-        def read(run: Run) -> dict[str, Array]:
-            return {k: s["value"] for k, s in observed_sites(run.sites).items() if not is_factor(s)}
-
-        values = self._fit._stack(read, self._fit._params, self._fit._inputs, key, 1)
-        return {name: value[0] for name, value in values.items()}
+def _read(run: Run, structure: ModelStructure) -> Any:
+    replicas = outcome_values(run, structure.outcomes, structure.row_count)
+    recorded = [name for name, site in run.sites.items() if site["type"] == "deterministic"]
+    return {
+        "posterior": {k: run.sites[k]["value"] for k in [*structure.given.latent_sites, *recorded]},
+        "posterior_predictive": {
+            name: value
+            for name, value in replicas.items()
+            if name not in recorded and not name.startswith(DENSITY_OF)
+        },
+        "log_likelihood": site_log_likelihoods(run.sites),
+    }
 
 
 def _check_size(fit: Posterior, draws: int) -> None:
-    latent = sum(int(np.prod(shape)) for shape in fit._survey.given.latent_sites.values())
+    latent = sum(int(np.prod(shape)) for shape in fit.structure.given.latent_sites.values())
     # Weights come raw and scaled; rows have a mean, a scale, a replica and a density.
-    values = draws * (2 * latent + 4 * fit._inputs.row_count)
+    values = draws * (2 * latent + 4 * fit.inputs.row_count)
     if values > MOST_VALUES:
         raise ValueError(
             f"{draws:,} draws of this fit are about {values:,} numbers, over the limit of "
@@ -192,28 +142,24 @@ def _check_size(fit: Posterior, draws: int) -> None:
 
 def _dims(fit: Posterior, groups: Mapping[str, Arrays]) -> dict[str, list[str]]:
     dims: dict[str, list[str]] = {}
-    x, survey = fit._inputs.rows[0], fit._survey
-    for index, (name, layer) in enumerate(survey.given.layers.items()):
+    x, structure = fit.inputs.rows[0], fit.structure
+    for index, (name, layer) in enumerate(structure.given.layers.items()):
         reads_columns = index == 0 and np.shape(x)[1:] == (layer.inputs,)
         inputs, outputs = COLUMN if reads_columns else f"{name}_input", f"{name}_output"
         units = inputs if layer.shape(UNIT) == (layer.inputs,) else f"{name}_input_or_bias"
-        roles = {
-            WEIGHT: [inputs, outputs],
-            ENTRY: [inputs, outputs],
-            BIAS: [outputs],
-            UNIT: [units],
-        }
+        axes = [*(f"{name}_axis_{axis}" for axis in range(len(layer.weight_shape) - 1)), outputs]
+        axes[layer.group_axis] = inputs
+        roles = {WEIGHT: axes, ENTRY: axes, BIAS: [outputs], UNIT: [units]}
         for role, names in roles.items():
             dims[f"{name}_{role}"] = dims[name + layer.site_suffix(role)] = names
 
-    per_row = {name.rpartition(".")[0] for name in survey.per_row_params}
+    per_row = {name.rpartition(".")[0] for name in structure.per_row_params}
     after_rows = []
     if isinstance(fit.model, Network):
-        is_categorical = isinstance(fit.model.likelihood, CategoricalLikelihood)
-        after_rows, dims["noise"] = [CLASS if is_categorical else TARGET_AXIS], [TARGET_AXIS]
+        after_rows, dims["noise"] = [fit.model.likelihood.output_axis], [TARGET_AXIS]
     for arrays in groups.values():
         for name, values in arrays.items():
-            is_shared = name in survey.given.latent_sites and name not in per_row
-            if not is_shared and values.shape[2:3] == (fit._inputs.row_count,):
+            is_shared = name in structure.given.latent_sites and name not in per_row
+            if not is_shared and values.shape[2:3] == (fit.inputs.row_count,):
                 dims.setdefault(name, [ROW, *after_rows])
     return dims

@@ -1,7 +1,6 @@
 """What a fit predicts for rows whose targets are known, in the targets' own units."""
 
 from dataclasses import dataclass
-from functools import singledispatch
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,7 +9,6 @@ import numpyro.distributions as dist
 from jax import Array
 from scipy import special
 
-from ppl_shrinkage.analysis.effects import NoForecastError
 from ppl_shrinkage.inference.observations import (
     Site,
     base_distribution,
@@ -18,9 +16,9 @@ from ppl_shrinkage.inference.observations import (
     observed_sites,
     row_log_likelihood,
 )
-from ppl_shrinkage.inference.posterior import Posterior, outcome_values, refuse_nan
+from ppl_shrinkage.inference.outcomes import NoForecastError, outcome_values, refuse_nan
+from ppl_shrinkage.inference.posterior import Draw, Posterior
 from ppl_shrinkage.inference.trace import Run
-from ppl_shrinkage.support.checks import not_a_fit
 from ppl_shrinkage.support.randomness import as_key_data
 
 COVERAGE = 0.9
@@ -88,20 +86,16 @@ class ClassForecast:
 Forecast = NumberForecast | ClassForecast
 
 
-@singledispatch
-def forecast(fit: Any, *data: Any, key: Any = 0) -> Forecast:
-    """`data` holds the rows and their targets. A `Posterior` takes at most 20,000, at random."""
-    raise not_a_fit("This function", fit)
-
-
-@forecast.register
-def _(fit: Posterior, *data: Any, key: Any = 0) -> Forecast:
-    check_has_targets(data)
+def forecast_of(fit: Posterior, data: tuple[Any, ...], key: Any) -> Forecast:
+    """`data` holds the rows and their targets. It takes at most 20,000, at random."""
+    if not data:
+        raise ValueError("This needs rows to judge by. Pass held-out inputs and their targets.")
     rng = np.random.default_rng(np.asarray(as_key_data(key)))
-    inputs = fit._new_inputs(data, None).at_most(_MOST_ROWS, np.random.default_rng(0))
+    inputs = fit.new_inputs(data).at_most(_MOST_ROWS)
     rows, names = inputs.row_count, list[str]()
 
-    def read(run: Run) -> dict[str, Array]:
+    def read(draw: Draw) -> dict[str, Array]:
+        run = draw.run()
         sites = row_sites(run, rows)
         values = {"log_density": row_log_likelihood(run.sites, rows)}
         values["observed"] = _by_row([site["value"] for site in sites.values()])
@@ -113,7 +107,7 @@ def _(fit: Posterior, *data: Any, key: Any = 0) -> Forecast:
         means = [_mean_or(site["fn"], replicas[name]) for name, site in sites.items()]
         return values | {"mean": _by_row(means), "replica": _by_row([replicas[n] for n in sites])}
 
-    draws = fit._stack(read, fit._shared_params(), inputs, key, _DRAWS)
+    draws = fit.map_draws(read, _DRAWS, key)(inputs)
     refuse_nan(draws, inputs)
     observed = draws["observed"][0]
     log_density = special.logsumexp(draws["log_density"], axis=0) - np.log(_DRAWS)
@@ -128,11 +122,6 @@ def _(fit: Posterior, *data: Any, key: Any = 0) -> Forecast:
     interval = np.moveaxis(np.quantile(replica, INTERVAL_LEVELS, axis=0), 0, -1)
     mean, std = draws["mean"].mean(axis=0, dtype=float), replica.std(axis=0, dtype=float)
     return NumberForecast(names, observed, mean, std, log_density, interval, below)
-
-
-def check_has_targets(data: tuple[Any, ...]) -> None:
-    if not data:
-        raise ValueError("This needs rows to judge by. Pass held-out inputs and their targets.")
 
 
 def row_sites(run: Run, rows: int) -> dict[str, Site]:

@@ -1,7 +1,6 @@
 """Which inputs, hidden units and residual blocks matter to a fit's predictions."""
 
 from collections.abc import Iterator
-from functools import singledispatch
 from typing import Any, NamedTuple
 
 import jax
@@ -12,12 +11,10 @@ from jax import Array
 
 from ppl_shrinkage.analysis.effects import COLUMNS, Swapper, Swaps, draw_partners, output_of
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.inference.trace import Run
+from ppl_shrinkage.inference.posterior import Draw, Posterior
 from ppl_shrinkage.model.layers.layer import WEIGHT
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import BLOCK, UNIT
-from ppl_shrinkage.support.checks import check_choice, not_a_fit
 from ppl_shrinkage.support.randomness import as_key_data
 
 KINDS = ("inputs", "units", "blocks")
@@ -33,35 +30,8 @@ class Part(NamedTuple):
     scale: float | None
 
 
-@singledispatch
-def relevance(fit: Any, *data: Any, of: str = "inputs", key: Any = 0) -> pd.DataFrame:
-    """How much each input, hidden unit or residual block does to the predictions.
-
-    A part is given the value it has on another row. Its relevance is the root mean square change
-    in the predicted mean and noise scale, or in the class probabilities, over √2. For a part whose
-    contribution simply adds, that is the contribution's standard deviation.
-
-    Args:
-        fit: A `Posterior`, or a fitted estimator.
-        *data: The rows to measure on, as for `predict`; by default up to 512 training rows.
-        of: "inputs", the columns of the model's first argument; "units", the inputs of each layer
-            after the first; or "blocks", which needs a `Network`.
-        key: A JAX key or an integer, for the draws and the choice of rows.
-
-    Returns:
-        One row for each part, in the model's order. `relevance` is in the target's units for a
-        `Posterior`, and in its standard deviations for a regressor. `evidence` is the effect over
-        its uncertainty, and `selected` says that it is enough. `scale` is the fitted prior scale
-        of the part's weights, or their root mean square where the prior learns none: it is there
-        to be seen, and takes no part in the rest.
-    """
-    raise not_a_fit("relevance", fit)
-
-
-@relevance.register
-def _(fit: Posterior, *data: Any, of: str = "inputs", key: Any = 0) -> pd.DataFrame:
-    check_choice("of", of, KINDS)
-    inputs = fit._rows_or(data, "relevance")
+def relevance_of(fit: Posterior, data: tuple[Any, ...], of: str, key: Any) -> pd.DataFrame:
+    inputs = fit.given_or_training_rows(data, "relevance")
     parts = list({"inputs": _columns, "units": _units, "blocks": _blocks}[of](fit, inputs))
     frame = measure(fit, inputs, parts, key)
     frame.index.names = {"inputs": ["input"], "units": ["layer", "unit"], "blocks": ["block"]}[of]
@@ -72,14 +42,12 @@ def measure(fit: Posterior, inputs: Inputs, parts: list[Part], key: Any) -> pd.D
     """The table of `relevance`, with the posterior's own doubt as the uncertainty."""
     if inputs.row_count < 2:
         raise ValueError("Relevance compares rows, so it needs at least 2 of them.")
-    key_data = as_key_data(key)
-    rng = np.random.default_rng(np.asarray(key_data))
+    rng = np.random.default_rng(np.asarray(as_key_data(key)))
     inputs = inputs.at_most(_MOST_ROWS, rng)
-    swapper = Swapper(fit._source, fit._survey.outcomes, _DRAWS)
+    swapper = Swapper(fit, fit.structure.outcomes, _DRAWS, key)
     partners = draw_partners(inputs.row_count, _SWAPS, rng)
     records = []
-    swaps = (part.swaps for part in parts)
-    for effect in swapper.effects(fit._shared_params(), inputs, key_data, swaps, partners):
+    for effect in swapper.effects(inputs, (part.swaps for part in parts), partners):
         size = effect.mean_square**0.5
         # Rounding sets a floor under the doubt, which point estimates would put at 0.
         evidence = size / max(effect.doubt**0.5, 1e-6 * size, 1e-30)
@@ -93,10 +61,9 @@ def measure(fit: Posterior, inputs: Inputs, parts: list[Part], key: Any) -> pd.D
 
 def fitted_scales(fit: Posterior, group: str) -> dict[str, np.ndarray]:
     """By layer, in the order of the calls: the scale of each input's weights, or of them all."""
-    order: list[str] = []
 
-    def read(run: Run) -> dict[str, Array]:
-        order[:], variances = run.layers, {}
+    def read(draw: Draw) -> dict[str, Array]:
+        run, variances = draw.run(), {}
         for name, layer in run.layers.items():
             if group in layer.prior.learned_groups():
                 value = run.sites[name + layer.site_suffix(group)]["value"]
@@ -104,11 +71,13 @@ def fitted_scales(fit: Posterior, group: str) -> dict[str, np.ndarray]:
                 variances[name] = (scale[: layer.inputs] if group == UNIT else scale) ** 2
             else:
                 weights = run.sites[f"{name}_{WEIGHT}"]["value"]
-                variances[name] = jnp.mean(weights**2, axis=1 if group == UNIT else None)
+                variances[name] = jnp.mean(
+                    weights**2, layer.axes_within_a_unit if group == UNIT else None
+                )
         return variances
 
-    variances = fit._stack(read, fit._params, fit._inputs, key=0, draws=_DRAWS)
-    return {name: np.sqrt(variances[name].mean(axis=0)) for name in order}
+    variances = fit.map_draws(read, _DRAWS)()
+    return {name: np.sqrt(variances[name].mean(axis=0)) for name in fit.structure.given.layers}
 
 
 def _column_scales(fit: Posterior, columns: int) -> np.ndarray | None:
@@ -130,7 +99,7 @@ def _columns(fit: Posterior, inputs: Inputs) -> Iterator[Part]:
         )
     count = x.shape[1]
     scales = _column_scales(fit, count)
-    for index, label in enumerate(fit._record.column_names or range(count)):
+    for index, label in enumerate(fit.record.column_names or range(count)):
         scale = None if scales is None else scales[index]
         yield Part(label, {COLUMNS: np.arange(count) == index}, scale)
 

@@ -31,10 +31,10 @@ def load_estimator(path: Path) -> Any:
 def predict_chunks(
     estimator: Any, table: Table, reading: Reading, coverage: float, kept: list[str]
 ) -> Iterator[pd.DataFrame]:
-    fitted = estimator._fitted
-    missing_words = [*fitted.missing_words, *(reading.missing_words or ())]
+    encoder = estimator.predictor_.encoder
+    missing_words = [*encoder.missing_words, *(reading.missing_words or ())]
     reader = ValueReader(table, replace(reading, missing_words=missing_words))
-    encodings = dict(zip(fitted.column_names, fitted.encoder.columns, strict=True))
+    encodings = dict(zip(encoder.names, encoder.columns, strict=True))
     needed = [name for name, encoding in encodings.items() if type(encoding) in _KINDS]
     spelling, kept = dict(zip(needed, table.find(needed), strict=True)), table.find(kept)
     kinds = {spelling[name]: _KINDS[type(encodings[name])] for name in needed}
@@ -43,7 +43,7 @@ def predict_chunks(
         for name, encoding in encodings.items():
             if isinstance(encoding, Category):
                 x[name] = respelt(x[name], encoding.labels)
-        predictions = estimator._prediction_table(x, coverage)
+        predictions = estimator.predictor_.prediction_table(x, coverage)
         if clashing := predictions.columns.intersection(kept).tolist():
             raise ValueError(f"--keep {clashing[0]} would clash with an output column. Rename it.")
         yield pd.concat([cells[kept], predictions], axis=1)

@@ -79,7 +79,7 @@ def _sections(data: TrainingTable, estimator: Any, assessment: Assessment) -> It
         else "No column was selected."
     )
     for name in top:
-        yield _image(draw_dependence(estimator._fitted, data.x, name), f"Effect of {name}")
+        yield _image(draw_dependence(estimator.predictor_, data.x, name), f"Effect of {name}")
 
     yield "<h2>How the table was read</h2>"
     yield _paragraph(" ".join([summary.headline(data), *data.notes]))

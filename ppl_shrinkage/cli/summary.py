@@ -55,8 +55,8 @@ def headline(data: TrainingTable) -> str:
 
 
 def column_readings(estimator: Any) -> pd.Series:
-    fitted = estimator._fitted
-    return pd.Series([column.description for column in fitted.encoder.columns], fitted.column_names)
+    encoder = estimator.predictor_.encoder
+    return pd.Series([column.description for column in encoder.columns], encoder.names)
 
 
 def scoring_method(assessment: Assessment) -> str:

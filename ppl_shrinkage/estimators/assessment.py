@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,16 @@ from scipy import stats
 from sklearn.base import clone, is_classifier
 from sklearn.linear_model import BayesianRidge, LogisticRegression
 
-from ppl_shrinkage.analysis.diagnostics import Diagnosis
+from ppl_shrinkage.analysis.diagnostics import Diagnosis, run_checks
 from ppl_shrinkage.analysis.forecasts import (
     INTERVAL_LEVELS,
     ClassForecast,
     Forecast,
     NumberForecast,
-    forecast,
 )
-from ppl_shrinkage.estimators.analyses import diagnose_with
+from ppl_shrinkage.analysis.questions import diagnose, forecast
+from ppl_shrinkage.estimators.predictor import Predictor
+from ppl_shrinkage.estimators.recipe.folds import DealtSplit, Folds
 
 _FEWEST_HELD_OUT, _MOST_HELD_OUT = 5, 10_000
 _MOST_BASELINE_CELLS = 2 * 10**7
@@ -40,9 +42,9 @@ def assess(estimator: Any, x: pd.DataFrame, y: pd.Series, share: float, seed: in
     The members' own left-out rows will not do: they chose the columns, the KL weight and the
     calibration, so on many useless columns they show skill where there is none.
     """
-    is_held = _choose_rows(y, share, is_classifier(estimator), np.random.default_rng(seed))
+    is_held = _choose_rows(estimator.predictor_, y, share, seed)
     if is_held.sum() < _FEWEST_HELD_OUT:
-        return Assessment(diagnose_with(estimator, None))
+        return Assessment(diagnose(estimator))
     # The fit to all the rows has given any warning that concerns the table.
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -50,20 +52,20 @@ def assess(estimator: Any, x: pd.DataFrame, y: pd.Series, share: float, seed: in
             held_out = forecast(second, x[is_held], y[is_held])
             baseline = _linear_forecast(second, x, y, is_held, held_out)
     except (ValueError, FloatingPointError) as error:  # it must not cost the first fit
-        return Assessment(diagnose_with(estimator, None), failure=str(error))
+        return Assessment(diagnose(estimator), failure=str(error))
     scores = pd.DataFrame({"model": _scores(held_out), "linear baseline": _scores(baseline)})
-    return Assessment(diagnose_with(estimator, held_out), held_out, scores)
+    return Assessment(run_checks(estimator.predictor_.posterior, held_out, 0), held_out, scores)
 
 
-def _choose_rows(
-    y: pd.Series, share: float, by_class: bool, rng: np.random.Generator
-) -> np.ndarray:
-    order = rng.permutation(len(y))
+def _choose_rows(predictor: Predictor, y: pd.Series, share: float, seed: int) -> np.ndarray:
     count = min(round(share * len(y)), _MOST_HELD_OUT)
-    if by_class:
-        # The second fit must know every class, so each one's first row stays.
-        order = order[y.iloc[order].duplicated().to_numpy()]
-    return np.isin(np.arange(len(y)), order[:count])
+    if count < _FEWEST_HELD_OUT:
+        return np.zeros(len(y), bool)
+    strata = predictor.target.strata(predictor.target.encode(y.to_frame()))
+    splitter = DealtSplit(1, np.random.default_rng(seed), Fraction(count, len(y)))
+    (is_seen,), (is_held,) = Folds.of(splitter, y, strata)
+    # The second fit must know every class.
+    return is_held & np.isin(strata, strata[is_seen])
 
 
 def _scores(found: Forecast) -> dict[str, float]:
@@ -78,14 +80,14 @@ def _linear_forecast(
     second: Any, x: pd.DataFrame, y: pd.Series, is_held: np.ndarray, like: Forecast
 ) -> Forecast:
     """Ridge or logistic regression, on the same encoding of all the columns."""
-    encoder = second._fitted.encoder
+    encoder = second.predictor_.encoder.with_every_input()
     train = np.flatnonzero(~is_held)
     if not is_classifier(second):
         train = train[:: 1 + len(train) * len(encoder.owners) // _MOST_BASELINE_CELLS]
     # A column of zeros keeps it defined where every column was left out.
     seen, new = (np.pad(encoder.encode(x.iloc[r]), [(0, 0), (0, 1)]) for r in (train, is_held))
     if isinstance(like, ClassForecast):
-        labels = second._targets(y.iloc[train], len(train))[:, 0]
+        labels = second.predictor_.target.encode(y.iloc[train].to_frame())[:, 0]
         probabilities = LogisticRegression(max_iter=300).fit(seen, labels).predict_proba(new)
         own = probabilities[np.arange(len(new)), like.observed]
         return ClassForecast(like.names, like.observed, probabilities, np.log(own.clip(min=1e-30)))

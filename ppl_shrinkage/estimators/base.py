@@ -1,8 +1,9 @@
 """What the regressor and the classifier share."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from copy import copy
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -10,42 +11,31 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ppl_shrinkage.analysis.export import to_arviz
-from ppl_shrinkage.estimators import storage
-from ppl_shrinkage.estimators.fitted import Fitted
+from ppl_shrinkage.analysis.questions import relevance, to_arviz
+from ppl_shrinkage.analysis.view import HasView
+from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.estimators.recipe.rows import Rows
 from ppl_shrinkage.estimators.recipe.settings import build_recipe
-from ppl_shrinkage.estimators.targets.numbers import TargetScale
-from ppl_shrinkage.estimators.tasks import task_for
-from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.estimators.table_view import TableView, without_rows
+from ppl_shrinkage.estimators.targets.base import Target
 from ppl_shrinkage.inference.record import Pruned
-from ppl_shrinkage.model.likelihoods.base import Likelihood
+from ppl_shrinkage.storage.archive import write_archive
+from ppl_shrinkage.storage.codec import encode
 from ppl_shrinkage.support.checks import checked_weights
 from ppl_shrinkage.support.files import PathLike
 from ppl_shrinkage.tables import cells
 from ppl_shrinkage.tables.encoder import Encoder
 
 
-class Targets(NamedTuple):
-    #: Standardised numbers or class numbers, of shape (rows, targets).
-    values: np.ndarray
-    likelihood: Likelihood
-    meaning: TargetScale | np.ndarray
-
-
-class ShrinkageEstimator(BaseEstimator, ABC):
+class ShrinkageEstimator(BaseEstimator, HasView):
     random_state: Any
+    #: For the engine: all that the fit learned.
+    predictor_: Predictor
+    _FILE_KIND: ClassVar[str]
 
     @abstractmethod
-    def _learn_targets(self, y: pd.DataFrame, weights: np.ndarray) -> Targets: ...
-
-    @abstractmethod
-    def _encode_targets(self, y: pd.DataFrame) -> np.ndarray:
-        """As `Targets.values`, for a fitted estimator."""
-
-    @abstractmethod
-    def _prediction_table(self, X: Any, coverage: float) -> pd.DataFrame:
-        """What `ppl-shrinkage predict` writes for a DataFrame, from one pass of the network."""
+    def _learn_target(self, y: pd.DataFrame, weights: np.ndarray) -> tuple[Target, np.ndarray]:
+        """The target, and its encoded values."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit a table `X`, an array or a DataFrame of shape (rows, columns), to its targets `y`.
@@ -64,38 +54,40 @@ class ShrinkageEstimator(BaseEstimator, ABC):
             weights = weights / weights.mean()
         if len(table) < 2:
             raise ValueError("Fitting needs at least 2 rows, but X has 1 sample.")
-        # Tried on a blank first: a fit that fails must leave an earlier one usable.
-        validate_data(BaseEstimator(), X, skip_check_array=True)
+        validate_data(BaseEstimator(), X, skip_check_array=True)  # It checks the columns' names.
 
-        encoder = Encoder.of(table)
-        values, likelihood, meaning = self._learn_targets(target_table, weights)
-        task = task_for(likelihood, getattr(meaning, "positive", False))
-        recipe = build_recipe(self, likelihood, task, values.shape[1], len(table))
+        encoder, (target, values) = Encoder.of(table), self._learn_target(target_table, weights)
+        recipe = build_recipe(self, encoder, target, len(table))
         seed = check_random_state(self.random_state).randint(2**32, dtype=np.uint32)
         rows = Rows(encoder.encode(table), values, weights, 0 * positions, positions)
-        fit = recipe.fit(rows, encoder.owners, seed)
-
-        validate_data(self, X, skip_check_array=True)
-        is_unnamed = table.columns.equals(pd.RangeIndex(table.shape[1]))
-        names = [f"x{name}" if is_unnamed else str(name) for name in table.columns]
-        self._fitted = Fitted(fit, encoder, names, cells.names_of_targets(target_table), meaning)
+        self.predictor_ = recipe.fit(rows, seed)
         return self
 
     @property
+    def n_features_in_(self) -> int:
+        return len(self._predictor.encoder.names)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if not self._predictor.encoder.is_named:
+            raise AttributeError("It was fitted on a table whose columns had no text for names.")
+        return np.array(self._predictor.encoder.names, object)
+
+    @property
     def target_names_(self) -> list[str]:
-        return list(self._checked_fit().target_names)
+        return list(self._predictor.target.names)
 
     @property
     def kl_weight_(self) -> float:
-        return self._checked_fit().fit.kl_weight
+        return self._predictor.posterior.record.kl_weight
 
     @property
     def pruned_(self) -> Pruned | None:
-        return self._checked_fit().fit.record.pruned
+        return self._predictor.posterior.pruned
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        sizes = self._checked_fit().relevance()["relevance"]
+        sizes = self.relevance()["relevance"].to_numpy()
         return sizes / (sizes.sum() or 1.0)
 
     def relevance(self) -> pd.DataFrame:
@@ -107,8 +99,7 @@ class ShrinkageEstimator(BaseEstimator, ABC):
         adds on left-out rows, and `selected` allows for the number of columns. `scale` is the
         fitted scale of the column's weights.
         """
-        fitted = self._checked_fit()
-        return pd.DataFrame(fitted.relevance(), pd.Index(fitted.column_names, name="input"))
+        return relevance(self)
 
     def to_arviz(self, *, draws: int | None = None) -> Any:
         """The fit for ArviZ, with the targets in their original units: see `to_arviz`."""
@@ -120,11 +111,15 @@ class ShrinkageEstimator(BaseEstimator, ABC):
         The file holds up to 8,192 encoded training rows, for `to_arviz`, `diagnose` and `prune`.
         `compact=True` leaves them out, which changes no prediction.
         """
-        fitted = self._checked_fit()
-        storage.save_estimator(path, self, fitted.compact() if compact else fitted)
+        predictor = without_rows(self._predictor) if compact else self._predictor
+        settings = self.get_params(deep=False)
+        if isinstance(settings["random_state"], np.random.RandomState):
+            # The fit has moved it on, so it could not repeat that fit anyway.
+            settings["random_state"] = None
+        write_archive(path, self._FILE_KIND, encode([settings, predictor]))
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fitted")
+    def __fit_view__(self) -> TableView:
+        return TableView(self._predictor.posterior, self._predictor, self._encoded, self._copy_with)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -134,9 +129,15 @@ class ShrinkageEstimator(BaseEstimator, ABC):
     def _check_target_shape(self, y: Any, table: pd.DataFrame) -> None:
         """Any shape will do, unless a subclass says otherwise."""
 
-    def _checked_fit(self) -> Fitted:
-        check_is_fitted(self)
-        return self._fitted
+    @property
+    def _predictor(self) -> Predictor:
+        check_is_fitted(self, "predictor_")
+        return self.predictor_
+
+    def _copy_with(self, predictor: Predictor) -> Self:
+        estimator = copy(self)
+        estimator.predictor_ = predictor
+        return estimator
 
     def _table(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
@@ -144,9 +145,13 @@ class ShrinkageEstimator(BaseEstimator, ABC):
         validate_data(self, X, skip_check_array=True, reset=False)
         return table
 
-    def _over_rows(self, X: Any, summarise: Callable[[Any, slice], np.ndarray]) -> np.ndarray:
-        table = self._table(X)
-        return self._fitted.over_rows(table, summarise)
+    def _over_rows(self, X: Any, summarise: Callable[..., Any], *aligned: np.ndarray) -> np.ndarray:
+        return np.concatenate(self._predictor.over_rows(self._table(X), summarise, *aligned))
+
+    def _log_density(self, X: Any, y: Any) -> np.ndarray:
+        return self._over_rows(
+            X, self._predictor.target.log_density, self._targets(y, np.shape(X)[0])
+        )
 
     def _targets(self, y: Any, rows: int) -> np.ndarray:
         frame, fitted_names = cells.target_frame(y, rows, type(self).__name__), self.target_names_
@@ -154,19 +159,8 @@ class ShrinkageEstimator(BaseEstimator, ABC):
         is_reordered = names != fitted_names and sorted(names) == sorted(fitted_names)
         if is_reordered or len(names) != len(fitted_names):
             raise ValueError(f"y has the columns {names}, but must have {fitted_names}, in order.")
-        return self._encode_targets(frame)
+        return self._predictor.target.encode(frame)
 
-    def _encoded(self, X: Any = None, y: Any = None) -> tuple[np.ndarray, ...]:
-        """The arguments of the network, for as many of `X` and `y` as are given."""
-        if X is None:
-            return ()
-        table = self._table(X)
-        x = self._fitted.encode(table)
+    def _encoded(self, X: Any, y: Any = None) -> tuple[np.ndarray, ...]:
+        x = self._predictor.encoder.encode(self._table(X))
         return (x,) if y is None else (x, self._targets(y, len(x)))
-
-    def _as_posterior(self, *data: Any) -> tuple[Posterior, tuple[np.ndarray, ...]]:
-        if self._checked_fit().fit.ensemble.members > 1:
-            raise ValueError(
-                "This needs one network, but the estimator is an ensemble. Fit it with members=1."
-            )
-        return self._fitted.fit.member(0), self._encoded(*data)

@@ -9,13 +9,11 @@ import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
-from ppl_shrinkage.estimators.base import ShrinkageEstimator, Targets
+from ppl_shrinkage.estimators.base import ShrinkageEstimator
+from ppl_shrinkage.estimators.targets.base import Target
+from ppl_shrinkage.estimators.targets.classes import ClassTarget
 from ppl_shrinkage.inference.svi.objectives import Objective
-from ppl_shrinkage.model.likelihoods.classes import BernoulliLikelihood, CategoricalLikelihood
 from ppl_shrinkage.model.priors.base import Prior
-from ppl_shrinkage.tables import cells
-
-MOST_CLASSES = 1000
 
 
 class ShrinkageClassifier(ClassifierMixin, ShrinkageEstimator):
@@ -28,6 +26,8 @@ class ShrinkageClassifier(ClassifierMixin, ShrinkageEstimator):
     Attributes:
         classes_: The labels, sorted, in the order of `predict_proba`'s columns.
     """
+
+    _FILE_KIND = "classifier"
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class ShrinkageClassifier(ClassifierMixin, ShrinkageEstimator):
 
     @property
     def classes_(self) -> np.ndarray:
-        return cast(np.ndarray, self._checked_fit().target)
+        return cast(ClassTarget, self._predictor.target).classes
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable label of each row: shape (rows,)."""
@@ -77,18 +77,11 @@ class ShrinkageClassifier(ClassifierMixin, ShrinkageEstimator):
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, which stays finite where that rounds to 0."""
-        return self._over_rows(X, lambda predictive, _: predictive.log_probabilities)
+        return self._over_rows(X, lambda predictive: predictive.log_probabilities)
 
     def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
         """The log probability of each row's label: shape (rows,)."""
-        labels = self._targets(y, np.shape(X)[0])
-        return self._over_rows(X, lambda predictive, rows: predictive.log_density(labels[rows]))
-
-    def _prediction_table(self, X: Any, coverage: float) -> pd.DataFrame:
-        probabilities = self.predict_proba(X)
-        table = pd.DataFrame(probabilities, X.index, [f"probability_{c}" for c in self.classes_])
-        table.insert(0, "prediction", self.classes_[probabilities.argmax(axis=1)])
-        return table
+        return self._log_density(X, y)
 
     def _check_target_shape(self, y: Any, table: pd.DataFrame) -> None:
         if table.shape[1] > 1:
@@ -100,34 +93,5 @@ class ShrinkageClassifier(ClassifierMixin, ShrinkageEstimator):
             message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
             warnings.warn(message, DataConversionWarning, stacklevel=3)
 
-    def _learn_targets(self, y: pd.DataFrame, weights: np.ndarray) -> Targets:
-        column = y.iloc[:, 0]
-        cells.refuse_missing(column, "y")
-        if column.dtype.kind in "fc":
-            is_fraction = cells.read_numbers(column, "y") % 1 != 0
-            remedy = "Unknown label type: continuous. Use ShrinkageRegressor, or make them text."
-            cells.refuse(column, "y", is_fraction, "the label {!r}", remedy)
-        try:
-            classes, numbers = np.unique(column.astype(object).infer_objects(), return_inverse=True)
-        except TypeError as error:
-            raise ValueError("y mixes text with other labels. Use y.astype(str).") from error
-        if len(classes) == 1:
-            raise ValueError(
-                f"Column {column.name!r} of y has only one class, {classes.tolist()[0]!r}, so "
-                "there is nothing to tell apart. Include rows of another class."
-            )
-        if len(classes) > MOST_CLASSES:
-            raise ValueError(
-                f"y has {len(classes):,} classes, over the limit of {MOST_CLASSES:,}. "
-                "Group them, or use ShrinkageRegressor if y is a quantity."
-            )
-        is_binary = len(classes) == 2
-        likelihood = BernoulliLikelihood() if is_binary else CategoricalLikelihood(len(classes))
-        return Targets(numbers[:, None].astype(np.int32), likelihood, classes)
-
-    def _encode_targets(self, y: pd.DataFrame) -> np.ndarray:
-        column = y.iloc[:, 0]
-        numbers = pd.Index(self.classes_).get_indexer(column.astype(object))
-        problem = "{!r}, which is none of the classes of the fit,"
-        cells.refuse(column, "y", numbers < 0, problem, "Drop such rows.")
-        return numbers[:, None]
+    def _learn_target(self, y: pd.DataFrame, weights: np.ndarray) -> tuple[Target, np.ndarray]:
+        return ClassTarget.of(y)

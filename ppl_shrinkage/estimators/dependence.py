@@ -8,9 +8,7 @@ import pandas as pd
 
 from ppl_shrinkage.analysis.forecasts import INTERVAL_LEVELS
 from ppl_shrinkage.analysis.plots.style import literal, new_figure
-from ppl_shrinkage.estimators.fitted import Fitted
-from ppl_shrinkage.estimators.functions import response_draws
-from ppl_shrinkage.estimators.targets.numbers import TargetScale
+from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.tables.columns import Category
 
 if TYPE_CHECKING:
@@ -20,21 +18,20 @@ _ROWS, _POINTS, _DRAWS = 64, 24, 96
 _MOST_CATEGORIES, _MOST_CURVES = 12, 5
 
 
-def draw_dependence(fitted: Fitted, table: pd.DataFrame, name: str) -> "Figure":
+def draw_dependence(predictor: Predictor, table: pd.DataFrame, name: str) -> "Figure":
     """With the band that holds 90% of the model's draws."""
-    column = fitted.encoder.columns[fitted.column_names.index(name)]
+    column = predictor.encoder.columns[predictor.encoder.names.index(name)]
     grid = _grid(table[name], column)
     rows = table.sample(min(_ROWS, len(table)), random_state=0)
     varied = pd.concat([rows] * len(grid))
     varied[name] = np.repeat(grid, len(rows))
     with warnings.catch_warnings(action="ignore"):
-        draws = response_draws(fitted, fitted.encode(varied), _DRAWS)
+        draws = predictor.function_draws(varied, _DRAWS)
     curves = draws.reshape(_DRAWS, len(grid), len(rows), -1).mean(axis=2)
     mean, (lower, upper) = curves.mean(axis=0), np.quantile(curves, INTERVAL_LEVELS, axis=0)
 
     figure, (axes,) = new_figure(4.6, 3.4)
-    is_regression = isinstance(fitted.target, TargetScale)
-    labels = fitted.target_names if isinstance(fitted.target, TargetScale) else fitted.target
+    quantity, labels = predictor.target.expected_labels()
     moving_most = np.sort(np.argsort(-np.ptp(mean, axis=0))[:_MOST_CURVES])
     handles = []
     for colour, index in enumerate([1] if len(labels) == 2 else moving_most):
@@ -51,8 +48,7 @@ def draw_dependence(fitted: Fitted, table: pd.DataFrame, name: str) -> "Figure":
         figure.autofmt_xdate()
     if len(labels) > 2:
         axes.legend(handles, [literal(labels[index]) for index in moving_most], fontsize="small")
-    of = f" of {literal(labels[-1])}" if len(labels) == 2 else ""
-    axes.set_ylabel(f"Average {literal(labels[0])}" if is_regression else f"Probability{of}")
+    axes.set_ylabel(f"{quantity} {literal(labels[-1]) if len(labels) <= 2 else 'each'}")
     axes.set_xlabel(literal(name))
     return figure
 

@@ -1,30 +1,23 @@
 """The scikit-learn regressor."""
 
-import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
 
-from ppl_shrinkage.estimators.base import ShrinkageEstimator, Targets
-from ppl_shrinkage.estimators.functions import response_draws
-from ppl_shrinkage.estimators.predictive import Predictive
-from ppl_shrinkage.estimators.targets.numbers import TargetScale, read_targets
+from ppl_shrinkage.estimators.base import ShrinkageEstimator
+from ppl_shrinkage.estimators.targets.base import Target
+from ppl_shrinkage.estimators.targets.numbers import NumberTarget
+from ppl_shrinkage.estimators.targets.positive import PositiveTarget
 from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.model.likelihoods.location_scale import (
-    FixedNoise,
-    GaussianLikelihood,
-    InputDependentNoise,
     LocationScale,
-    StudentTLikelihood,
 )
 from ppl_shrinkage.model.priors.base import Prior
 from ppl_shrinkage.support.checks import check_count, check_coverage, check_instance
-from ppl_shrinkage.tables.cells import names_of_targets
-from ppl_shrinkage.tables.scaling import Standardiser, describe_wild_values
 
 
 class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
@@ -75,6 +68,8 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         pruned_: What `prune` removed; None for an estimator that was not pruned.
     """
 
+    _FILE_KIND = "regressor"
+
     def __init__(
         self,
         *,
@@ -117,7 +112,7 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         if return_std:
             mean, epistemic, aleatoric = self._moments(X)
             return _per_target(mean), _per_target(np.hypot(epistemic, aleatoric))
-        return _per_target(self._over_rows(X, lambda predictive, _: self._scale.mean(predictive)))
+        return _per_target(self._over_rows(X, self._target.mean))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """The central interval for a new observation, noise included: shape (rows, 2)."""
@@ -129,16 +124,11 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         levels = np.atleast_1d(np.asarray(quantiles, float))
         if levels.ndim > 1 or levels.size == 0 or not np.all((levels > 0) & (levels < 1)):
             raise ValueError(f"quantiles must lie strictly between 0 and 1, but are {quantiles!r}.")
-        found = self._over_rows(X, lambda predictive, _: self._scale.quantiles(predictive, levels))
-        return _per_target(found.swapaxes(1, 2))
+        return _per_target(self._over_rows(X, partial(self._target.quantiles, levels=levels)))
 
     def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
         """The log density of each row's targets together, in original units: shape (rows,)."""
-        standard = self._targets(y, np.shape(X)[0])
-        density = self._over_rows(
-            X, lambda predictive, rows: predictive.log_density(standard[rows])
-        )
-        return density - self._scale.log_stretch(standard).sum(axis=1)
+        return self._log_density(X, y)
 
     def predict_uncertainty(self, X: Any) -> pd.DataFrame:
         """`epistemic_std` (the model's doubt), `aleatoric_std` (noise) and `total_std`, by row.
@@ -164,18 +154,8 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         `epistemic_std`, up to Monte Carlo error.
         """
         check_count("draws", draws)
-        (x,) = self._encoded(X)
-        functions = response_draws(self._fitted, x, draws)
+        functions = self._predictor.function_draws(self._table(X), draws)
         return functions[..., 0] if functions.shape[-1] == 1 else functions
-
-    def _prediction_table(self, X: Any, coverage: float) -> pd.DataFrame:
-        def summarise(predictive: Predictive, _: slice) -> np.ndarray:
-            ends = self._scale.quantiles(predictive, [(1 - coverage) / 2, (1 + coverage) / 2])
-            return np.dstack([self._scale.mean(predictive), *ends.swapaxes(0, 1)])
-
-        targets, parts = self.target_names_, ("prediction", "lower", "upper")
-        names = [f"{name}_{part}" for name in targets for part in parts] if targets[1:] else parts
-        return pd.DataFrame(self._over_rows(X, summarise).reshape(len(X), -1), X.index, list(names))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -184,46 +164,15 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         return tags
 
     @property
-    def _scale(self) -> TargetScale:
-        return cast(TargetScale, self._checked_fit().target)
+    def _target(self) -> NumberTarget:
+        return cast(NumberTarget, self._predictor.target)
 
     def _moments(self, X: Any) -> np.ndarray:
-        def summarise(predictive: Predictive, _: slice) -> np.ndarray:
-            return self._scale.moments(predictive)
+        return self._over_rows(X, self._target.moments).swapaxes(0, 1)
 
-        return self._over_rows(X, summarise).swapaxes(0, 1)
-
-    def _learn_targets(self, y: pd.DataFrame, weights: np.ndarray) -> Targets:
+    def _learn_target(self, y: pd.DataFrame, weights: np.ndarray) -> tuple[Target, np.ndarray]:
         check_instance("positive", self.positive, bool, "True or False")
-        targets = read_targets(y, self.positive)
-        scale = TargetScale(Standardiser.of(targets, weights), self.positive)
-        likelihood = self.likelihood or self._default_likelihood(targets, names_of_targets(y))
-        check_instance(
-            "likelihood", likelihood, LocationScale, "GaussianLikelihood or StudentTLikelihood"
-        )
-        if self.positive and isinstance(likelihood, StudentTLikelihood):
-            raise ValueError(
-                "A target whose logarithm is Student-t has no mean. With positive=True, use "
-                "GaussianLikelihood."
-            )
-        if isinstance(likelihood.noise, FixedNoise):
-            scales = likelihood.noise.per_target(y.shape[1]) / scale.scaling.unit
-            likelihood = replace(likelihood, noise=FixedNoise(tuple(scales)))
-        return Targets(scale.scaling.apply(targets), likelihood, scale)
-
-    def _encode_targets(self, y: pd.DataFrame) -> np.ndarray:
-        return self._scale.standardise(y)
-
-    def _default_likelihood(self, targets: np.ndarray, names: list[str]) -> LocationScale:
-        wild = None if self.positive else describe_wild_values(targets, names)
-        if wild is None:
-            return GaussianLikelihood(InputDependentNoise())
-        warnings.warn(
-            f"{wild} The fit uses a Student-t likelihood, so its predictions discount them. "
-            "Correct any errors; if the target is just skewed, use positive=True (--positive).",
-            stacklevel=4,
-        )
-        return StudentTLikelihood(InputDependentNoise())
+        return (PositiveTarget if self.positive else NumberTarget).of(y, weights, self.likelihood)
 
 
 def _per_target(values: np.ndarray) -> np.ndarray:

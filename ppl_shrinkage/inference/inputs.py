@@ -2,38 +2,44 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 
+from ppl_shrinkage.storage.codec import Saved
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True, eq=False)
+class _Constant:
+    """A keyword argument's leaf that stays a Python value: it may be a width or a plate's size."""
+
+    value: Any
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Inputs:
+class Inputs(Saved):
     """A pytree, so that data reaches compiled code as arguments and never as constants."""
 
     rows: tuple[Any, ...]
-    shared_arrays: list[Any]
-    #: Puts the shared arrays back among the keyword arguments that are not arrays.
-    rebuild: Callable[[list[Any]], dict[str, Any]] = field(metadata={"static": True})
+    keywords: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, rows: Sequence[Any], shared: Mapping[str, Any] | None = None) -> "Inputs":
-        leaves, structure = jax.tree.flatten(dict(shared or {}))
-        # A scalar stays a Python value, since it may be a width or a plate's size.
-        are_arrays = [hasattr(leaf, "__array__") and np.ndim(leaf) > 0 for leaf in leaves]
+    def of(cls, rows: Sequence[Any], shared: Mapping[str, Any] | None = None) -> Self:
+        def held(leaf: Any) -> Any:
+            is_array = hasattr(leaf, "__array__") and np.ndim(leaf) > 0
+            return np.array(leaf) if is_array else _Constant(leaf)
 
-        def rebuild(arrays: list[Any]) -> dict[str, Any]:
-            remaining = iter(arrays)
-            pairs = zip(leaves, are_arrays, strict=True)
-            return jax.tree.unflatten(
-                structure, [next(remaining) if array else v for v, array in pairs]
-            )
+        return cls(_row_arrays(tuple(rows)), jax.tree.map(held, dict(shared or {})))
 
-        arrays = [np.array(v) for v, array in zip(leaves, are_arrays, strict=True) if array]
-        # A new closure is a new pytree type, which compiled code would trace again.
-        return cls(_row_arrays(tuple(rows)), arrays, rebuild if shared else _no_keywords)
+    def __saved_state__(self) -> dict[str, Any]:
+        return {"rows": self.rows, "shared": self.shared}
+
+    @classmethod
+    def __from_saved_state__(cls, state: dict[str, Any]) -> Self:
+        return cls.of(**state)
 
     @property
     def row_count(self) -> int:
@@ -41,14 +47,18 @@ class Inputs:
 
     @property
     def shared(self) -> dict[str, Any]:
-        return self.rebuild(self.shared_arrays)
+        return jax.tree.map(
+            lambda leaf: leaf.value if isinstance(leaf, _Constant) else leaf,
+            self.keywords,
+            is_leaf=lambda node: isinstance(node, _Constant),
+        )
 
     def map_rows(self, function: Callable[[Any], Any]) -> "Inputs":
         return replace(self, rows=jax.tree.map(function, self.rows))
 
-    def at_most(self, count: int, rng: np.random.Generator) -> "Inputs":
+    def at_most(self, count: int, seed: Any = 0) -> "Inputs":
         """Rows chosen at random, in their order."""
-        chosen = np.sort(rng.permutation(self.row_count)[:count])
+        chosen = np.sort(np.random.default_rng(seed).permutation(self.row_count)[:count])
         return self.map_rows(lambda array: array[chosen])
 
     def blank_row(self) -> "Inputs":
@@ -70,10 +80,6 @@ class Inputs:
             if len(bad):
                 return f"{_argument_name(path)} holds {array[tuple(bad[0])]} in row {bad[0][0]}"
         return None
-
-
-def _no_keywords(arrays: list[Any]) -> dict[str, Any]:
-    return {}
 
 
 def column_names(data: Sequence[Any]) -> list[str] | None:

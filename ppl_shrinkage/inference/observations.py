@@ -1,6 +1,7 @@
 """Reading the log-likelihood out of a model's trace. Observations lie along the first axis."""
 
 from collections.abc import Mapping
+from copy import copy
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 Site = dict[str, Any]
+_WRAPPERS = (dist.Independent, dist.ExpandedDistribution, dist.MaskedDistribution)
 
 
 def observed_sites(sites: Mapping[str, Site]) -> dict[str, Site]:
@@ -22,10 +24,27 @@ def is_factor(site: Site) -> bool:
 
 def base_distribution(distribution: dist.Distribution) -> dist.Distribution:
     """Without the wrappers that only expand, mask or regroup it."""
-    wrappers = (dist.Independent, dist.ExpandedDistribution, dist.MaskedDistribution)
-    while isinstance(distribution, wrappers):
+    while isinstance(distribution, _WRAPPERS):
         distribution = distribution.base_dist
     return distribution
+
+
+def is_masked(distribution: dist.Distribution) -> bool:
+    is_wrapped = isinstance(distribution, _WRAPPERS) and is_masked(distribution.base_dist)
+    return is_wrapped or isinstance(distribution, dist.MaskedDistribution)
+
+
+def counted_entries(distribution: dist.Distribution) -> Array:
+    """Which entries of its batch no mask hides."""
+
+    def with_unit_density(wrapper: dist.Distribution) -> dist.Distribution:
+        if not is_masked(wrapper):
+            return dist.Delta(jnp.zeros(wrapper.shape()), 1.0, wrapper.event_dim)
+        wrapper = copy(wrapper)
+        wrapper.base_dist = with_unit_density(wrapper.base_dist)
+        return wrapper
+
+    return with_unit_density(distribution).log_prob(jnp.zeros(distribution.shape())) > 0
 
 
 def has_improper_prior(site: Site) -> bool:
@@ -55,14 +74,18 @@ def sum_by_row(name: str, log_density: Array, rows: int) -> Array:
     return jnp.sum(log_density, axis=tuple(range(1, log_density.ndim)))
 
 
-def row_log_likelihood(sites: Mapping[str, Site], rows: int) -> Array:
-    """Each row's log density over all observed sites, whatever they are scaled by."""
-    densities = {
+def site_log_likelihoods(sites: Mapping[str, Site]) -> dict[str, Array]:
+    """Elementwise, whatever they are scaled by."""
+    return {
         name: log_likelihood(site, scaled=False)
         for name, site in observed_sites(sites).items()
         # A scalar factor is a constraint on the parameters, and no row's density.
         if not (is_factor(site) and site["fn"].batch_shape == ())
     }
+
+
+def row_log_likelihood(sites: Mapping[str, Site], rows: int) -> Array:
+    densities = site_log_likelihoods(sites)
     if not densities:
         raise ValueError("No row is observed, so none has a density. Pass the targets too.")
     return jnp.sum(jnp.stack([sum_by_row(name, d, rows) for name, d in densities.items()]), axis=0)

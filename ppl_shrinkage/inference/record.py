@@ -1,15 +1,16 @@
 """What is known of how a fit came about."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from enum import StrEnum, auto
 from typing import Any
 
 import numpy as np
-import pandas as pd
+
+from ppl_shrinkage.storage.codec import Saved
 
 
 @dataclass(frozen=True)
-class Pruned:
+class Pruned(Saved):
     """What `prune` removed. Printing it gives a sentence.
 
     Attributes:
@@ -35,30 +36,37 @@ class Pruned:
         )
 
 
+class Departure(Saved, StrEnum):
+    """Why a fit's draws do not target the posterior given its rows."""
+
+    ENSEMBLE = auto()
+    POINT_ESTIMATES = auto()
+    PRUNED = auto()
+    TEMPERED = auto()
+    WEIGHTED_ROWS = auto()
+
+
 @dataclass(frozen=True)
-class Record:
-    #: SVI's terms, of shape (steps,), or NUTS's statistics, of shape (chains, draws).
-    history: Mapping[str, np.ndarray]
+class Record(Saved):
+    #: What the fit's `Source` logged.
+    history: dict[str, np.ndarray]
     seconds: float
     row_count: int
-    #: None for a variational fit.
-    max_tree_depth: int | None = None
-    #: Why the draws do not target the posterior given the rows, where they do not.
-    departure: str | None = None
     column_names: list[str] | None = None
+    departure: Departure | None = None
+    kl_weight: float = 1.0
     has_rows: bool = True
     pruned: Pruned | None = None
 
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "Record":
-        return cls(**{**fields, "pruned": fields["pruned"] and Pruned(**fields["pruned"])})
-
-    @property
-    def is_sampled(self) -> bool:
-        return self.max_tree_depth is not None
-
-    def compact(self) -> "Record":
-        return replace(self, history={}, has_rows=False)
+    def explain_departure(self) -> str:
+        return {
+            None: "",
+            Departure.ENSEMBLE: "it is an ensemble, whose members each saw only part of the rows",
+            Departure.POINT_ESTIMATES: "its weights are point estimates",
+            Departure.PRUNED: "it has been pruned",
+            Departure.TEMPERED: f"its KL weight is {self.kl_weight:g}, not 1",
+            Departure.WEIGHTED_ROWS: "its rows are weighted",
+        }[self.departure]
 
     def check_has_rows(self, need: str) -> None:
         if not self.has_rows:
@@ -66,12 +74,3 @@ class Record:
                 f"{need} needs the training rows, which a pruned or compact model does not keep. "
                 "Use the fit before prune, or save it without compact=True."
             )
-
-    def frame(self) -> pd.DataFrame:
-        self.check_has_rows("The history")
-        frame = pd.DataFrame({name: values.ravel() for name, values in self.history.items()})
-        if self.is_sampled:
-            ranges = map(range, self.history["lp"].shape)
-            return frame.set_index(pd.MultiIndex.from_product(ranges, names=["chain", "draw"]))
-        frame.insert(0, "loss", frame["fit"] + frame["kl_weight"] * frame["kl"])
-        return frame.set_index(pd.RangeIndex(1, len(frame) + 1, name="step"))

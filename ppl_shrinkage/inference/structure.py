@@ -8,10 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.observations import log_likelihood, no_row_axis_error, observed_sites
+from ppl_shrinkage.inference.observations import (
+    has_improper_prior,
+    log_likelihood,
+    no_row_axis_error,
+    observed_sites,
+)
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guided_run import is_subsampled_plate, per_row_latent_error
-from ppl_shrinkage.inference.trace import Source
 from ppl_shrinkage.model.layers.layer import Layer
 from ppl_shrinkage.support.randomness import RandomStream, Shape
 
@@ -27,28 +31,30 @@ class SiteShapes:
     row_length_params: list[str]
     #: In the order of the calls.
     layers: dict[str, Layer]
+    improper_sites: list[str]
 
 
 @dataclass(frozen=True)
-class Survey:
+class ModelStructure:
     """The model on the rows it was given, and on one row more, if it can run on that."""
 
+    row_count: int
     given: SiteShapes
     one_more: SiteShapes | Exception
 
     @classmethod
-    def of(cls, source: Source, inputs: Inputs) -> "Survey":
-        guide = source if isinstance(source, EMGuide) else EMGuide(source.model)
+    def of(cls, guide: EMGuide, inputs: Inputs) -> "ModelStructure":
         given = _site_shapes(guide, inputs)
         if not given.log_likelihoods:
             raise ValueError(
                 "The model observes nothing, so there is nothing to fit. Pass the targets too, "
                 "and give them to numpyro.sample as obs."
             )
+        rows = inputs.row_count
         try:
-            return cls(given, _site_shapes(guide, inputs.with_row_count(inputs.row_count + 1)))
+            return cls(rows, given, _site_shapes(guide, inputs.with_row_count(rows + 1)))
         except Exception as error:  # whatever a model with a built-in row count may raise
-            return cls(given, error)
+            return cls(rows, given, error)
 
     @property
     def per_row_params(self) -> list[str]:
@@ -64,8 +70,9 @@ class Survey:
         # NumPyro renames a site that has an obs_mask.
         return {*observed, *(name.removesuffix("_observed") for name in observed)}
 
-    def has_row_densities(self, rows: int) -> bool:
-        return all(shape[:1] == (rows,) for shape in self.given.log_likelihoods.values())
+    @property
+    def has_row_densities(self) -> bool:
+        return all(shape[:1] == (self.row_count,) for shape in self.given.log_likelihoods.values())
 
     def check_rows_are_separable(self) -> None:
         """Refuse a model whose likelihood is not a sum of one term for each row."""
@@ -90,6 +97,7 @@ class Survey:
 def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
     scales: dict[str, Any] = {}
     row_length_params: list[str] = []
+    improper: list[str] = []
     layers: dict[str, Layer] = {}
 
     def run_once(inputs: Inputs) -> list[dict[str, jax.Array]]:
@@ -101,6 +109,7 @@ def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
                     "needs every row. Remove subsample_size, and pass batch_size to fit_svi."
                 )
         layers.update(run.layers)
+        improper.extend(name for name in run.latent_sites if has_improper_prior(run.sites[name]))
         observed = observed_sites(run.sites)
         scales.update({k: s["scale"] for k, s in observed.items() if np.isscalar(s["scale"])})
         for name, value in run.params.items():
@@ -113,4 +122,4 @@ def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
 
     arrays = jax.eval_shape(run_once, inputs)
     params, log_likelihoods, latent = ({k: a.shape for k, a in group.items()} for group in arrays)
-    return SiteShapes(params, log_likelihoods, latent, scales, row_length_params, layers)
+    return SiteShapes(params, log_likelihoods, latent, scales, row_length_params, layers, improper)

@@ -1,15 +1,16 @@
 """One run of a model with its latent sites supplied by a fit."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from jax import Array
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
 from ppl_shrinkage.inference.observations import Site
-from ppl_shrinkage.model.layers.layer import Layer
+from ppl_shrinkage.model.layers.layer import TAG, Layer
 from ppl_shrinkage.support.randomness import RandomStream
+from ppl_shrinkage.support.threads import tracing
 
 Model = Callable[..., Any]
 
@@ -17,7 +18,7 @@ Model = Callable[..., Any]
 class Run(Messenger):
     """Attributes:
     sites: The model's trace.
-    layers: Each call of `dense`, by name.
+    layers: Each call of a layer, by name.
     latent_sites: The names of the sample sites that this handler set.
     """
 
@@ -35,17 +36,30 @@ class Run(Messenger):
 
     def through(self, call_model: Callable[[], Any]) -> Self:
         seed = handlers.seed(rng_seed=self.stream["unguided"].key())
-        with handlers.block(), handlers.trace() as self.sites, seed, self:
+        with tracing, handlers.block(), handlers.trace() as self.sites, seed, self:
             call_model()
         return self
 
 
-class Source(Protocol):
-    """Where a fit's draws come from: an `EMGuide`, or a `Replay` of a sampler's chains."""
+class ReplayedRun(Run):
+    """A site without a value is drawn from its prior."""
 
-    @property
-    def model(self) -> Model: ...
+    def __init__(self, values: Mapping[str, Array], stream: RandomStream) -> None:
+        super().__init__(stream)
+        self._values = values
 
-    def run(
-        self, call_model: Callable[[], Any], params: Mapping[str, Array], stream: RandomStream
-    ) -> Run: ...
+    def process_message(self, msg: Site) -> None:
+        name = msg.get("name", "")
+        if msg["type"] != "sample" or msg["value"] is not None or name not in self._values:
+            return
+        value, shape = self._values[name], msg["fn"].shape(msg["kwargs"]["sample_shape"])
+        if value.shape != shape:
+            raise ValueError(
+                f"The site {name!r} needs shape {shape} here, but was sampled with {value.shape}. "
+                "Use the model that was fitted, on inputs with the same columns."
+            )
+        if TAG in msg["infer"]:
+            layer, role = msg["infer"][TAG]
+            self.layers[layer.scoped_name(name, role)] = layer
+        msg["value"] = value
+        self.latent_sites.append(name)

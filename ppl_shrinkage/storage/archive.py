@@ -4,16 +4,18 @@ import io
 import json
 import math
 import zipfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ppl_shrinkage.storage import format1
 from ppl_shrinkage.support.files import PathLike, atomic_writer
 
 FORMAT_NAME = "ppl-shrinkage"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+#: From each older version to the next.
+_UPGRADES = [format1.upgrade]
 _DOCUMENT = "model.json"
 _ARRAY, _SPARSE = "$array", "$sparse"
 _SMALLEST_SPARSE_ARRAY = 256
@@ -23,7 +25,7 @@ class ModelFileError(ValueError):
     """A file is not a model that this release can open."""
 
 
-def write_archive(path: PathLike, kind: str, content: Mapping[str, Any]) -> None:
+def write_archive(path: PathLike, kind: str, content: Any) -> None:
     """Save `content`: JSON values, with arrays anywhere among them."""
     arrays: dict[str, np.ndarray] = {}
 
@@ -43,7 +45,7 @@ def write_archive(path: PathLike, kind: str, content: Mapping[str, Any]) -> None
         return {_ARRAY: name}
 
     header = {"format": FORMAT_NAME, "version": FORMAT_VERSION, "kind": kind}
-    document = json.dumps({**header, "content": content}, default=set_aside, indent=1)
+    document = json.dumps({**header, "content": content}, default=set_aside)
     with atomic_writer(path) as file, zipfile.ZipFile(file, "w") as archive:
         # A bare ZipInfo has a fixed date, so equal models give equal files.
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), document)
@@ -52,8 +54,8 @@ def write_archive(path: PathLike, kind: str, content: Mapping[str, Any]) -> None
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_archive(path: PathLike) -> tuple[str, dict[str, Any]]:
-    """The kind and the content that `write_archive` was given."""
+def read_archive(path: PathLike) -> tuple[str, Any]:
+    """The kind and the content that `write_archive` was given, in the present format."""
     with Path(path).open("rb") as file:
         if file.read(2) != b"PK":
             raise _foreign(path)
@@ -80,7 +82,7 @@ def _foreign(path: PathLike) -> ModelFileError:
     )
 
 
-def _read_document(path: PathLike, archive: zipfile.ZipFile) -> tuple[str, dict[str, Any]]:
+def _read_document(path: PathLike, archive: zipfile.ZipFile) -> tuple[str, Any]:
     if _DOCUMENT not in archive.namelist():
         raise _foreign(path)
     text = _read_member(archive, _DOCUMENT)
@@ -105,7 +107,10 @@ def _read_document(path: PathLike, archive: zipfile.ZipFile) -> tuple[str, dict[
         seen.add(node[_ARRAY])
         return np.load(io.BytesIO(_read_member(archive, node[_ARRAY])), allow_pickle=False)
 
-    return header["kind"], json.loads(text, object_hook=fetch)["content"]
+    content = json.loads(text, object_hook=fetch)["content"]
+    for upgrade in _UPGRADES[range(1, FORMAT_VERSION + 1).index(header["version"]) :]:
+        content = upgrade(header["kind"], content)
+    return header["kind"], content
 
 
 def _filled_in(shape: list[int], fill: float, mask: np.ndarray, values: np.ndarray) -> np.ndarray:

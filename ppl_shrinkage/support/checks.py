@@ -43,13 +43,6 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(choices)}, but it is {value!r}.")
 
 
-def not_a_fit(function: str, value: Any) -> TypeError:
-    return TypeError(
-        f"{function} takes a Posterior or a fitted ShrinkageRegressor or ShrinkageClassifier, but "
-        f"got a {type(value).__name__}. Of a pipeline, pass the last step."
-    )
-
-
 def check_instance(name: str, value: Any, kind: type, examples: str) -> None:
     if isinstance(value, type) and issubclass(value, kind):
         raise TypeError(f"{name} must be an object, not a class: write {value.__name__}(...).")

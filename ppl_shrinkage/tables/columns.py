@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.tables import cells
 from ppl_shrinkage.tables.scaling import Standardiser
 
@@ -25,7 +26,7 @@ _SECONDS_IN = {"day": 86_400.0, "week": 7 * 86_400.0, "year": 365.2425 * 86_400}
 Warn = Callable[[str], None]
 
 
-class Column(ABC):
+class Column(Saved, ABC):
     @property
     @abstractmethod
     def suffixes(self) -> list[str]:

@@ -1,9 +1,11 @@
 """What the network reads of a table's encoded inputs: some of them, and ramps over their ranges."""
 
 from collections import Counter
-from typing import NamedTuple
+from dataclasses import astuple, dataclass
 
 import numpy as np
+
+from ppl_shrinkage.storage.codec import Saved
 
 MOST_FEATURES = 256
 _MOST_CELLS = 4 * 10**7
@@ -13,7 +15,8 @@ _TALLEST_RAMP = 5.0
 _MOST_ROWS_FOR_KNOTS = 50_000
 
 
-class Features(NamedTuple):
+@dataclass(frozen=True)
+class Features(Saved):
     """Feature j is (clip(input[sources[j]], lower[j], upper[j]) - center[j]) / unit[j]."""
 
     sources: np.ndarray
@@ -37,7 +40,7 @@ class Features(NamedTuple):
         count = min(count, room // max(1, len(varied)))
         if count < _FEWEST_RAMPS or not varied:
             return None
-        parts = [self]
+        parts = [astuple(self)]
         for source in varied:
             values = sample[:, source, None]
             knots = np.unique(np.quantile(values, np.linspace(0, 1, count + 1), method="nearest"))
@@ -45,13 +48,11 @@ class Features(NamedTuple):
             center = ramps.mean(axis=0)
             unit = np.maximum(ramps.std(axis=0), np.diff(knots) / _TALLEST_RAMP)
             sources = np.full(len(unit), source)
-            parts.append(
-                Features(sources, knots[:-1], knots[1:], *np.array([center, unit], np.float32))
-            )
+            parts.append((sources, knots[:-1], knots[1:], *np.array([center, unit], np.float32)))
         return Features(*map(np.concatenate, zip(*parts, strict=True)))
 
     def take(self, positions: np.ndarray) -> "Features":
-        return Features(*(values[positions] for values in self))
+        return Features(*(values[positions] for values in astuple(self)))
 
     def of(self, x: np.ndarray) -> np.ndarray:
         features = np.take(x, self.sources, axis=1)

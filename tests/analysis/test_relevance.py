@@ -47,10 +47,10 @@ def test_units_and_blocks_matter_only_if_they_reach_the_output():
         "block1": [[1, 0], [0, 0]],
         "output": [[1], [0]],
     }
-    for name, value in fit._params.items():
+    for name, value in fit.stacked_params.items():
         layer, _, rest = name.partition("_")
         wanted = weights[layer] if rest == "weight.mean" else -12 * name.endswith("log_std")
-        fit._params[name] = np.full_like(value, wanted)
+        fit.stacked_params[name] = np.full_like(value, wanted)
     spread = X.a.clip(lower=0).std()
     blocks, units = (ps.relevance(fit, of=of) for of in ("blocks", "units"))
     np.testing.assert_allclose(blocks.relevance, [0, spread], rtol=0.08, atol=1e-3)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ppl_shrinkage.estimators.calibration import Calibration, Moments, Twins
+from ppl_shrinkage.estimators.targets.base import SeparateFits
+from ppl_shrinkage.estimators.targets.student_t import Moments, VarianceCalibration
 
 
 def test_it_recovers_the_scale_and_the_tail_that_made_the_errors():
@@ -11,9 +12,9 @@ def test_it_recovers_the_scale_and_the_tail_that_made_the_errors():
     zeros = np.zeros_like(noise_variance)
     truth = stats.t(df=5, scale=3 * np.sqrt(noise_variance))
     moments = Moments(zeros, noise_variance, zeros, zeros)
-    calibration = Calibration.fit(moments, truth.rvs(random_state=rng), np.ones(20_000))
+    calibration = VarianceCalibration.fit(moments, truth.rvs(random_state=rng), np.ones(20_000))
     np.testing.assert_allclose(calibration.df, 5, rtol=0.15)
-    ratios = calibration.predictive(moments).quantile(0.95) / truth.ppf(0.95)
+    ratios = calibration.around(moments).quantile(0.95) / truth.ppf(0.95)
     np.testing.assert_allclose(np.quantile(ratios, [0.1, 0.9]), 1, atol=0.04)
 
 
@@ -22,23 +23,25 @@ def test_an_ensemble_s_intervals_are_those_of_its_mean_and_not_of_one_member():
     y, members = rng.normal(size=(20_000, 1)), 0.7 * rng.normal(size=(8, 20_000, 1))
     ones, zeros = np.ones_like(y), np.zeros_like(y)
     own, twin = (Moments(mean, ones, zeros, zeros) for mean in members[:2])
-    single = Calibration.fit(own, y, ones[:, 0])
+    single = VarianceCalibration.fit(own, y, ones[:, 0])
 
     def coverage(calibration):
-        below = calibration.predictive(Moments(members.mean(0), ones, zeros, members.var(0))).below(
-            y
-        )
+        below = calibration.around(Moments(members.mean(0), ones, zeros, members.var(0))).below(y)
         return np.mean(np.abs(below - 0.5) < 0.45)
 
     assert coverage(single) > 0.96
-    assert 0.895 < coverage(Calibration.fit(own, y, ones[:, 0], twins=Twins(own, twin, 8))) < 0.925
+    assert (
+        0.895
+        < coverage(VarianceCalibration.fit(own, y, ones[:, 0], fits=SeparateFits(own, twin, 8)))
+        < 0.925
+    )
 
 
 def calibrated_stds(y, mean, noise_variance, luck=0.0):
     zeros = np.zeros_like(y)
     moments = Moments(mean, noise_variance, zeros, zeros)
-    twins = Twins(moments, moments._replace(mean=mean + luck), 8)
-    predictive = Calibration.fit(moments, y, np.ones(len(y)), twins=twins).predictive(moments)
+    twins = SeparateFits(moments, moments._replace(mean=mean + luck), 8)
+    predictive = VarianceCalibration.fit(moments, y, np.ones(len(y)), fits=twins).around(moments)
     return np.sqrt(predictive.aleatoric_variance + predictive.epistemic_variance)
 
 

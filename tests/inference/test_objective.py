@@ -186,7 +186,8 @@ def test_zero_rows_zero_means_and_dead_units_keep_gradients_finite(estimator):
 def test_inputs_with_more_axes_share_weights_within_an_observation():
     factors = {"weight": Gaussian(np.zeros((2, 3)), np.zeros((2, 3)))}
     x, stream = np.ones((4, 5, 2)), RandomStream(as_key_data(0))
-    outputs = np.asarray(ps.Flipout().draw(x, factors, stream))
+    layer = Layer("a", factors["weight"].mean.shape, 0, ps.ARD(), jnp.matmul, has_bias=False)
+    outputs = np.asarray(ps.Flipout().draw(LayerCall(layer, x, factors), stream))
     assert np.ptp(outputs, axis=1).max() == 0 < np.ptp(outputs, axis=0).max()
     with pytest.raises(ValueError, match="Use Flipout"):
-        ps.LocalReparametrization().draw(x, factors, stream)
+        ps.LocalReparametrization().draw(LayerCall(layer, x, factors), stream)

@@ -1,5 +1,6 @@
 """What a saved fit answers, through public names alone, so that any release can be asked."""
 
+import re
 import warnings
 from pathlib import Path
 
@@ -50,7 +51,8 @@ def predictions(fit):
             "history": _or_refusal(lambda: _frame(fit.history)),
         }
     x = ROWS[fit.feature_names_in_]
-    found = {"settings": repr(fit.get_params()), "kl_weight": float(fit.kl_weight_)}
+    settings = re.sub(r"ppl_shrinkage[a-z_.]*\.", "", repr(fit.get_params()))
+    found = {"settings": settings, "kl_weight": float(fit.kl_weight_)}
     found |= {"pruned": str(fit.pruned_), "relevance": _frame(fit.relevance())}
     if isinstance(fit, ps.ShrinkageClassifier):
         return found | {"classes": str(fit.classes_), "proba": _digest(fit.predict_proba(x))}

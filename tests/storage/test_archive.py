@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.storage.archive import FORMAT_VERSION, read_archive, write_archive
-from ppl_shrinkage.support import trees
+from ppl_shrinkage.storage.codec import decode, encode
 from ppl_shrinkage.support.files import atomic_writer
 
 CONTENT = {"text": "é", "nested": [{"array": np.arange(6.0).reshape(2, 3)}]}
@@ -24,8 +24,8 @@ def good_file(tmp_path_factory):
 
 def test_containers_come_back_as_they_were(tmp_path):
     tree = ({"a": np.ones(2), 3: None}, [1.5, "x"], namedtuple("Pair", "u v")(1, (2,)))
-    write_archive(tmp_path / "file", "thing", {"tree": trees.to_json(tree)})
-    assert repr(trees.from_json(read_archive(tmp_path / "file")[1]["tree"])) == repr(tree)
+    write_archive(tmp_path / "file", "thing", {"tree": encode(tree)})
+    assert repr(decode(read_archive(tmp_path / "file")[1]["tree"])) == repr(tree)
 
 
 @given(st.floats(0.01, 0.999))

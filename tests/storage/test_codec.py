@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.inference.specs import from_spec, to_spec
+from ppl_shrinkage.storage.codec import decode, encode
 from tests.helpers import linear_model
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -88,7 +88,7 @@ def test_every_kind_of_setting_survives_json():
         (ps.MonteCarloBound(2), ps.ImportanceWeightedBound(3), ps.ImportanceWeightedELBO(4)),
         ps.ShrinkageELBO(3, estimator=ps.Flipout(), kl_weight=0.5, warmup_steps=9),
     ):
-        assert from_spec(json.loads(json.dumps(to_spec(value)))) == value
+        assert decode(json.loads(json.dumps(encode(value)))) == value
 
 
 def test_a_model_that_holds_code_is_refused_and_the_old_file_kept(tmp_path):

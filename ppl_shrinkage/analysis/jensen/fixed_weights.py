@@ -19,6 +19,7 @@ from ppl_shrinkage.model.priors.base import BLOCK
 from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Parametrization
 from ppl_shrinkage.support.randomness import RandomStream
+from ppl_shrinkage.support.threads import tracing
 
 #: The scales ξ, by layer and group.
 NoiseValues = dict[str, dict[str, Array]]
@@ -92,7 +93,7 @@ class _Substitute(LayerWatcher):
         self.used: set[str] = set()
 
     def log_likelihoods(self, model: Model, inputs: Inputs) -> Array:
-        with handlers.block(), handlers.trace() as sites, self:
+        with tracing, handlers.block(), handlers.trace() as sites, self:
             inputs.bind(model)()
         return row_log_likelihood(sites, inputs.row_count)
 

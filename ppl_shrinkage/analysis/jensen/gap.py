@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,11 @@ import numpy as np
 from jax import Array, lax
 
 from ppl_shrinkage.analysis.jensen.fixed_weights import AtFixedWeights, NoiseValues
+from ppl_shrinkage.analysis.view import HasView, view_of
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.posterior import Posterior, central_values
-from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.inference.posterior import Draw, Posterior
+from ppl_shrinkage.inference.svi.factors import at_centres
+from ppl_shrinkage.model.layers.layer import TAG
 from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Hierarchical, Parametrization
 from ppl_shrinkage.support.checks import check_count, check_instance
@@ -51,13 +53,8 @@ class JensenGap:
         return f"{subject} {value}; to first order, {self.first_order:.4g}. {self.note}".strip()
 
 
-@runtime_checkable
-class _Estimator(Protocol):
-    def _as_posterior(self, X: Any, y: Any) -> tuple[Posterior, tuple[Any, ...]]: ...
-
-
 def jensen_gap(
-    model: Posterior | Model | _Estimator,
+    model: Any,
     *data: Any,
     key: Any,
     parametrization: Parametrization | None = None,
@@ -86,11 +83,10 @@ def jensen_gap(
     """
     check_count("draws", draws, minimum=2)
     fixed = dict(values or {})
-    if isinstance(model, _Estimator):
-        model, data = model._as_posterior(*data)
-    if isinstance(model, Posterior):
-        fixed, inputs = central_values(model) | fixed, model._new_inputs(data, model_kwargs)
-        model = model.model
+    if isinstance(model, Posterior | HasView):
+        view = view_of(model)
+        fit, inputs = view.posterior, view.posterior.new_inputs(view.arguments(*data), model_kwargs)
+        model, fixed = fit.model, _central_values(fit) | fixed
     else:
         inputs = Inputs.of(data, model_kwargs)
     at = AtFixedWeights.of(model, inputs, fixed)
@@ -101,6 +97,24 @@ def jensen_gap(
     if isinstance(parametrization, Hierarchical):
         return JensenGap(parametrization, *_hierarchical(at, key_data, draws))
     return JensenGap(parametrization, *_expanded(at, key_data, draws, shared_noise))
+
+
+def _central_values(fit: Posterior) -> dict[str, Array]:
+    """Each layer's mean weights before any noise, and the medians of the other latent sites."""
+    fit.factors("jensen_gap, unless it gets a model and one draw as values,")
+    if fit.members > 1:
+        raise ValueError("This needs one network, but it is an ensemble. Fit it with members=1.")
+
+    def centres(draw: Draw) -> dict[str, Array]:
+        run = draw.run()
+        return {name: draw.params[f"{name}.mean"] for name in run.weight_sites} | {
+            name: site["value"]
+            for name, site in run.sites.items()
+            if site["type"] == "param" or (name in run.latent_sites and TAG not in site["infer"])
+        }
+
+    values = fit.map_draws(centres, 1)(params=at_centres(fit.stacked_params))
+    return {name: value[0] for name, value in values.items()}
 
 
 _Fields = tuple[float, float | None, float, str]

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.analysis.fits import single_network
 from ppl_shrinkage.analysis.plots.style import BLUE, ORANGE, new_figure
+from ppl_shrinkage.analysis.view import view_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,8 +20,8 @@ def plot_history(fit: Any) -> "Figure":
     The loss is averaged over short stretches, and an ensemble's over its members. `fit` is a
     `Posterior` or a fitted estimator. It returns a Matplotlib figure.
     """
-    posterior = single_network(fit)
-    return (_chains if posterior.inference == "nuts" else _terms)(posterior.history)
+    posterior = view_of(fit).posterior
+    return (_chains if posterior.source.is_sampled else _terms)(posterior.history)
 
 
 def _terms(history: pd.DataFrame) -> "Figure":
@@ -44,9 +44,10 @@ def _chains(history: pd.DataFrame) -> "Figure":
     figure, (axes,) = new_figure(8, 3.4)
     for chain, draws in history.groupby("chain"):
         axes.plot(draws["lp"].to_numpy(), lw=0.7, label=f"chain {chain}")
-    diverged = history[history["diverging"]]
-    where, label = diverged.index.get_level_values("draw"), f"{len(diverged)} divergences"
-    axes.plot(where, diverged["lp"], "x", color=ORANGE, label=label)
+    if "diverging" in history:
+        diverged = history[history["diverging"]]
+        where, label = diverged.index.get_level_values("draw"), f"{len(diverged)} divergences"
+        axes.plot(where, diverged["lp"], "x", color=ORANGE, label=label)
     axes.set(xlabel="Draw after warm-up", ylabel="Log density")
     figure.legend(loc="outside right upper", frameon=False)
     return figure

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import stats
 
-from ppl_shrinkage.analysis.forecasts import ClassForecast, Forecast, NumberForecast, forecast
+from ppl_shrinkage.analysis.forecasts import ClassForecast, Forecast, NumberForecast
 from ppl_shrinkage.analysis.plots.style import BLUE, GREY, ORANGE, literal, new_figure
+from ppl_shrinkage.analysis.questions import forecast
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

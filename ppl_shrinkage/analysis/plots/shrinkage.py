@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.analysis.fits import single_network
 from ppl_shrinkage.analysis.plots.style import BLUE, GREY, ORANGE, literal, new_figure
 from ppl_shrinkage.analysis.pruning.surgery import log_alpha, second_moments
-from ppl_shrinkage.analysis.relevance import relevance
+from ppl_shrinkage.analysis.questions import relevance
+from ppl_shrinkage.analysis.view import view_of
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.model.priors.per_weight import PRUNING_LOG_ALPHA
 from ppl_shrinkage.support.checks import check_choice
@@ -40,11 +40,11 @@ def plot_weights(fit: Any, layer: str | None = None) -> "Figure":
     """
     from matplotlib.colors import LogNorm
 
-    posterior = single_network(fit)
-    layers = _layers(posterior)
+    posterior = view_of(fit).posterior
+    factors, layers = posterior.factors("This plot"), _layers(posterior)
     layer = layers[0] if layer is None else layer
     check_choice("layer", layer, layers)
-    moments = second_moments(posterior._params, f"{layer}_weight")
+    moments = second_moments(factors, f"{layer}_weight")
     if not moments.any():
         raise ValueError(f"Layer {layer!r} has no weights left, so there is nothing to draw.")
     least = moments.max() / 10**_DECADES_OF_COLOUR
@@ -53,7 +53,7 @@ def plot_weights(fit: Any, layer: str | None = None) -> "Figure":
     image = axes.imshow(moments.clip(min=least), norm=norm, aspect="auto", interpolation="nearest")
     figure.colorbar(image, label="μ² + σ²", extend="min")
     axes.locator_params(integer=True)
-    names = posterior._record.column_names or []
+    names = posterior.record.column_names or []
     if layer == layers[0] and len(names) == len(moments) <= _MOST_ROWS_NAMED:
         axes.set_yticks(range(len(names)), [literal(name) for name in names])
     axes.set(xlabel="Output unit", ylabel="Input unit", title=f"Weights of {literal(layer)}")
@@ -65,11 +65,11 @@ def plot_log_alpha(fit: Any) -> "Figure":
 
     `fit` is as for `plot_weights`. It returns a Matplotlib figure.
     """
-    posterior = single_network(fit)
-    layers = _layers(posterior)
+    posterior = view_of(fit).posterior
+    factors, layers = posterior.factors("This plot"), _layers(posterior)
     if posterior.guide.family.point_estimates:
         raise ValueError("Point estimates have no σ, and so no α. Fit with ShrinkageELBO.")
-    values = [log_alpha(posterior._params, f"{name}_weight").ravel() for name in layers]
+    values = [log_alpha(factors, f"{name}_weight").ravel() for name in layers]
     figure, (axes,) = new_figure(7, 3.6)
     clipped = [np.clip(v, *_LOG_ALPHA_RANGE) for v in values]
     labels = [literal(name) for name in layers]
@@ -82,11 +82,9 @@ def plot_log_alpha(fit: Any) -> "Figure":
 
 
 def _layers(posterior: Posterior) -> list[str]:
-    if posterior.inference == "nuts":
-        raise ValueError("NUTS gives the weights no μ and σ. Draw a variational fit.")
-    if not posterior._survey.given.layers:
+    if not posterior.structure.given.layers:
         raise ValueError("The model never calls dense, so it has no weights to draw.")
-    return list(posterior._survey.given.layers)
+    return list(posterior.structure.given.layers)
 
 
 def _ranked(frame: pd.DataFrame, of: str) -> "Figure":

@@ -8,13 +8,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from ppl_shrinkage.inference.source import Arrays
 from ppl_shrinkage.inference.svi.factors import NO_SPREAD
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import BLOCK
 from ppl_shrinkage.model.priors.parametrizations import Expanded
 from ppl_shrinkage.model.priors.per_weight import PRUNING_LOG_ALPHA, PerWeight
-
-Arrays = dict[str, np.ndarray]
 
 
 class Signal(NamedTuple):
@@ -85,19 +84,19 @@ class Member:
         member = self
         for name in self.network.layer_names if isinstance(self.network.prior, PerWeight) else ():
             site = f"{name}_weight"
-            member = member._off(site, log_alpha(self.params, site) >= PRUNING_LOG_ALPHA)
+            member = member.switched_off(site, log_alpha(self.params, site) >= PRUNING_LOG_ALPHA)
         return member
 
     def without_units(self, reader: str, units: np.ndarray, means: np.ndarray) -> "Member":
         """`reader` takes the masked `units` to be at their `means`, through its bias."""
-        return self._shifted(reader, units * means)._off(f"{reader}_weight", units[:, None])
+        return self.shifted(reader, units * means).switched_off(f"{reader}_weight", units[:, None])
 
     def without_block(self, block: str, mean_output: np.ndarray) -> "Member":
         """The layers after `block` take it to add its mean, through their biases."""
-        member = self._off(f"{block}_weight", True)._off(f"{block}_bias", True)
+        member = self.switched_off(f"{block}_weight", True).switched_off(f"{block}_bias", True)
         names = self.network.layer_names
         for reader in names[names.index(block) + 1 :]:
-            member = member._shifted(reader, mean_output)
+            member = member.shifted(reader, mean_output)
         return member
 
     def live_blocks(self) -> list[str]:
@@ -117,12 +116,12 @@ class Member:
             masks.insert(0, np.asarray(live))
         return masks
 
-    def _off(self, site: str, where: np.ndarray | bool) -> "Member":
+    def switched_off(self, site: str, where: np.ndarray | bool) -> "Member":
         off = {f"{site}.mean": 0.0, f"{site}.log_std": NO_SPREAD}
         changed = {k: np.where(where, off[k], v) for k, v in self.params.items() if k in off}
         return replace(self, params=self.params | changed)
 
-    def _shifted(self, reader: str, shift: np.ndarray) -> "Member":
+    def shifted(self, reader: str, shift: np.ndarray) -> "Member":
         """Add to the bias what the weights would make of `shift`, in mean and in variance."""
         if not self.weights(reader).any():
             return self  # it is off, and stays so

@@ -6,20 +6,19 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from ppl_shrinkage.analysis.effects import LayerWatcher, output_of, response
-from ppl_shrinkage.analysis.pruning.surgery import Arrays, Member, signals
+from ppl_shrinkage.analysis.effects import LayerWatcher, output_of
+from ppl_shrinkage.analysis.pruning.surgery import Member, signals
 from ppl_shrinkage.inference.observations import Site
+from ppl_shrinkage.inference.outcomes import response
+from ppl_shrinkage.inference.posterior import Draw, Posterior
+from ppl_shrinkage.inference.source import Arrays
 from ppl_shrinkage.inference.svi.factors import at_centres
-from ppl_shrinkage.inference.svi.guide import guide_for
+from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT
 from ppl_shrinkage.model.likelihoods.base import TARGET
-from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.support.compilation import Compiled
-from ppl_shrinkage.support.randomness import RandomStream
 
 # Blocks and inputs have the first claim on the tolerance, but must leave some for idle units.
 _SHARE_BEFORE_UNITS = 0.75
@@ -29,30 +28,25 @@ Members = list[Member]
 Unit = tuple[int, int]
 
 
-class Judge:
-    """It compares edited networks by their predictions on `x`, with the same random numbers.
+class Trimmer:
+    """It compares edited members by their predictions on a fit's rows, with the same draws.
 
     An ensemble is judged as a whole, since much of what one member loses averages out.
     """
 
-    def __init__(self, network: Network, params: Arrays, x: np.ndarray, key_data: Array) -> None:
-        guide = guide_for(network, params)
+    def __init__(self, fit: Posterior, key: Any) -> None:
+        def respond(draw: Draw) -> Any:
+            watcher = _RecordMeans(draw.model)
+            return response(draw.run(watcher), [TARGET]), watcher.means
 
-        def compiled(draws: int) -> Compiled:
-            def respond(params: Any, x: Array, key_data: Array) -> Any:
-                def one(draw: Array) -> Any:
-                    watcher = _RecordMeans(network)
-                    run = guide.run(lambda: watcher(x), params, RandomStream(key_data, draw))
-                    return response(run, [TARGET]), watcher.means
+        def over_draws(draws: int) -> Callable[[Arrays], Any]:
+            function = fit.member(0).map_draws(respond, draws, key)
+            return lambda params: function(inputs, params={k: v[None] for k, v in params.items()})
 
-                return lax.map(one, jnp.arange(draws))
-
-            return Compiled(respond)
-
-        self._network, self._arguments = network, jax.device_put((x, key_data))
-        self._carefully = compiled(_DRAWS)
-        is_dropout = network.prior.drawn_noise()
-        self._quickly = compiled(_DRAWS_TO_RANK_UNDER_DROPOUT if is_dropout else 1)
+        self._network, inputs = fit.model, jax.device_put(fit.inputs)
+        self._carefully = over_draws(_DRAWS)
+        is_dropout = self._network.prior.drawn_noise()
+        self._quickly = over_draws(_DRAWS_TO_RANK_UNDER_DROPOUT if is_dropout else 1)
 
     def trim(self, members: Members, tolerance: float) -> Members:
         reference = self._pooled(members)
@@ -127,11 +121,11 @@ class Judge:
 
     def _responses(self, member: Member, quickly: bool = False) -> np.ndarray:
         if quickly:
-            return np.asarray(self._quickly(at_centres(member.params), *self._arguments)[0], float)
-        return np.asarray(self._carefully(member.params, *self._arguments)[0], float)
+            return np.asarray(self._quickly(at_centres(member.params))[0], float)
+        return np.asarray(self._carefully(member.params)[0], float)
 
     def _means(self, member: Member) -> Arrays:
-        means = jax.device_get(self._carefully(member.params, *self._arguments)[1])
+        means = self._carefully(member.params)[1]
         return {name: value.mean(axis=0) for name, value in means.items()}
 
     def _divergence(self, first: np.ndarray, second: np.ndarray) -> float:
@@ -142,7 +136,7 @@ class Judge:
 class _RecordMeans(LayerWatcher):
     """The mean over the rows of what each layer reads, and of what it adds if it is a block."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Model) -> None:
         super().__init__(network)
         self.means: dict[str, Array] = {}
 

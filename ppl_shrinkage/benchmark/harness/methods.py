@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from ppl_shrinkage.analysis.fits import single_network
-from ppl_shrinkage.analysis.forecasts import forecast
 from ppl_shrinkage.analysis.mixing import Mixing
+from ppl_shrinkage.analysis.questions import forecast
+from ppl_shrinkage.analysis.view import view_of
 from ppl_shrinkage.benchmark.harness.splits import Scores, Split
 from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.specs import to_spec
+from ppl_shrinkage.storage.codec import encode
 
 TEST_DRAWS = 500
 
@@ -54,9 +54,7 @@ class Regressor(Method):
     arguments: Mapping[str, Any] = field(default_factory=dict)
 
     def settings(self, split: Split, budget: Budget) -> dict[str, Any]:
-        return {
-            name: to_spec(v) for name, v in self._regressor(0, budget).get_params(False).items()
-        }
+        return {name: encode(v) for name, v in self._regressor(0, budget).get_params(False).items()}
 
     def run(self, splits: Sequence[Split], budget: Budget) -> list[Scores]:
         (split,) = splits
@@ -64,16 +62,16 @@ class Regressor(Method):
         found = forecast(model, split.x_test, split.y_test)
         # On a target of whole numbers, spikes at each could buy any log-likelihood.
         scores: Scores = {**found.scores(), "least_std": float(found.std.min())}
-        scores["draw_mae"] = split.draw_mae(
-            model.sample_functions(split.x_test, model_draws(model))
-        )
-        posterior = single_network(model)
-        if posterior.inference == "nuts":
-            mixing = Mixing.of(posterior, Inputs.of(model._encoded(split.x_test)))
+        posterior, view = model.predictor_.posterior, view_of(model)
+        # As many as are behind its predictions, so that nothing more is compiled.
+        draws = posterior.members * model.predictor_.draws_per_member
+        scores["draw_mae"] = split.draw_mae(model.sample_functions(split.x_test, draws))
+        if posterior.source.is_sampled:
+            mixing = Mixing.of(posterior, Inputs.of(view.arguments(split.x_test)))
             scores |= {
                 "divergences": float(posterior.history["diverging"].sum()),
                 "r_hat": mixing.r_hat,
-                "effective_draws_per_second": mixing.effective_draws / posterior._record.seconds,
+                "effective_draws_per_second": mixing.effective_draws / posterior.record.seconds,
             }
         return [scores]
 
@@ -81,9 +79,3 @@ class Regressor(Method):
         return ShrinkageRegressor(
             steps=budget.steps, random_state=seed, verbose=False, **self.arguments
         )
-
-
-def model_draws(model: ShrinkageRegressor) -> int:
-    """As many as are behind its predictions, so that nothing more is compiled."""
-    ensemble = model._fitted.fit.ensemble
-    return ensemble.members * ensemble.draws_per_member

@@ -16,7 +16,7 @@ from ppl_shrinkage.benchmark.harness.splits import Scores, Split
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.record import Record
-from ppl_shrinkage.inference.specs import identity_of, to_spec
+from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.svi.output_estimators import Flipout
 from ppl_shrinkage.inference.svi.training import TrainingLoop
@@ -31,6 +31,7 @@ from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.dropout import Dropout
 from ppl_shrinkage.model.priors.hyperpriors import HalfCauchy, Hyperprior, InverseGamma, LogUniform
 from ppl_shrinkage.model.priors.noise import BernoulliNoise
+from ppl_shrinkage.storage.codec import description, encode
 
 WIDTH, BATCH_SIZE, EPOCHS, DRAWS, LEARNING_RATE = 50, 32, 4500, 10, 1e-3
 #: The dropout rate, and the likelihood's precision in the target's units.
@@ -77,9 +78,9 @@ class PaperMethod(Method):
 
     def settings(self, split: Split, budget: Budget) -> dict[str, Any]:
         return {
-            "network": to_spec(self.network(split, budget)),
+            "network": encode(self.network(split, budget)),
             "noise": self.noise(split),
-            "objective": to_spec(self.objective),
+            "objective": encode(self.objective),
             "steps": protocol_steps(split, budget),
             "batch_size": BATCH_SIZE,
             "learning_rate": LEARNING_RATE,
@@ -97,16 +98,18 @@ class PaperMethod(Method):
         model = _WithNoiseByRow(network) if noises[0] else network
         weights = np.repeat(np.eye(len(splits)), len(x[0]), axis=1)
         key_data = np.array([[split.seed, 0] for split in splits], np.uint32)
-        guide, identity = self.objective.default_guide(model), identity_of(network, self.objective)
+        guide, identity = (
+            self.objective.default_guide(model),
+            description((network, self.objective)),
+        )
         loop = TrainingLoop(
             guide, self.objective, optax.adam(LEARNING_RATE), inputs, weights, BATCH_SIZE, identity
         )
         params, _ = loop.run(key_data, protocol_steps(splits[0], budget), progress=False)
-        scores = []
+        source, record = VariationalMembers(guide.family), Record({}, 0.0, len(x[0]))
+        fits, scores = Posterior(model, source, params, inputs.blank_row(), record), []
         for index, (split, test) in enumerate(zip(splits, tests, strict=True)):
-            own = {name: value[index] for name, value in params.items()}
-            posterior = Posterior(guide, own, inputs.blank_row(), Record({}, 0.0, len(split.x)))
-            draws = posterior.predict(test, key=split.seed, draws=TEST_DRAWS)
+            draws = fits.member(index).predict(test, key=split.seed, draws=TEST_DRAWS)
             scores.append(split.score(draws[MEAN], (noises[index] or 1.0) * draws[NOISE_SCALE]))
         return scores
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
-from ppl_shrinkage.analysis.forecasts import NumberForecast
-from ppl_shrinkage.estimators.predictive import Predictive
-from ppl_shrinkage.estimators.targets.numbers import TargetScale
+from ppl_shrinkage.estimators.targets.numbers import NumberTarget
+from ppl_shrinkage.model.likelihoods.location_scale import GaussianLikelihood
 from ppl_shrinkage.tables.scaling import Standardiser
 
 Scores = dict[str, float | None]
@@ -23,8 +23,8 @@ class Split:
     seed: int
 
     @cached_property
-    def scale(self) -> TargetScale:
-        return TargetScale(Standardiser.of(self.y[:, None]), positive=False)
+    def scale(self) -> NumberTarget:
+        return NumberTarget(["y"], GaussianLikelihood(), Standardiser.of(self.y[:, None]))
 
     def standardised(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The training inputs and targets, and the test inputs, by the training rows' scales."""
@@ -36,10 +36,10 @@ class Split:
         draws = tuple(
             a.astype(float)[None, ..., None] for a in np.broadcast_arrays(location, noise)
         )
-        standard = (self.y_test[:, None] - self.scale.scaling.center) / self.scale.scaling.unit
-        arrays = self.scale.forecast(Predictive.of_draws(draws, np.inf), standard)
+        everything = [(slice(None), self.scale.uncalibrated().predictive(draws))]
+        found = self.scale.forecast(everything, self.scale.encode(pd.DataFrame(self.y_test)))
         draw_mae = self.draw_mae(self.scale.restore(location)) if are_draws else None
-        return {**NumberForecast(["y"], *arrays).scores(), "draw_mae": draw_mae}
+        return {**found.scores(), "draw_mae": draw_mae}
 
     def draw_mae(self, functions: np.ndarray) -> float:
         """The mean absolute error of single draws, which the paper's code reports as RMSE."""

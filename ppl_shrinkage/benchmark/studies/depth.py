@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import root_mean_squared_error
 
-from ppl_shrinkage.analysis.pruning.prune import prune
+from ppl_shrinkage.analysis.questions import prune
 from ppl_shrinkage.benchmark.datasets import standard_splits
 from ppl_shrinkage.benchmark.uci import load_dataset
 from ppl_shrinkage.estimators.regressor import ShrinkageRegressor

@@ -17,8 +17,9 @@ from numpyro.infer import Predictive
 from scipy import stats
 
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.mcmc.chains import Sampler
-from ppl_shrinkage.inference.mcmc.fit import chains_for
+from ppl_shrinkage.inference.mcmc.chains import Chains
+from ppl_shrinkage.inference.mcmc.fit import random_start
+from ppl_shrinkage.inference.mcmc.nuts import NUTS
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.layers.dense import dense
 from ppl_shrinkage.model.priors.hyperpriors import InverseGamma
@@ -45,11 +46,11 @@ def measure(simulations: int, seed: int, truth: Model = tiny_network) -> Iterato
     x = rng.normal(size=(_ROWS, 2)).astype(np.float32)
     simulate = jax.jit(Predictive(truth, num_samples=simulations))
     worlds = jax.device_get(simulate(jax.random.key(seed), x))
-    chains = chains_for(tiny_network, Sampler(chains=1, warmup=200, draws=_KEPT * _THINNING))
+    chains, start = Chains(tiny_network, NUTS(), 200, _KEPT * _THINNING), random_start(tiny_network)
     ranks: dict[str, list[int]] = {name: [] for name in _QUANTITIES}
     for index, y in enumerate(worlds["y"]):
-        key_data = rng.integers(2**32, size=2, dtype=np.uint32)
-        latent, _ = chains.run(key_data, Inputs.of((x, y)), None, progress=False)
+        keys, inputs = rng.integers(2**32, size=(2, 2), dtype=np.uint32), Inputs.of((x, y))
+        latent, _ = chains.run(keys[:1], [start(keys[1], inputs)], inputs, progress=False)
         draws = _with_prediction({k: v[0, ::_THINNING] for k, v in latent.items()}, x)
         for name in _QUANTITIES:
             ranks[name].append(int(np.sum(np.asarray(draws[name]) < worlds[name][index])))

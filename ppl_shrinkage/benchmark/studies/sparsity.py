@@ -5,17 +5,14 @@ import math
 import tempfile
 import timeit
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
-from ppl_shrinkage.analysis.pruning.prune import prune
 from ppl_shrinkage.analysis.pruning.surgery import Member
-from ppl_shrinkage.estimators.ensemble import Ensemble
-from ppl_shrinkage.estimators.tasks import Classification
+from ppl_shrinkage.analysis.questions import prune
+from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.svi.fit import fit_svi
 from ppl_shrinkage.inference.svi.noise_objectives import MonteCarloBound
@@ -23,7 +20,7 @@ from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
 from ppl_shrinkage.inference.svi.output_estimators import LocalReparametrization
 from ppl_shrinkage.loading import load
-from ppl_shrinkage.model.likelihoods.classes import CategoricalLikelihood
+from ppl_shrinkage.model.likelihoods.classes import PROBABILITIES, CategoricalLikelihood
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import Prior
 from ppl_shrinkage.model.priors.per_weight import SparseVD, WeightARD
@@ -76,14 +73,12 @@ def _row(name: str, fit: Posterior, x: np.ndarray, y: np.ndarray) -> dict[str, A
         fit.save(path := Path(folder) / "model.zip", compact=True)
         fit, size = load(path), path.stat().st_size
     network: Any = fit.model
-    params = jax.tree.map(lambda value: value[None], fit.params)
     draws = 1 if fit.guide.family.point_estimates else _DRAWS
-    ensemble = Ensemble(replace(network, columns=None), params, np.zeros(2, np.uint32), draws)
-    columns = list(network.columns or range(x.shape[1]))
+    columns = network.columns or range(x.shape[1])
+    probabilities = fit.map_draws(lambda draw: draw.run().sites[PROBABILITIES]["value"], draws)
 
     def predict() -> np.ndarray:
-        blocks = ensemble.draws_by_block(x.take(columns, axis=1))
-        return np.concatenate([Classification().uncalibrated(d).mean.argmax(1) for _, d in blocks])
+        return probabilities(Inputs((x,))).mean(axis=0).argmax(axis=1)
 
     matrices = map(Member.of(network, fit.params).weights, network.layer_names)
     return {

@@ -83,7 +83,9 @@ def time_case(case: Case, steps: int, repeats: int) -> dict[str, Any]:
     runs: dict[str, Callable[[], Any]] = {"ours": partial(loop.run, key_data, steps, False)}
     first = {"ours": _seconds(runs["ours"])}
 
-    x, y, start = jax.device_put((x, y, loop.run(key_data, 1, False).params))
+    x, y, start = jax.device_put(
+        (x, y, {name: value[0] for name, value in loop.run(key_data, 1, False).params.items()})
+    )
     by_hand = handwritten.trainer(case.hand_loss, optimizer, x, y, BATCH_SIZE)
     runs["hand"] = partial(by_hand, start, steps)
     first["hand"] = _seconds(runs["hand"])

@@ -1,5 +1,6 @@
 """`ppl-shrinkage fit`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -101,7 +102,8 @@ def fit(
     if data.task is choices.Task.REGRESSION:
         estimator = ps.ShrinkageRegressor(positive=positive, **settings)
     estimator.fit(data.x, data.y)
-    estimator._fitted.missing_words = tuple(missing_words or ())
+    predictor = estimator.predictor_
+    predictor.encoder = replace(predictor.encoder, missing_words=missing_words or [])
     typer.echo(summary.describe_table(data, estimator))
     assessment = assess(estimator, data.x, data.y, holdout, seed)
     typer.echo(summary.describe_fit(assessment, estimator))

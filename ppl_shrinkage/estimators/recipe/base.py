@@ -1,22 +1,21 @@
-"""What every way of training an estimator shares, and the simplest of them: NUTS."""
+"""What every way of training an estimator shares, and the simplest of them: sampling."""
 
 import time
 import warnings
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ppl_shrinkage.estimators.ensemble import Ensemble
-from ppl_shrinkage.estimators.fit import Fit
+from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.estimators.recipe.rows import Rows
-from ppl_shrinkage.estimators.tasks import Task
-from ppl_shrinkage.inference.mcmc.chains import Sampler
-from ppl_shrinkage.inference.mcmc.fit import fit_nuts
-from ppl_shrinkage.inference.record import Record
+from ppl_shrinkage.estimators.targets.base import Target
+from ppl_shrinkage.inference.mcmc.fit import fit_mcmc
+from ppl_shrinkage.inference.mcmc.sampler import Sampler
+from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.tables.features import Features
+from ppl_shrinkage.tables.encoder import Encoder
 
 MOST_ROWS_KEPT = 8192
 _ROWS_CHECKED = 256
@@ -24,60 +23,55 @@ _ROWS_CHECKED = 256
 
 @dataclass(frozen=True)
 class Recipe(ABC):
-    """Settings for standardised data."""
+    """Settings for encoded rows."""
 
     network: Network
-    task: Task
+    encoder: Encoder
+    target: Target
     draws: int
     progress: bool | None
 
-    def fit(self, rows: Rows, owners: np.ndarray, seed: int) -> Fit:
-        """`owners` gives the table's column behind each of the inputs."""
-        began, rng = time.perf_counter(), np.random.default_rng(seed)
-        fit = self._fit(rows, owners, rng)
-        checked = fit.rows.take(slice(None, None, -(-len(fit.rows.x) // _ROWS_CHECKED)))
-        ((_, predictive),) = fit.predictive_by_block(checked.x)
-        if self.task.is_worse_than_a_constant(predictive.mean, checked.y):
+    def fit(self, rows: Rows, seed: int) -> Predictor:
+        began = time.perf_counter()
+        predictor = self._fit(rows, np.random.default_rng(seed))
+        checked = predictor.rows.take(slice(None, None, -(-len(predictor.rows.x) // _ROWS_CHECKED)))
+        ((_, predictive),) = predictor.predictive_by_block(checked.x)
+        if self.target.is_worse_than_a_constant(predictive.mean, checked.y):
             warnings.warn(
                 "The fit predicts its own training rows worse than their mean does, so do not rely "
                 "on it. Train for more steps, lower the learning rate, or use a milder dropout.",
                 stacklevel=4,
             )
-        return replace(fit, record=replace(fit.record, seconds=time.perf_counter() - began))
+        seconds, names = time.perf_counter() - began, predictor.encoder.feature_names
+        record = replace(predictor.posterior.record, seconds=seconds, column_names=names)
+        return replace(predictor, posterior=replace(predictor.posterior, record=record))
 
     @abstractmethod
-    def _fit(self, rows: Rows, owners: np.ndarray, rng: np.random.Generator) -> Fit: ...
+    def _fit(self, rows: Rows, rng: np.random.Generator) -> Predictor: ...
 
-    def _single(
-        self,
-        ensemble: Ensemble,
-        kl_weight: float,
-        rows: Rows,
-        record: Record,
-        rng: np.random.Generator,
-    ) -> Fit:
-        kept = rows.in_first_folds(1, MOST_ROWS_KEPT, rng)
-        features = Features.plain(np.arange(rows.x.shape[1]))
-        return Fit(ensemble, self.task, None, kl_weight, features, kept, record)
+    def predictor(self, fit: Posterior, rows: Rows, key_data: np.ndarray, draws: int) -> Predictor:
+        """Not yet calibrated."""
+        parts = self.encoder, self.target, fit, self.target.uncalibrated(), key_data, draws
+        return Predictor(*parts, row_details=[]).with_rows(rows)
 
 
 @dataclass(frozen=True)
 class SampledRecipe(Recipe):
     sampler: Sampler
+    #: Of each chain, half of it warm-up.
+    length: int
 
-    def _fit(self, rows: Rows, owners: np.ndarray, rng: np.random.Generator) -> Fit:
+    def _fit(self, rows: Rows, rng: np.random.Generator) -> Predictor:
         if np.ptp(rows.weights) > 0:
             raise ValueError(
                 "NUTS samples the exact posterior, in which every row counts once. "
                 "Leave out sample_weight, or use variational EM."
             )
-        key, key_data = two_keys(rng)
-        options: dict[str, Any] = asdict(self.sampler) | {"progress": self.progress}
-        posterior = fit_nuts(self.network, rows.x, rows.y, key=key, **options)
-        params = {name: value[None] for name, value in posterior.params.items()}
-        draws = min(self.draws, self.sampler.chains * self.sampler.draws)
-        ensemble = Ensemble(self.network, params, key_data, draws, is_sampled=True)
-        return self._single(ensemble, 1.0, rows, posterior._record, rng)
+        (key, key_data), warmup = two_keys(rng), self.length // 2
+        settings: Any = {"warmup": warmup, "draws": self.length - warmup, "progress": self.progress}
+        fit = fit_mcmc(self.network, rows.x, rows.y, key=key, sampler=self.sampler, **settings)
+        kept = rows.in_first_folds(1, MOST_ROWS_KEPT, rng)
+        return self.predictor(fit, kept, key_data, min(self.draws, len(fit.history)))
 
 
 def two_keys(rng: np.random.Generator) -> np.ndarray:

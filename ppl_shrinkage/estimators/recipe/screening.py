@@ -8,13 +8,11 @@ from scipy import linalg, stats
 
 from ppl_shrinkage.analysis.effects import COLUMNS, Effect, Swapper, draw_partners
 from ppl_shrinkage.analysis.relevance import NEGLIGIBLE
-from ppl_shrinkage.estimators.ensemble import Ensemble, with_width
-from ppl_shrinkage.estimators.recipe.rows import Rows
-from ppl_shrinkage.estimators.tasks import Task
+from ppl_shrinkage.estimators.padding import padded_width, with_inputs, with_width
+from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.svi.factors import at_centres
 from ppl_shrinkage.model.likelihoods.base import TARGET
-from ppl_shrinkage.model.priors.dropout import Dropout
 from ppl_shrinkage.support.compilation import padded_size
 
 # One swap would double the variance of the test; eight add an eighth.
@@ -56,18 +54,17 @@ class LeftOutProbe:
         owners: The column behind each input.
     """
 
-    def __init__(
-        self, ensemble: Ensemble, task: Task, rows: Rows, owners: np.ndarray, columns: int
-    ) -> None:
-        self._ensemble, self._task, self._rows, self._columns = ensemble, task, rows, columns
-        self._x = ensemble.padded(rows.x)
+    def __init__(self, predictor: Predictor, owners: np.ndarray, columns: int) -> None:
+        fit, rows = predictor.posterior, predictor.rows
+        self._fit, self._target, self._rows, self._columns = fit, predictor.target, rows, columns
+        self._x = with_width(rows.x, padded_width(fit.model, fit.members, rows.x.shape[1]))
         self._owners = with_width(owners[None] + 1, self._x.shape[1])[0] - 1
-        draws = _DRAWS_UNDER_DROPOUT if isinstance(ensemble.network.prior, Dropout) else 1
-        self._swapper = Swapper(ensemble.source, [TARGET], draws)
-        rng = np.random.default_rng(ensemble.key_data)
+        draws = _DRAWS_UNDER_DROPOUT if fit.model.prior.drawn_noise() else 1
+        self._swapper = Swapper(fit.member(0), [TARGET], draws, predictor.key_data)
+        rng = np.random.default_rng(predictor.key_data)
         self._own = [
             rng.permutation(np.flatnonzero(rows.folds == member))[:_MOST_ROWS]
-            for member in range(ensemble.members)
+            for member in range(fit.members)
         ]
         size = padded_size(max(map(len, self._own)), _FEWEST_ROWS)
         # Other rows fill each member's block, and only lend it their values.
@@ -85,7 +82,7 @@ class LeftOutProbe:
         for member, own in enumerate(self._own):
             effects = self._effects(member, np.arange(self._columns), columns) if len(own) else []
             for column, effect in zip(columns, effects, strict=False):
-                before, after = (self._task.row_loss(r, self._rows.y[own]) for r in effect[:2])
+                before, after = (self._target.row_loss(r, self._rows.y[own]) for r in effect[:2])
                 mean_squares[member, column] = effect.mean_square
                 rises[column, start : start + len(own)] = after.mean(axis=0) - before
             start += len(own)
@@ -118,7 +115,7 @@ class LeftOutProbe:
 
         The network can do without a column that repeats others, but averaging over it still helps.
         """
-        x, design = stats.rankdata(self._rows.x, axis=0), self._task.design(self._rows.y)
+        x, design = stats.rankdata(self._rows.x, axis=0), self._target.design(self._rows.y)
         x, design = x - x.mean(axis=0), linalg.orth(design - design.mean(axis=0))
 
         def p_value(shape: np.ndarray) -> np.ndarray:
@@ -133,7 +130,7 @@ class LeftOutProbe:
 
     def _likeliest(self, columns: np.ndarray) -> np.ndarray:
         """In a very wide table, only the columns with the largest weights are worth a test."""
-        first = self._ensemble.params[f"{self._ensemble.network.layer_names[0]}_weight.mean"]
+        first = self._fit.stacked_params[f"{self._fit.model.layer_names[0]}_weight.mean"]
         squares = np.sum(first**2, axis=(0, 2))
         sizes = np.bincount(self._owners[: len(squares)], squares, self._columns)
         return columns[np.argsort(-sizes[columns], kind="stable")[:_MOST_COLUMNS_SCREENED]]
@@ -143,17 +140,16 @@ class LeftOutProbe:
         losses = []
         for member, kept in zip(members, kept_by_member, strict=True):
             effect = next(self._effects(member, kept, np.array([self._columns])))
-            losses.append(self._task.row_loss(effect.before, self._rows.y[self._own[member]]))
+            losses.append(self._target.row_loss(effect.before, self._rows.y[self._own[member]]))
         return np.concatenate(losses)
 
     def _effects(self, member: int, kept: np.ndarray, swapped: np.ndarray) -> Iterator[Effect]:
         """With all but the `kept` columns at their means, swap each of `swapped` in turn."""
         x = self._x[self._blocks[member]] * np.isin(self._owners, kept)
-        params = at_centres(self._ensemble.member(member, x.shape[1]))
+        params = at_centres(with_inputs(self._fit.member(member).stacked_params, x.shape[1]))
         swaps = ({COLUMNS: self._owners == column} for column in swapped)
         own = len(self._own[member])
-        arguments = (params, Inputs.of((x,)), self._ensemble.key_data, swaps, self._partners)
-        for effect in self._swapper.effects(*arguments):
+        for effect in self._swapper.effects(Inputs((x,)), swaps, self._partners, params):
             yield effect._replace(before=effect.before[:own], after=effect.after[:, :own])
 
     def _mean_and_error(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,17 +5,19 @@ from typing import Any
 import numpy as np
 
 from ppl_shrinkage.estimators.recipe.base import Recipe, SampledRecipe
-from ppl_shrinkage.estimators.recipe.variational import FOLDS, VariationalRecipe, default_steps
-from ppl_shrinkage.estimators.tasks import Task
-from ppl_shrinkage.inference.mcmc.chains import Sampler
+from ppl_shrinkage.estimators.recipe.ensemble import FOLDS, EnsembleRecipe, default_steps
+from ppl_shrinkage.estimators.recipe.members import MemberRecipe
+from ppl_shrinkage.estimators.targets.base import Target
+from ppl_shrinkage.inference.mcmc.fit import DRAWS, WARMUP
+from ppl_shrinkage.inference.mcmc.nuts import NUTS
 from ppl_shrinkage.inference.svi.objectives import Objective
-from ppl_shrinkage.model.likelihoods.base import Likelihood
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import BLOCK, check_prior
 from ppl_shrinkage.model.priors.hyperpriors import InverseGamma
 from ppl_shrinkage.model.priors.per_weight import SparseVD, WeightARD
 from ppl_shrinkage.model.priors.structures import ADD, ARD, ARDADD
 from ppl_shrinkage.support.checks import check_choice, check_count, check_instance, check_positive
+from ppl_shrinkage.tables.encoder import Encoder
 
 MOST_DRAWS = 100_000
 _PRIORS = {
@@ -29,11 +31,10 @@ _PRIORS = {
 _ENSEMBLE_PRIOR = ARD(InverseGamma(3.0, 0.3))
 _BATCH_SIZE, _LEARNING_RATE = 64, 0.01
 _VARIATIONAL_DRAWS, _SAMPLED_DRAWS = 128, 512
+_Subject = tuple[Network, Encoder, Target]
 
 
-def build_recipe(
-    settings: Any, likelihood: Likelihood, task: Task, targets: int, rows: int
-) -> Recipe:
+def build_recipe(settings: Any, encoder: Encoder, target: Target, rows: int) -> Recipe:
     """`settings` is an estimator, read for its arguments."""
     check_choice("inference", settings.inference, ("svi", "nuts"))
     for name in ("members", "steps", "batch_size", "draws"):
@@ -43,12 +44,12 @@ def build_recipe(
         raise ValueError(f"draws is {settings.draws:,}, over the limit of {MOST_DRAWS:,}.")
     if settings.screen not in (None, True, False):
         raise ValueError(f"screen must be True, False or None, but it is {settings.screen!r}.")
-    network = _network(settings, likelihood, targets)
+    network = _network(settings, target)
     build = _sampled if settings.inference == "nuts" else _variational
-    return build(settings, network, task, rows)
+    return build(settings, (network, encoder, target), rows)
 
 
-def _network(settings: Any, likelihood: Likelihood, targets: int) -> Network:
+def _network(settings: Any, target: Target) -> Network:
     prior, blocks = settings.prior, settings.blocks
     if prior is None:
         is_ensemble = settings.inference == "svi" and settings.members != 1
@@ -67,12 +68,12 @@ def _network(settings: Any, likelihood: Likelihood, targets: int) -> Network:
         blocks=blocks,
         prior=prior,
         activation=settings.activation,
-        likelihood=likelihood,
-        targets=targets,
+        likelihood=target.likelihood,
+        targets=len(target.names),
     )
 
 
-def _sampled(settings: Any, network: Network, task: Task, rows: int) -> Recipe:
+def _sampled(settings: Any, subject: _Subject, rows: int) -> Recipe:
     reasons = {
         "batch_size": "needs every row at every step",
         "objective": "samples the exact posterior",
@@ -84,14 +85,14 @@ def _sampled(settings: Any, network: Network, task: Task, rows: int) -> Recipe:
     for name, reason in reasons.items():
         if getattr(settings, name) not in (None, harmless.get(name)):
             raise ValueError(f"NUTS {reason}, so it takes no {name}. Leave that out, or use svi.")
-    sampler = Sampler()
-    if settings.steps is not None:
-        check_count("With NUTS, steps", settings.steps, minimum=8)
-        sampler = Sampler(warmup=settings.steps // 2, draws=settings.steps - settings.steps // 2)
-    return SampledRecipe(network, task, settings.draws or _SAMPLED_DRAWS, settings.verbose, sampler)
+    length = settings.steps or WARMUP + DRAWS
+    check_count("With NUTS, steps", length, minimum=8)
+    return SampledRecipe(
+        *subject, settings.draws or _SAMPLED_DRAWS, settings.verbose, NUTS(), length
+    )
 
 
-def _variational(settings: Any, network: Network, task: Task, rows: int) -> Recipe:
+def _variational(settings: Any, subject: _Subject, rows: int) -> Recipe:
     objective, members = settings.objective, settings.members or FOLDS
     steps, batch_size = settings.steps or default_steps(rows), settings.batch_size or _BATCH_SIZE
     learning_rate = _LEARNING_RATE if settings.learning_rate is None else settings.learning_rate
@@ -107,15 +108,6 @@ def _variational(settings: Any, network: Network, task: Task, rows: int) -> Reci
         if objective.needs_full_batch:
             objective.check_batches((settings.batch_size or rows) < rows)
             batch_size = None
-    return VariationalRecipe(
-        network,
-        task,
-        draws=settings.draws or _VARIATIONAL_DRAWS,
-        progress=settings.verbose,
-        objective=objective,
-        members=members,
-        screen=settings.screen is None or bool(settings.screen),
-        steps=steps,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-    )
+    draws, screen = settings.draws or _VARIATIONAL_DRAWS, settings.screen in (None, True)
+    shared = *subject, draws, settings.verbose, objective, steps, batch_size, learning_rate
+    return MemberRecipe(*shared) if members == 1 else EnsembleRecipe(*shared, members, screen)

@@ -5,14 +5,14 @@ Clean tables want a weak prior and noisy ones a strong one; jagged ones want ram
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ppl_shrinkage.estimators.ensemble import Ensemble
-from ppl_shrinkage.estimators.fit import left_out_summaries
+from ppl_shrinkage.estimators.predictor import Predictor
+from ppl_shrinkage.estimators.recipe.folds import left_out_summaries
 from ppl_shrinkage.estimators.recipe.rows import Rows
-from ppl_shrinkage.estimators.tasks import Task
+from ppl_shrinkage.estimators.targets.base import Summary
 from ppl_shrinkage.tables.features import Features
 
 #: With two KL weights at a time, a trial shares the default ensemble's compiled loop.
@@ -33,17 +33,17 @@ class Trial(NamedTuple):
     kl_weight: float
     #: The rows that it was scored on, and single members' predictions of them.
     rows: Rows
-    summary: Any
+    summary: Summary
 
 
 @dataclass(frozen=True)
 class Trials:
-    #: From features, and each member's left-out folds and KL weight, to the fitted members.
-    train: Callable[[Features, np.ndarray, np.ndarray], Ensemble]
-    task: Task
-    #: Rows of the first `folds` folds.
+    #: From features, and each member's mask of rows and KL weight, to the fitted members.
+    train: Callable[[Features, np.ndarray, np.ndarray], Predictor]
+    #: Rows that those folds leave out.
     scored: Rows
-    folds: int
+    #: Masks of what the first few folds see.
+    seen: np.ndarray
     #: The size of the ensemble that the choice is for.
     members: int
 
@@ -57,14 +57,16 @@ class Trials:
         self, features: Features, handicap: float, kl_weights: dict[float, float]
     ) -> Iterator[Trial]:
         # Each member leaves out two neighbouring folds, so a pair of members predicts each row.
-        neighbours = (np.arange(self.folds)[:, None] + [0, 1]) % self.folds
-        left_out = np.tile(neighbours, (len(kl_weights), 1))
-        tried = self.train(features, left_out, np.repeat(list(kl_weights), self.folds)[:, None])
+        folds, seen = len(self.seen), self.seen & np.roll(self.seen, -1, axis=0)
+        each = np.repeat(list(kl_weights), folds)[:, None]
+        tried = self.train(features, np.tile(seen, (len(kl_weights), 1)), each)
         rows = self.scored.as_features(features)
         for index, (kl_weight, nats) in enumerate(kl_weights.items()):
-            pair = index * self.folds + (rows.folds - [[0], [1]]) % self.folds
-            summaries = left_out_summaries(tried, self.task, rows.x, pair[:1], pair[1:], pair)
-            costs = [self.task.trial_cost(summary, rows) for summary in summaries]
+            pair = index * folds + (rows.folds - [[0], [1]]) % folds
+            summaries = left_out_summaries(tried, rows.x, pair[:1], pair[1:], pair)
+            costs = [
+                tried.target.trial_cost(summary, rows.y, rows.weights) for summary in summaries
+            ]
             cost = self._ensemble_cost(*costs) + (handicap + nats) / len(rows.x)
             yield Trial(cost, features, handicap, kl_weight, rows, summaries[0])
 

@@ -1,114 +1,193 @@
-"""A regressor's targets: from the user's units to the network's, and back."""
+"""A target that is any number. The network sees it standardised."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from scipy import special, stats
 
-from ppl_shrinkage.analysis.forecasts import INTERVAL_LEVELS
-from ppl_shrinkage.estimators.predictive import Predictive
+from ppl_shrinkage.analysis.export import Export
+from ppl_shrinkage.analysis.forecasts import INTERVAL_LEVELS, NumberForecast
+from ppl_shrinkage.estimators.targets.base import Calibration, Draws, SeparateFits, Summary, Target
+from ppl_shrinkage.estimators.targets.student_t import (
+    EveryDraw,
+    Mixture,
+    Moments,
+    VarianceCalibration,
+)
+from ppl_shrinkage.model.likelihoods.base import TARGET
+from ppl_shrinkage.model.likelihoods.location_scale import (
+    MEAN,
+    NOISE_SCALE,
+    FixedNoise,
+    GaussianLikelihood,
+    InputDependentNoise,
+    LocationScale,
+    StudentTLikelihood,
+)
+from ppl_shrinkage.support.checks import check_instance
 from ppl_shrinkage.tables import cells
-from ppl_shrinkage.tables.scaling import Standardiser
-
-
-def read_targets(frame: pd.DataFrame, positive: bool = False) -> np.ndarray:
-    """Float64 of shape (rows, targets); with `positive`, their logarithms."""
-    columns = []
-    for _, column in frame.items():
-        cells.refuse_missing(column, "y")
-        is_word = np.isnan(cells.numbers_or_nan(column)) & (column.dtype.kind not in "Mc")
-        remedy = "Correct it; to predict classes, use ShrinkageClassifier."
-        cells.refuse(column, "y", is_word, "{!r}, which is no number,", remedy)
-        numbers = cells.read_numbers(column, "y")
-        if positive:
-            remedy = "A positive target must be above 0: add a constant, or drop the option."
-            cells.refuse(column, "y", numbers <= 0, "{!r}", remedy)
-        columns.append(np.log(numbers) if positive else numbers)
-    return np.column_stack(columns)
+from ppl_shrinkage.tables.scaling import Standardiser, describe_wild_values
 
 
 @dataclass(frozen=True)
-class TargetScale:
-    """With `positive`, the network sees standardised logarithms, and its predictive is Gaussian."""
-
+class NumberTarget(Target):
+    likelihood: LocationScale
     scaling: Standardiser
-    positive: bool
+    #: Whether a calibration may give the predictive heavy tails.
+    has_heavy_tails: ClassVar[bool] = True
+    #: What follows the names of an export's locations and scales.
+    site_suffix: ClassVar[str] = ""
 
-    def standardise(self, frame: pd.DataFrame) -> np.ndarray:
+    @classmethod
+    def of(
+        cls, frame: pd.DataFrame, weights: np.ndarray, likelihood: LocationScale | None
+    ) -> tuple[Self, np.ndarray]:
+        """The target and its training values. A given `likelihood` is in the user's units."""
+        numbers, names = cls.read(frame), cells.names_of_targets(frame)
+        scaling = Standardiser.of(numbers, weights)
+        likelihood = cls.choose_likelihood(likelihood, numbers, names)
+        examples = "GaussianLikelihood or StudentTLikelihood"
+        check_instance("likelihood", likelihood, LocationScale, examples)
+        if isinstance(likelihood.noise, FixedNoise):
+            scales = likelihood.noise.per_target(len(names)) / scaling.unit
+            likelihood = replace(likelihood, noise=FixedNoise(tuple(scales)))
+        return cls(names, likelihood, scaling), scaling.apply(numbers)
+
+    @staticmethod
+    def read(frame: pd.DataFrame) -> np.ndarray:
+        """Float64 of shape (rows, targets), before standardising."""
+        for _, column in frame.items():
+            cells.refuse_missing(column, "y")
+            is_word = np.isnan(cells.numbers_or_nan(column)) & (column.dtype.kind not in "Mc")
+            remedy = "Correct it; to predict classes, use ShrinkageClassifier."
+            cells.refuse(column, "y", is_word, "{!r}, which is no number,", remedy)
+        return np.column_stack([cells.read_numbers(column, "y") for _, column in frame.items()])
+
+    @staticmethod
+    def choose_likelihood(
+        given: LocationScale | None, numbers: np.ndarray, names: list[str]
+    ) -> LocationScale:
+        if given or not (wild := describe_wild_values(numbers, names)):
+            return given or GaussianLikelihood(InputDependentNoise())
+        warnings.warn(
+            f"{wild} The fit uses a Student-t likelihood, so its predictions discount them. "
+            "Correct any errors; if the target is just skewed, use positive=True (--positive).",
+            stacklevel=5,
+        )
+        return StudentTLikelihood(InputDependentNoise())
+
+    def encode(self, frame: pd.DataFrame) -> np.ndarray:
         """Unlike inputs, never clipped or zeroed: a far target must get its low density."""
-        return (read_targets(frame, self.positive) - self.scaling.center) / self.scaling.unit
+        return (self.read(frame) - self.scaling.center) / self.scaling.unit
+
+    def uncalibrated(self) -> EveryDraw:
+        return EveryDraw(self.likelihood.degrees_of_freedom)
+
+    def summarise(self, draws: Draws) -> Moments:
+        return Moments.of(draws)
+
+    def calibrate(
+        self, summary: Summary, y: np.ndarray, weights: np.ndarray, fits: SeparateFits | None = None
+    ) -> Calibration:
+        if isinstance(self.likelihood.noise, FixedNoise):
+            return self.uncalibrated()
+        return VarianceCalibration.fit(
+            Moments(*summary), y, weights, not self.has_heavy_tails, fits
+        )
+
+    def trial_cost(self, summary: Summary, y: np.ndarray, weights: np.ndarray) -> float:
+        moments = Moments(*summary)
+        predictive = VarianceCalibration.fit(moments, y, weights).around(moments)
+        squared_error = np.average((y - moments.mean) ** 2, axis=0, weights=weights)
+        log_density = np.average(predictive.log_density(y), weights=weights)
+        return 0.5 * np.log(squared_error + 1e-30).sum() - log_density
+
+    def row_loss(self, responses: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The continuous ranked probability score of a Gaussian."""
+        location, scale = np.split(responses, 2, axis=-1)
+        z = (y - location) / scale
+        terms = z * special.erf(z / 2**0.5) + 2 * stats.norm.pdf(z) - np.pi**-0.5
+        return np.sum(scale * terms, axis=-1)
+
+    def design(self, y: np.ndarray) -> np.ndarray:
+        return stats.rankdata(y, axis=0)
+
+    def is_worse_than_a_constant(self, predicted: np.ndarray, y: np.ndarray) -> bool:
+        # The worst few rows are capped: a wild input may rightly be given up on.
+        errors = (y - predicted) ** 2
+        capped = errors.clip(max=np.quantile(errors, 0.98, method="lower"))
+        return bool(capped.mean() > 1.25 * max(np.mean(y.astype(float) ** 2), 1.0))
 
     def restore(self, standard: np.ndarray) -> np.ndarray:
-        """Of values or quantiles, with the targets on the last axis."""
-        values = self.scaling.restore(standard)
-        return _exp(values) if self.positive else values
+        """Of values or quantiles, of shape (..., rows, targets)."""
+        return self.scaling.restore(standard)
 
-    def log_stretch(self, standard: np.ndarray) -> np.ndarray:
-        """What a log density loses on the way to the user's units, for each row and target."""
-        stretch = np.broadcast_to(np.log(self.scaling.unit), standard.shape)
-        return stretch + self.scaling.restore(standard) if self.positive else stretch
+    def restore_draws(self, standard: np.ndarray) -> np.ndarray:
+        """Of an export's, which may be as wild as a horseshoe prior makes them."""
+        return self.scaling.restore(standard)
 
-    def expected(self, location: np.ndarray, noise_variance: np.ndarray) -> np.ndarray:
-        """The mean target, given the network's location and the variance around it."""
-        shift = 0.5 * noise_variance * self.scaling.unit if self.positive else 0.0
-        return self.restore(location + shift)
+    def log_stretch(self, y: np.ndarray) -> np.ndarray:
+        """What each row's log density loses on the way to the user's units."""
+        return np.full(len(y), np.log(self.scaling.unit).sum())
 
-    def mean(self, predictive: Predictive) -> np.ndarray:
+    def expected(self, *functions: np.ndarray) -> np.ndarray:
+        """Given the network's locations, and the variances around them."""
+        return self.restore(functions[0])
+
+    def expected_labels(self) -> tuple[str, list[str]]:
+        return "Average", self.names
+
+    def mean(self, predictive: Mixture) -> np.ndarray:
         return self.expected(predictive.location, predictive.scale**2).mean(axis=0)
 
-    def quantiles(self, predictive: Predictive, levels: Iterable[float]) -> np.ndarray:
-        """Shape (rows, levels, targets)."""
-        return self.restore(np.stack([predictive.quantile(level) for level in levels], axis=1))
-
-    def forecast(self, predictive: Predictive, standard: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The arrays of a `NumberForecast`, given the standardised targets."""
-        mean, epistemic, aleatoric = self.moments(predictive).swapaxes(0, 1)
-        return (
-            self.restore(standard),
-            mean,
-            np.hypot(epistemic, aleatoric),
-            predictive.log_density(standard) - self.log_stretch(standard).sum(axis=1),
-            self.quantiles(predictive, INTERVAL_LEVELS).swapaxes(1, 2),
-            predictive.below(standard),
-        )
-
-    def moments(self, predictive: Predictive) -> np.ndarray:
+    def moments(self, predictive: Mixture) -> np.ndarray:
         """The mean, and the epistemic and aleatoric stds: shape (rows, 3, targets)."""
-        unit = self.scaling.unit
-        if not self.positive:
-            stds = unit * np.sqrt([predictive.epistemic_variance, predictive.aleatoric_variance])
-            return np.stack([self.mean(predictive), *stds], axis=1)
-        means = self.expected(predictive.location, predictive.scale**2)
-        mean = means.mean(axis=0)
-        # A calibrated predictive is one log-normal, whose location is itself uncertain.
-        doubt = unit**2 * np.maximum(predictive.epistemic_variance - predictive.location.var(0), 0)
-        squares = (means / mean) ** 2
-        epistemic = np.mean((means / mean - 1) ** 2 + squares * np.expm1(doubt), axis=0)
-        aleatoric = np.mean(
-            squares * (_exp((unit * predictive.scale) ** 2) - np.exp(doubt)), axis=0
-        )
-        return np.stack([mean, *mean * np.sqrt(np.maximum([epistemic, aleatoric], 0))], axis=1)
+        variances = [predictive.epistemic_variance, predictive.aleatoric_variance]
+        return np.stack([self.mean(predictive), *self.scaling.unit * np.sqrt(variances)], axis=1)
 
+    def quantiles(self, predictive: Mixture, levels: Iterable[float]) -> np.ndarray:
+        """Shape (rows, targets, levels)."""
+        return np.stack([self.restore(predictive.quantile(level)) for level in levels], axis=-1)
 
-class _OverflowError(ValueError):
-    pass
+    def log_density(self, predictive: Mixture, y: np.ndarray) -> np.ndarray:
+        return predictive.log_density(y) - self.log_stretch(y)
 
+    def prediction_table(self, predictive: Mixture, coverage: float) -> pd.DataFrame:
+        ends = self.quantiles(predictive, [(1 - coverage) / 2, (1 + coverage) / 2])
+        values = np.dstack([self.mean(predictive), ends]).reshape(len(ends), -1)
+        parts = ["prediction", "lower", "upper"]
+        names = [f"{name}_{part}" for name in self.names for part in parts]
+        return pd.DataFrame(values, columns=names if self.names[1:] else parts)
 
-@contextmanager
-def naming_overflows(rows: pd.Index, predictive: Predictive) -> Iterator[None]:
-    try:
-        yield
-    except _OverflowError as error:
-        worst = np.argmax((predictive.location + predictive.scale**2).max(axis=(0, 2)))
-        raise ValueError(f"In {rows.name or 'row'} {rows[worst]}: {error}") from None
+    def forecast(self, blocks: Iterable[tuple[slice, Any]], y: np.ndarray) -> NumberForecast:
+        def arrays(rows: slice, predictive: Mixture) -> tuple[np.ndarray, ...]:
+            mean, epistemic, aleatoric = self.moments(predictive).swapaxes(0, 1)
+            return (
+                self.restore(y[rows]),
+                mean,
+                np.hypot(epistemic, aleatoric),
+                self.log_density(predictive, y[rows]),
+                self.quantiles(predictive, INTERVAL_LEVELS),
+                predictive.below(y[rows]),
+            )
 
+        parts = zip(*(arrays(*block) for block in blocks), strict=True)
+        return NumberForecast(self.names, *map(np.concatenate, parts))
 
-def _exp(values: np.ndarray) -> np.ndarray:
-    if np.any(values > np.log(np.finfo(float).max)):
-        raise _OverflowError(
-            "A prediction overflows, as its row lies far outside the training data. "
-            "Check the values and their units."
-        )
-    return np.exp(values)
+    def translate(self, export: Export, y: np.ndarray) -> None:
+        mean, noise_scale = MEAN + self.site_suffix, NOISE_SCALE + self.site_suffix
+        export.dims |= dict.fromkeys((mean, noise_scale), export.dims[MEAN])
+        for group, arrays in export.groups.items():
+            if group == "log_likelihood":
+                arrays[TARGET] = arrays[TARGET] - self.log_stretch(y)
+            elif TARGET in arrays:
+                arrays[TARGET] = self.restore_draws(arrays[TARGET])
+            elif MEAN in arrays:
+                arrays[mean] = self.scaling.restore(arrays.pop(MEAN))
+                arrays[noise_scale] = self.scaling.unit * arrays.pop(NOISE_SCALE)
+            if "noise" in arrays:
+                arrays["noise"] = self.scaling.unit * arrays["noise"]

@@ -1,7 +1,7 @@
 """Sample a NumPyro model's exact posterior."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -11,31 +11,34 @@ from jax import Array
 from numpyro.distributions.transforms import biject_to
 
 from ppl_shrinkage.inference.inputs import Inputs, column_names
-from ppl_shrinkage.inference.mcmc.chains import Chains, Sampler
-from ppl_shrinkage.inference.mcmc.stored import Replay
+from ppl_shrinkage.inference.mcmc.chains import Chains
+from ppl_shrinkage.inference.mcmc.nuts import NUTS
+from ppl_shrinkage.inference.mcmc.sampler import Position, Sampler
+from ppl_shrinkage.inference.mcmc.stored import StoredChains
 from ppl_shrinkage.inference.observations import has_improper_prior
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.record import Record
-from ppl_shrinkage.inference.structure import Survey
-from ppl_shrinkage.inference.svi.factors import Params
+from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.guide import EMGuide
-from ppl_shrinkage.inference.trace import Model, Run, Source
-from ppl_shrinkage.support.checks import check_instance
+from ppl_shrinkage.inference.trace import Model, Run
+from ppl_shrinkage.support.checks import check_count, check_instance
+from ppl_shrinkage.support.compilation import Compiled
 from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 
 # Wider than a variational fit starts, so that chains begin apart and R-hat means something.
 _START_STD = 0.3
+CHAINS, WARMUP, DRAWS = 4, 500, 500
 
 
 def fit_nuts(
     model: Model,
     *data: Any,
     key: Any,
-    chains: int = Sampler.chains,
-    warmup: int = Sampler.warmup,
-    draws: int = Sampler.draws,
-    max_tree_depth: int = Sampler.max_tree_depth,
-    target_accept: float = Sampler.target_accept,
+    chains: int = CHAINS,
+    warmup: int = WARMUP,
+    draws: int = DRAWS,
+    max_tree_depth: int = NUTS.max_tree_depth,
+    target_accept: float = NUTS.target_accept,
     init: Posterior | None = None,
     batch_size: None = None,
     model_kwargs: Mapping[str, Any] | None = None,
@@ -61,60 +64,100 @@ def fit_nuts(
         model_kwargs: Keyword arguments that the model gets whole.
         progress: Whether to show a bar on standard error; by default, only on a terminal.
     """
-    began = time.perf_counter()
     if batch_size is not None:
         raise ValueError(
             "NUTS needs every row at every step, so it takes no batch_size. "
             "Leave it out, or fit minibatches by variational EM."
         )
-    sampler = Sampler(chains, warmup, draws, max_tree_depth, target_accept)
-    inputs = Inputs.of(data, model_kwargs)
-    survey = Survey.of(EMGuide(model), inputs)
-    if init is not None:
+    return fit_mcmc(
+        model,
+        *data,
+        key=key,
+        sampler=NUTS(max_tree_depth, target_accept),
+        chains=chains,
+        warmup=warmup,
+        draws=draws,
+        init=init,
+        model_kwargs=model_kwargs,
+        progress=progress,
+    )
+
+
+def fit_mcmc(
+    model: Model,
+    *data: Any,
+    key: Any,
+    sampler: Sampler,
+    chains: int = CHAINS,
+    warmup: int = WARMUP,
+    draws: int = DRAWS,
+    init: Posterior | None = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+    progress: bool | None = None,
+) -> Posterior:
+    """Sample every latent site of `model(*data, **model_kwargs)` with your own `Sampler`.
+
+    The other arguments are those of `fit_nuts`.
+    """
+    began = time.perf_counter()
+    check_instance("sampler", sampler, Sampler, "an object of a subclass of Sampler")
+    check_count("chains", chains)
+    loop, inputs = Chains(model, sampler, warmup, draws), Inputs.of(data, model_kwargs)
+    structure = ModelStructure.of(EMGuide(model), inputs)
+    rng = np.random.default_rng(np.asarray(as_key_data(key)))
+    start_keys, keys = rng.integers(2**32, size=(2, chains, 2), dtype=np.uint32)
+    if init is None:
+        start = random_start(model)
+        starts = [start(own, inputs) for own in start_keys]
+    else:
         check_instance("init", init, Posterior, "a Posterior from fit_svi")
         if init.model != model:
             raise ValueError("init was fitted to another model. Pass fit_svi(model, ...).")
-    source, start_params = (None, None) if init is None else (init._source, init._params)
-    key_data = np.asarray(as_key_data(key))
-    samples, statistics = chains_for(model, sampler, source).run(
-        key_data, inputs, start_params, progress
-    )
-    seconds = time.perf_counter() - began
-    record = Record(statistics, seconds, inputs.row_count, max_tree_depth, None, column_names(data))
-    return Posterior(Replay(model), samples, inputs, record, survey)
+        positions = init.map_draws(lambda draw: _position(draw.run()), chains, start_keys[0])
+        drawn = positions(inputs, params=init.stacked_params)
+        starts = [
+            {name: values[chain] for name, values in drawn.items()} for chain in range(chains)
+        ]
+    samples, history = loop.run(keys, starts, inputs, progress)
+    record = Record(history, time.perf_counter() - began, inputs.row_count, column_names(data))
+    source = StoredChains(type(sampler).__name__, sampler)
+    return Posterior(model, source, samples, inputs, record, structure)
 
 
-def chains_for(model: Model, sampler: Sampler, source: Source | None = None) -> Chains:
-    """Each starts from a draw of `source`, or else as a variational fit would."""
-    source = source or EMGuide(model, init_std=_START_STD)
+def random_start(model: Model) -> Callable[[np.ndarray, Inputs], Position]:
+    """A function from key data and inputs to a point like a variational fit's first draw."""
+    guide = EMGuide(model, init_std=_START_STD)
 
-    def start(key_data: Array, inputs: Inputs, params: Any) -> Params:
-        run = source.run(inputs.bind(model), params, RandomStream(key_data, key_data[0] >> 16))
-        _check_can_be_sampled(run)
-        sites = {name: run.sites[name] for name in run.latent_sites}
-        points = {k: biject_to(s["fn"].support).inv(s["value"]) for k, s in sites.items()}
-        return jax.tree.map(lambda value: jnp.asarray(value, float), points)
+    def start(key_data: Array, inputs: Inputs) -> Position:
+        return _position(guide.run(inputs.bind(model), None, RandomStream(key_data)))
 
-    return Chains(model, sampler, start)
+    return Compiled(start)
+
+
+def _position(run: Run) -> Position:
+    _check_can_be_sampled(run)
+    sites = {name: run.sites[name] for name in run.latent_sites}
+    points = {name: biject_to(s["fn"].support).inv(s["value"]) for name, s in sites.items()}
+    return jax.tree.map(lambda value: jnp.asarray(value, float), points)
 
 
 def _check_can_be_sampled(run: Run) -> None:
     for name, site in run.sites.items():
         if site["type"] == "param":
             raise ValueError(
-                f"NUTS would leave the numpyro.param {name!r} at its first value. "
+                f"A sampler would leave the numpyro.param {name!r} at its first value. "
                 "Give it a prior with numpyro.sample, or make it a constant."
             )
         if name not in run.latent_sites:
             continue
         if has_improper_prior(site):
             raise ValueError(
-                f"The prior of {name!r} is improper, so NUTS has no posterior to sample. Use ARD, "
+                f"The prior of {name!r} is improper, so there is no posterior to sample. Use ARD, "
                 "ADD or ARDADD with HalfCauchy or InverseGamma, or fit by variational EM."
             )
         if site["fn"].support.is_discrete:
             raise ValueError(
-                f"The noise {name!r} is discrete, and NUTS follows gradients. "
+                f"The noise {name!r} is discrete, and only continuous sites are sampled. "
                 "Use a continuous noise such as GaussianNoise, or fit by variational EM."
             )
     if not run.latent_sites:

@@ -1,62 +1,71 @@
-"""Running a model on the draws that a sampler stored."""
+"""A sampler's chains as a source of draws."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+import pandas as pd
 
-from ppl_shrinkage.inference.observations import Site
-from ppl_shrinkage.inference.trace import Model, Run
-from ppl_shrinkage.model.layers.layer import TAG
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.mcmc.sampler import Sampler
+from ppl_shrinkage.inference.record import Record
+from ppl_shrinkage.inference.source import Arrays, Check, Source
+from ppl_shrinkage.inference.svi.guide import EMGuide
+from ppl_shrinkage.inference.trace import Model, ReplayedRun, Run
+from ppl_shrinkage.storage.codec import description
 from ppl_shrinkage.support.randomness import RandomStream
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
-class Replay:
-    """`params` hold each latent site's draws, of shape (chains, draws, ...).
+class StoredChains(Source):
+    """The parameters are each latent site's draws. They and the history begin (chains, draws)."""
 
-    Unless `in_order`, they are visited so that any number of them is spread over every chain.
-    """
+    sampler_name: str
+    #: None once a file has had to leave out a user's code.
+    sampler: Sampler | None
+    is_sampled: ClassVar[bool] = True
 
-    model: Model
-    in_order: bool = False
+    def __saved_state__(self) -> dict[str, Any]:
+        return {**vars(self), "sampler": description(self.sampler) and self.sampler}
 
-    def run(
-        self, call_model: Callable[[], Any], params: Mapping[str, Array], stream: RandomStream
-    ) -> Run:
-        values = {}
-        for name, stored in params.items():
-            chains, length = stored.shape[:2]
-            order = np.arange(chains * length)
-            if not self.in_order:
-                order = np.argsort(np.argsort(order * _GOLDEN_RATIO % 1))
-            index = jnp.asarray(order)[stream.draw % len(order)]
-            values[name] = jnp.asarray(stored)[index // length, index % length]
-        return _ReplayedRun(values, stream).through(call_model)
+    @property
+    def name(self) -> str:
+        return self.sampler_name.lower()
 
+    def guide(self, model: Model) -> EMGuide:
+        return EMGuide(model)
 
-class _ReplayedRun(Run):
-    def __init__(self, values: Mapping[str, Array], stream: RandomStream) -> None:
-        super().__init__(stream)
-        self._values = values
+    def members(self, params: Arrays) -> int:
+        return 1
 
-    def process_message(self, msg: Site) -> None:
-        name = msg.get("name", "")
-        if msg["type"] != "sample" or msg["value"] is not None or name not in self._values:
-            return
-        value, shape = self._values[name], msg["fn"].shape(msg["kwargs"]["sample_shape"])
-        if value.shape != shape:
-            raise ValueError(
-                f"The site {name!r} needs shape {shape} here, but was sampled with {value.shape}. "
-                "Use the model that was fitted, on inputs with the same columns."
-            )
-        if TAG in msg["infer"]:
-            layer, role = msg["infer"][TAG]
-            self.layers[layer.scoped_name(name, role)] = layer
-        msg["value"] = value
-        self.latent_sites.append(name)
+    def spread(self, params: Arrays, draws: int) -> np.ndarray:
+        scattered = self.by_chain(params).ravel() * _GOLDEN_RATIO % 1
+        return np.resize(np.argsort(np.argsort(scattered)), draws)
+
+    def by_chain(self, params: Arrays, most: int | None = None) -> np.ndarray:
+        chains, length = next(iter(params.values())).shape[:2]
+        return np.arange(chains * length).reshape(chains, -1)[:, :: -(-length // (most or length))]
+
+    def pick(self, params: Any, position: Any) -> dict[str, Any]:
+        return {name: draws[divmod(position, draws.shape[1])] for name, draws in params.items()}
+
+    def run(self, model: Model, inputs: Inputs, picked: Any, stream: RandomStream) -> Run:
+        return ReplayedRun(picked, stream).through(inputs.bind(model))
+
+    def history_frame(self, history: Arrays) -> pd.DataFrame:
+        index = pd.MultiIndex.from_product(map(range, history["lp"].shape), names=["chain", "draw"])
+        return pd.DataFrame({name: values.ravel() for name, values in history.items()}, index)
+
+    def checks(self, record: Record) -> Iterator[Check]:
+        problems = self.sampler.problems(record.history) if self.sampler else {}
+        return (Check(name, float(value), text) for name, (value, text) in problems.items())
+
+    def statistics(self, history: Arrays, positions: np.ndarray) -> tuple[Arrays, Arrays]:
+        kept = self.pick(history, positions)
+        return kept | (self.sampler.derived_statistics(kept) if self.sampler else {}), {}
+
+    def attributes(self) -> dict[str, str]:
+        return {"inference_method": self.sampler_name, "approximate": "no"}

@@ -10,9 +10,10 @@ from jax.typing import ArrayLike
 
 from ppl_shrinkage.inference.inputs import Inputs, column_names
 from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.inference.record import Record
-from ppl_shrinkage.inference.structure import Survey
+from ppl_shrinkage.inference.record import Departure, Record
+from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.guide import EMGuide
+from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
 from ppl_shrinkage.inference.svi.training import TrainingLoop
@@ -75,13 +76,13 @@ def fit_svi(
         check_count("batch_size", batch_size)
         batch_size = batch_size if batch_size < inputs.row_count else None
     objective.check_batches(batch_size is not None)
-    survey = Survey.of(guide, inputs)
+    structure = ModelStructure.of(guide, inputs)
     if batch_size is not None or weights is not None:
-        survey.check_rows_are_separable()
+        structure.check_rows_are_separable()
 
     loop = TrainingLoop(guide, objective, optimizer, inputs, row_weights, batch_size)
-    trained = loop.run(np.asarray(as_key_data(key)), steps, progress)
-    departure = objective.departure(guide) if weights is None else "its rows are weighted"
-    seconds = time.perf_counter() - began
-    record = Record(trained.history, seconds, inputs.row_count, None, departure, column_names(data))
-    return Posterior(guide, trained.params, inputs, record, survey)
+    params, history = loop.run(np.asarray(as_key_data(key)), steps, progress)
+    departure = objective.departure(guide) if weights is None else Departure.WEIGHTED_ROWS
+    seconds, names = time.perf_counter() - began, column_names(data)
+    record = Record(history, seconds, inputs.row_count, names, departure, objective.kl_weight)
+    return Posterior(model, VariationalMembers(guide.family), params, inputs, record, structure)

@@ -92,10 +92,3 @@ class EMGuide:
     ) -> GuidedRun:
         """For the engine: run the model once under this guide. `None` makes initial `params`."""
         return GuidedRun(params, stream, self.family, drawing).through(call_model)
-
-
-def guide_for(model: Model, params: Mapping[str, Any]) -> EMGuide:
-    """A guide that draws from these parameters."""
-    are_points = not any(name.endswith(".log_std") for name in params)
-    are_refined = any(name.endswith(".log_refinement") for name in params)
-    return EMGuide(model, point_estimates=are_points, refine_scales=are_refined)

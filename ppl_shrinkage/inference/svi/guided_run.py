@@ -13,7 +13,7 @@ from jax import Array
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
 
-from ppl_shrinkage.inference.observations import Site
+from ppl_shrinkage.inference.observations import Site, counted_entries, is_masked
 from ppl_shrinkage.inference.svi.factors import Family, Params, Point
 from ppl_shrinkage.inference.svi.guided_layer import Drawing, GuidedLayer, SiteDraw, initial_params
 from ppl_shrinkage.inference.trace import Run
@@ -89,7 +89,7 @@ class GuidedRun(Run):
 
     def _set_layer_site(self, msg: Site, tag: SiteTag) -> None:
         layer, role = tag
-        if msg["value"] is not None or _mask_of(msg["fn"]) is not True:
+        if msg["value"] is not None or is_masked(msg["fn"]):
             raise _interference(layer)
         if msg["fn"].shape() != layer.shape(role):
             raise shape_error(layer, msg["name"], msg["fn"].shape(), layer.shape(role))
@@ -138,7 +138,8 @@ class GuidedRun(Run):
             jacobian = transform.log_abs_det_jacobian(unconstrained, value)
             batch_axes = value.ndim - prior.event_dim
             log_q = _sum_after(log_q, batch_axes) - _sum_after(jacobian, batch_axes)
-            log_q = jnp.where(_mask_of(prior), log_q, 0.0)
+            # The entropy of a masked entry would grow with nothing to check it.
+            log_q = jnp.where(counted_entries(prior), log_q, 0.0)
         drawn = dist.Delta(value, log_density=log_q, event_dim=prior.event_dim)
         self._set(msg, SiteDraw(value, drawn, log_q - prior.log_prob(value)))
 
@@ -204,12 +205,3 @@ def _starting_point(
 
 def _sum_after(values: Array, axes_kept: int) -> Array:
     return jnp.sum(values, axis=tuple(range(axes_kept, jnp.ndim(values))))
-
-
-def _mask_of(distribution: dist.Distribution) -> Array | bool:
-    """Which entries count. The entropy of the others would grow with nothing to check it."""
-    if isinstance(distribution, dist.MaskedDistribution):
-        return distribution._mask & _mask_of(distribution.base_dist)
-    if isinstance(distribution, dist.ExpandedDistribution):
-        return _mask_of(distribution.base_dist)
-    return True

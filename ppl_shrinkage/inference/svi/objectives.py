@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ppl_shrinkage.inference.observations import log_likelihood, observed_sites, sum_by_row
+from ppl_shrinkage.inference.record import Departure
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guided_layer import Drawing
 from ppl_shrinkage.inference.svi.guided_run import GuidedRun, is_subsampled_plate
@@ -111,11 +112,11 @@ class Objective(Saved, ABC):
                 "With any other guide, use numpyro.infer.SVI and Trace_ELBO."
             )
 
-    def departure(self, guide: EMGuide) -> str | None:
+    def departure(self, guide: EMGuide) -> Departure | None:
         """Why a fit by this objective does not approximate the posterior, if it does not."""
         if guide.family.point_estimates:
-            return "its weights are point estimates"
-        return None if self.kl_weight == 1 else f"its KL weight is {self.kl_weight:g}, not 1"
+            return Departure.POINT_ESTIMATES
+        return None if self.kl_weight == 1 else Departure.TEMPERED
 
     def check_steps(self, steps: int) -> None:
         if self.warmup_steps > steps:

@@ -1,6 +1,5 @@
 """The one training loop: compiled chunks of steps, with the host looking in between them."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -32,9 +31,9 @@ Generators = Sequence[np.random.Generator]
 
 
 class Trained(NamedTuple):
-    #: With any member axis first.
+    #: With the members on the first axis.
     params: dict[str, np.ndarray]
-    #: `fit` and `kl`, of shape (steps, *members), and `kl_weight`, of shape (steps,).
+    #: The members' mean `fit` and `kl`, and the `kl_weight`, each of shape (steps,).
     history: dict[str, np.ndarray]
 
 
@@ -46,7 +45,7 @@ class _Plan(NamedTuple):
 
 
 class TrainingLoop:
-    """Fits one model, or several members at once under `vmap`, shared among devices or cores.
+    """Fits one member, or several at once under `vmap`, shared among devices or cores.
 
     Args:
         weights: One for each row, of shape (rows,) or (members, rows). None, on the full batch,
@@ -68,18 +67,19 @@ class TrainingLoop:
         self._guide, self._objective, self._inputs = guide, objective, inputs
         self._optimizer = optax.with_extra_args_support(optimizer)
         self._batch_size = batch_size
-        self._weights = np.ones(inputs.row_count) if weights is None else weights
-        self._members = self._weights.shape[:-1]
-        self._team_count = team_count(math.prod(self._members))
-        self._team = tuple(members // self._team_count for members in self._members)
-        rows_a_step = math.prod(self._team) * (batch_size or 1)
+        weights = None if weights is None else np.atleast_2d(weights)
+        self._weights = np.ones((1, inputs.row_count)) if weights is None else weights
+        self._members = len(self._weights)
+        self._team_count = team_count(self._members)
+        self._team = self._members // self._team_count
+        rows_a_step = self._team * (batch_size or 1)
         self._plan_steps = max(1, min(_LONGEST_PLAN, _MOST_PLANNED_ROWS // rows_a_step))
         if batch_size is not None:
             # No batch holds a padding row: padding only lets tables share compiled code.
             size = padded_size(inputs.row_count, _SMALLEST_PADDED_TABLE)
             inputs = inputs.map_rows(lambda array: pad_rows(array, size))
             weights = pad_rows(batch_weights(self._weights, batch_size).T, size).T
-        self._table = spread_over_devices(inputs, math.prod(self._team), axis=None)
+        self._table = spread_over_devices(inputs, self._team, axis=None)
         self._table_weights = self._by_team(weights)
         identity = identity and f"{identity} {batch_size} {self._team}"
         self._start = Compiled(self._start_members, identity)
@@ -92,7 +92,7 @@ class TrainingLoop:
         """
         key_data = np.asarray(key_data)
         if key_data.ndim == 1:
-            shape = (math.prod(self._members), 2)
+            shape = (self._members, 2)
             key_data = np.random.default_rng(key_data).integers(2**32, size=shape, dtype=np.uint32)
         rngs, shufflers = zip(
             *(np.random.default_rng(own).spawn(2) for own in key_data), strict=True
@@ -100,7 +100,7 @@ class TrainingLoop:
         streams = self._batch_streams(shufflers)
         first_keys = self._by_team(self._random_keys(rngs, 1)[0])
         states = [self._start(own, self._table) for own in first_keys]
-        history = np.empty((steps, 2, *self._members))
+        history = np.empty((steps, 2, self._members))
         done, chunk = 0, 4
         with progress_bar(steps, "Fitting", "step", progress) as bar:
             while done < steps:
@@ -121,15 +121,15 @@ class TrainingLoop:
         check_finite(np.array([finite]), steps - 1, self._inputs)
         fit, kl = history[:, 0], history[:, 1]
         check_no_blow_up(fit + self._objective.kl_weight * kl, self._inputs.row_count)
-        kl_weight = np.broadcast_to(self._objective.kl_weight_at(np.arange(steps)), steps)
-        return Trained(params, {"fit": fit, "kl": kl, "kl_weight": kl_weight.astype(float)})
+        kl_weight = np.ones(steps) * self._objective.kl_weight_at(np.arange(steps))
+        return Trained(params, {"fit": fit.mean(1), "kl": kl.mean(1), "kl_weight": kl_weight})
 
     def _by_team(self, tree: Any, axis: int = 0) -> list[Any]:
         """Cut each array along its member axis, and put the parts on the devices."""
 
         def part(team: int) -> Any:
             own = jax.tree.map(lambda array: np.split(array, self._team_count, axis)[team], tree)
-            return spread_over_devices(own, math.prod(self._team), axis)
+            return spread_over_devices(own, self._team, axis)
 
         return [part(team) for team in range(self._team_count)]
 
@@ -148,24 +148,23 @@ class TrainingLoop:
     def _batch_streams(self, rngs: Generators) -> list[BatchStream]:
         if self._batch_size is None:
             return []
-        pairs = zip(np.atleast_2d(self._weights), rngs, strict=True)
+        pairs = zip(self._weights, rngs, strict=True)
         return [BatchStream(row, self._batch_size, rng) for row, rng in pairs]
 
     def _random_keys(self, rngs: Generators, steps: int) -> np.ndarray:
         key_data = [rng.integers(2**32, size=(steps, 2), dtype=np.uint32) for rng in rngs]
-        return np.stack(key_data, axis=1).reshape(steps, *self._members, 2)
+        return np.stack(key_data, axis=1)
 
     def _plan(self, rngs: Generators, streams: list[BatchStream]) -> _Plan:
         """Always for the longest chunk, so that timing never changes the result."""
         rows = None
         if streams:
             rows = np.stack([stream.take(self._plan_steps) for stream in streams], axis=1)
-            rows = rows.reshape(self._plan_steps, *self._members, -1)
         return _Plan(self._random_keys(rngs, self._plan_steps), rows)
 
     def _over_members(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        if self._team != (1,):
-            return jax.vmap(function) if self._team else function
+        if self._team > 1:
+            return jax.vmap(function)
 
         # XLA's products are much slower with a batch axis of 1 than with none.
         def only_member(*arguments: Any) -> Any:
@@ -207,7 +206,7 @@ class TrainingLoop:
             state, terms = update(state, weights, planned)
             return state, history.at[slot].set(jnp.stack(terms))
 
-        history = jnp.zeros((self._plan_steps, 2, *self._team))
+        history = jnp.zeros((self._plan_steps, 2, self._team))
         return lax.fori_loop(first, stop, step, (state, history))
 
     def _update(
@@ -236,5 +235,4 @@ class TrainingLoop:
 
 
 def _joined(by_team: list[Any], axis: int) -> Any:
-    first, *others = jax.device_get(by_team)
-    return jax.tree.map(lambda *p: np.concatenate(p, axis), first, *others) if others else first
+    return jax.tree.map(lambda *parts: np.concatenate(parts, axis), *jax.device_get(by_team))

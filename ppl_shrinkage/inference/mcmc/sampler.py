@@ -1,0 +1,63 @@
+"""What a sampler is given, and what it provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jax import Array
+from numpyro.infer.util import constrain_fn, potential_energy
+
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.source import Arrays
+from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.storage.codec import Saved
+
+#: The value of each latent site, on the unconstrained scale.
+Position = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class LogDensity:
+    """A model's unnormalised log posterior, as a function of a `Position`."""
+
+    model: Model
+    inputs: Inputs
+
+    def __call__(self, position: Position) -> Array:
+        return -potential_energy(self.model, self.inputs.rows, self.inputs.shared, position)
+
+    def constrain(self, position: Position) -> dict[str, Array]:
+        """The sites' values in their own supports."""
+        return constrain_fn(self.model, self.inputs.rows, self.inputs.shared, position)
+
+
+class Sampler(Saved, ABC):
+    """Base class of the samplers that `fit_mcmc` takes.
+
+    A subclass gives `init` and `step`, which are compiled, and so must be pure JAX. A position is
+    a dictionary of the latent sites' values on the unconstrained scale, and `log_density(position)`
+    is the log posterior there, up to a constant.
+    """
+
+    @abstractmethod
+    def init(self, position: Position, log_density: LogDensity, warmup: int) -> Any:
+        """A chain's first state: any pytree. Its first `warmup` draws will be dropped."""
+
+    @abstractmethod
+    def step(
+        self, key: Array, state: Any, log_density: LogDensity, warmup: int
+    ) -> tuple[Any, Position, dict[str, Array]]:
+        """The next state, its position, and any scalar statistics for the history."""
+
+    def problems(self, history: Mapping[str, np.ndarray]) -> Mapping[str, tuple[float, str]]:
+        """For `diagnose`, from statistics of shape (chains, draws).
+
+        By each check's name: the number that it judged, and what is wrong, or "" if nothing is.
+        """
+        return {}
+
+    def derived_statistics(self, history: Arrays) -> Arrays:
+        """Any more that ArviZ should get."""
+        return {}

@@ -1,0 +1,84 @@
+"""Where a fit's draws come from: all that differs between the ways of fitting."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.record import Record
+from ppl_shrinkage.inference.svi.guide import EMGuide
+from ppl_shrinkage.inference.trace import Model, Run
+from ppl_shrinkage.storage.codec import Saved
+from ppl_shrinkage.support.randomness import RandomStream
+
+Arrays = dict[str, np.ndarray]
+
+
+class Check(NamedTuple):
+    """One finding of `diagnose`."""
+
+    name: str
+    value: float
+    #: What is wrong and what to change; empty if the check passed.
+    problem: str
+
+    @classmethod
+    def of(cls, name: str, value: Any, fails: Any, problem: str) -> "Check":
+        """A check that has `problem` only if it `fails`."""
+        return cls(name, float(value), problem if fails else "")
+
+
+class Source(Saved, ABC):
+    """It reads a `Posterior`'s parameters, which have a leading axis of members or chains.
+
+    A *position* says what one draw is made from: a member, or one draw of one chain.
+    """
+
+    #: Whether the parameters are a sampler's draws, and not a guide's factors.
+    is_sampled: ClassVar[bool]
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """As `Posterior.inference` gives it."""
+
+    @abstractmethod
+    def guide(self, model: Model) -> EMGuide:
+        """One that has the fit's options, and so can tell the model's structure."""
+
+    @abstractmethod
+    def members(self, params: Arrays) -> int:
+        """The number of separate fits, which take turns to draw. Chains are one fit."""
+
+    @abstractmethod
+    def spread(self, params: Arrays, draws: int) -> np.ndarray:
+        """The positions of that many draws, any first few of which represent the whole fit."""
+
+    @abstractmethod
+    def by_chain(self, params: Arrays, most: int | None = None) -> np.ndarray:
+        """Positions of shape (chains, draws), in the order that ArviZ needs."""
+
+    @abstractmethod
+    def pick(self, params: Any, position: Any) -> dict[str, Any]:
+        """The parameters at one position."""
+
+    @abstractmethod
+    def run(self, model: Model, inputs: Inputs, picked: Any, stream: RandomStream) -> Run: ...
+
+    @abstractmethod
+    def history_frame(self, history: Arrays) -> pd.DataFrame: ...
+
+    @abstractmethod
+    def checks(self, record: Record) -> Iterator[Check]:
+        """What the history alone says of the fit's health."""
+
+    @abstractmethod
+    def statistics(self, history: Arrays, positions: np.ndarray) -> tuple[Arrays, Arrays]:
+        """For an export: the history of each of those draws, and that of each training step."""
+
+    @abstractmethod
+    def attributes(self) -> dict[str, str]:
+        """For an export: how the draws were made."""
