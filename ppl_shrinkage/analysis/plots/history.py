@@ -1,20 +1,17 @@
 """How a fit went."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.analysis.plots.style import BLUE, ORANGE, new_figure
+from ppl_shrinkage.analysis.plots.style import BLUE, ORANGE, Figure, new_figure
 from ppl_shrinkage.analysis.view import view_of
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _POINTS = 200
 
 
-def plot_history(fit: Any) -> "Figure":
+def plot_history(fit: Any) -> Figure:
     """The loss and its two terms over the steps; for NUTS, each chain's log density.
 
     The loss is averaged over short stretches, and an ensemble's over its members. `fit` is a
@@ -24,7 +21,7 @@ def plot_history(fit: Any) -> "Figure":
     return (_chains if posterior.source.is_sampled else _terms)(posterior.history)
 
 
-def _terms(history: pd.DataFrame) -> "Figure":
+def _terms(history: pd.DataFrame) -> Figure:
     figure, panels = new_figure(10, 3.2, panels=3)
     stretch = np.arange(len(history)) * _POINTS // len(history)
     means = history.reset_index().groupby(stretch).mean()
@@ -40,7 +37,7 @@ def _terms(history: pd.DataFrame) -> "Figure":
     return figure
 
 
-def _chains(history: pd.DataFrame) -> "Figure":
+def _chains(history: pd.DataFrame) -> Figure:
     figure, (axes,) = new_figure(8, 3.4)
     for chain, draws in history.groupby("chain"):
         axes.plot(draws["lp"].to_numpy(), lw=0.7, label=f"chain {chain}")

@@ -1,10 +1,8 @@
 """The noises of `Dropout`, side by side."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from ppl_shrinkage.analysis.plots.style import new_figure
+from ppl_shrinkage.analysis.plots.style import Figure, new_figure
 from ppl_shrinkage.model.priors.noise import (
     BernoulliNoise,
     GaussianNoise,
@@ -14,11 +12,8 @@ from ppl_shrinkage.model.priors.noise import (
     RayleighNoise,
 )
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
-
-def plot_noise_variances() -> "Figure":
+def plot_noise_variances() -> Figure:
     """Var[ξ] and Var[ξ⁻²] against E[ξ²] for each noise: what drives the two Jensen gaps.
 
     Each family is followed along its scale, or Bernoulli noise along its rate. Infinite

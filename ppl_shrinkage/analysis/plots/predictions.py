@@ -1,21 +1,18 @@
 """Predictions against what was observed."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import stats
 
 from ppl_shrinkage.analysis.forecasts import ClassForecast, Forecast, NumberForecast
-from ppl_shrinkage.analysis.plots.style import BLUE, GREY, ORANGE, literal, new_figure
+from ppl_shrinkage.analysis.plots.style import BLUE, GREY, ORANGE, Figure, literal, new_figure
 from ppl_shrinkage.analysis.questions import forecast
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_ROWS_DRAWN, _MOST_PANELS, _MOST_CLASSES_NAMED = 500, 4, 20
 
 
-def plot_predictions(fit: Any, *data: Any, key: Any = 0) -> "Figure":
+def plot_predictions(fit: Any, *data: Any, key: Any = 0) -> Figure:
     """Predictions with 90% intervals against the observed values; for classes, a confusion matrix.
 
     `fit` is a `Posterior` or a fitted estimator, and `data` holds held-out rows with their targets.
@@ -24,7 +21,7 @@ def plot_predictions(fit: Any, *data: Any, key: Any = 0) -> "Figure":
     return draw_predictions(forecast(fit, *data, key=key))
 
 
-def plot_calibration(fit: Any, *data: Any, key: Any = 0) -> "Figure":
+def plot_calibration(fit: Any, *data: Any, key: Any = 0) -> Figure:
     """How often intervals cover, or the most probable class is right, against what was claimed.
 
     The grey range is where a calibrated model falls 95% of the time on that many rows. The
@@ -33,7 +30,7 @@ def plot_calibration(fit: Any, *data: Any, key: Any = 0) -> "Figure":
     return draw_calibration(forecast(fit, *data, key=key))
 
 
-def draw_predictions(found: Forecast) -> "Figure":
+def draw_predictions(found: Forecast) -> Figure:
     if isinstance(found, ClassForecast):
         return _confusion(found)
     names = found.names[:_MOST_PANELS]
@@ -58,7 +55,7 @@ def draw_predictions(found: Forecast) -> "Figure":
     return figure
 
 
-def draw_calibration(found: Forecast) -> "Figure":
+def draw_calibration(found: Forecast) -> Figure:
     figure, (axes,) = new_figure(5.6, 5.2)
     (_coverage if isinstance(found, NumberForecast) else _reliability)(axes, found)
     axes.plot([0, 1], [0, 1], color="0.4", lw=1, zorder=0)
@@ -87,7 +84,7 @@ def _reliability(axes: Any, found: Any) -> None:
     axes.set(xlabel="Probability of the predicted class", ylabel="Share of the rows with it")
 
 
-def _confusion(found: ClassForecast) -> "Figure":
+def _confusion(found: ClassForecast) -> Figure:
     figure, (axes,) = new_figure(5.6, 5.2)
     classes = len(found.names)
     counts = np.zeros((classes, classes), int)

@@ -1,11 +1,11 @@
 """What a fit has shrunk away, and what it has kept."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.analysis.plots.style import BLUE, GREY, ORANGE, literal, new_figure
+from ppl_shrinkage.analysis.plots.style import BLUE, GREY, ORANGE, Figure, literal, new_figure
 from ppl_shrinkage.analysis.pruning.surgery import log_alpha, second_moments
 from ppl_shrinkage.analysis.questions import relevance
 from ppl_shrinkage.analysis.view import view_of
@@ -13,15 +13,12 @@ from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.model.priors.per_weight import PRUNING_LOG_ALPHA
 from ppl_shrinkage.support.checks import check_choice
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _MOST_BARS, _MOST_ROWS_NAMED = 30, 60
 _DECADES_OF_COLOUR = 6
 _LOG_ALPHA_RANGE = (-12, 15)
 
 
-def plot_relevance(fit: Any, *data: Any, of: str = "inputs", key: Any = 0) -> "Figure":
+def plot_relevance(fit: Any, *data: Any, of: str = "inputs", key: Any = 0) -> Figure:
     """Bars of the 30 most relevant inputs or units; or of every block, by depth, with its scale.
 
     The arguments are those of `relevance`. It returns a Matplotlib figure.
@@ -32,7 +29,7 @@ def plot_relevance(fit: Any, *data: Any, of: str = "inputs", key: Any = 0) -> "F
     return _by_depth(frame) if of == "blocks" else _ranked(frame, of)
 
 
-def plot_weights(fit: Any, layer: str | None = None) -> "Figure":
+def plot_weights(fit: Any, layer: str | None = None) -> Figure:
     """A heat map of μ² + σ² for one weight matrix, on which a unit that is off is a dark row.
 
     `fit` is a variational `Posterior`, or an estimator, whose first member is drawn. `layer` is by
@@ -60,7 +57,7 @@ def plot_weights(fit: Any, layer: str | None = None) -> "Figure":
     return figure
 
 
-def plot_log_alpha(fit: Any) -> "Figure":
+def plot_log_alpha(fit: Any) -> Figure:
     """The histogram of log α = log(σ² / μ²) over all the weights, and the pruning threshold.
 
     `fit` is as for `plot_weights`. It returns a Matplotlib figure.
@@ -87,7 +84,7 @@ def _layers(posterior: Posterior) -> list[str]:
     return list(posterior.structure.given.layers)
 
 
-def _ranked(frame: pd.DataFrame, of: str) -> "Figure":
+def _ranked(frame: pd.DataFrame, of: str) -> Figure:
     top = frame.sort_values("relevance", ascending=False, kind="stable")[:_MOST_BARS]
     figure, (axes,) = new_figure(6.4, 1.3 + 0.24 * max(len(top), 4))
     for is_selected, colour, label in ((True, BLUE, "selected"), (False, GREY, "not selected")):
@@ -102,7 +99,7 @@ def _ranked(frame: pd.DataFrame, of: str) -> "Figure":
     return figure
 
 
-def _by_depth(frame: pd.DataFrame) -> "Figure":
+def _by_depth(frame: pd.DataFrame) -> Figure:
     means = frame.groupby("block", sort=False).mean()
     figure, panels = new_figure(8, 3.2, panels=2)
     titles = {"relevance": "Effect on predictions", "scale": "Fitted scale"}

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+else:
+    Figure = Any  # Matplotlib loads only once something is drawn.
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#999999"
 _LONGEST_LABEL = 40
@@ -13,7 +15,7 @@ _LONGEST_LABEL = 40
 
 def new_figure(
     width: float, height: float, panels: int = 1, rows: int = 1
-) -> tuple["Figure", list[Any]]:
+) -> tuple[Figure, list[Any]]:
     """With `panels` side by side in each row. The size is in inches."""
     figure = _figure_class()(figsize=(width, height), layout="constrained")
     every = list(figure.subplots(rows, panels, squeeze=False).flat)

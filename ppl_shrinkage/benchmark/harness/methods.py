@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import ppl_shrinkage as ps
 from ppl_shrinkage.analysis.mixing import Mixing
 from ppl_shrinkage.analysis.questions import forecast
 from ppl_shrinkage.analysis.view import view_of
 from ppl_shrinkage.benchmark.harness.splits import Scores, Split
-from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.storage.codec import encode
 
@@ -75,7 +75,7 @@ class Regressor(Method):
             }
         return [scores]
 
-    def _regressor(self, seed: int, budget: Budget) -> ShrinkageRegressor:
-        return ShrinkageRegressor(
+    def _regressor(self, seed: int, budget: Budget) -> ps.ShrinkageRegressor:
+        return ps.ShrinkageRegressor(
             steps=budget.steps, random_state=seed, verbose=False, **self.arguments
         )

@@ -11,26 +11,19 @@ import optax
 from jax import Array
 from numpyro.primitives import Messenger
 
+import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.harness.methods import TEST_DRAWS, Budget, Method
 from ppl_shrinkage.benchmark.harness.splits import Scores, Split
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.record import Record
 from ppl_shrinkage.inference.svi.members import VariationalMembers
-from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
-from ppl_shrinkage.inference.svi.output_estimators import Flipout
+from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.inference.svi.training import TrainingLoop
 from ppl_shrinkage.model.likelihoods.base import TARGET
 from ppl_shrinkage.model.likelihoods.location_scale import (
     MEAN,
     NOISE_SCALE,
-    FixedNoise,
-    GaussianLikelihood,
 )
-from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.model.priors.dropout import Dropout
-from ppl_shrinkage.model.priors.hyperpriors import HalfCauchy, Hyperprior, InverseGamma, LogUniform
-from ppl_shrinkage.model.priors.noise import BernoulliNoise
 from ppl_shrinkage.storage.codec import description, encode
 
 WIDTH, BATCH_SIZE, EPOCHS, DRAWS, LEARNING_RATE = 50, 32, 4500, 10, 1e-3
@@ -45,10 +38,14 @@ _DROPOUT = {
     "yacht": (0.005, 0.75),
 }
 _COMMONEST_RATE = 0.005
-_HYPERPRIORS = {"inverse-gamma": InverseGamma, "half-cauchy": HalfCauchy, "log-uniform": LogUniform}
+_HYPERPRIORS = {
+    "inverse-gamma": ps.InverseGamma,
+    "half-cauchy": ps.HalfCauchy,
+    "log-uniform": ps.LogUniform,
+}
 
 
-def parse_hyperprior(text: str) -> Hyperprior:
+def parse_hyperprior(text: str) -> ps.Hyperprior:
     name, _, numbers = text.partition(":")
     try:
         return _HYPERPRIORS[name](*map(float, filter(None, numbers.split(","))))
@@ -70,7 +67,7 @@ class PaperMethod(Method):
     objective: Objective
 
     @abstractmethod
-    def network(self, split: Split, budget: Budget) -> Network: ...
+    def network(self, split: Split, budget: Budget) -> ps.Network: ...
 
     def noise(self, split: Split) -> float | None:
         """The likelihood's scale in standardised units, unless it is learned."""
@@ -107,7 +104,7 @@ class PaperMethod(Method):
         )
         params, _ = loop.run(key_data, protocol_steps(splits[0], budget), progress=False)
         source, record = VariationalMembers(guide.family), Record({}, 0.0, len(x[0]))
-        fits, scores = Posterior(model, source, params, inputs.blank_row(), record), []
+        fits, scores = ps.Posterior(model, source, params, inputs.blank_row(), record), []
         for index, (split, test) in enumerate(zip(splits, tests, strict=True)):
             draws = fits.member(index).predict(test, key=split.seed, draws=TEST_DRAWS)
             scores.append(split.score(draws[MEAN], (noises[index] or 1.0) * draws[NOISE_SCALE]))
@@ -120,11 +117,11 @@ class VariationalEM(PaperMethod):
 
     obeys = (*PaperMethod.obeys, "hyperprior")
     structure: Any
-    objective: Objective = ShrinkageELBO(DRAWS, estimator=Flipout())  # noqa: RUF009
+    objective: Objective = ps.ShrinkageELBO(DRAWS, estimator=ps.Flipout())  # noqa: RUF009
 
-    def network(self, split: Split, budget: Budget) -> Network:
+    def network(self, split: Split, budget: Budget) -> ps.Network:
         prior = self.structure(parse_hyperprior(budget.hyperprior))
-        return Network(hidden=(WIDTH,), blocks=1, prior=prior)
+        return ps.Network(hidden=(WIDTH,), blocks=1, prior=prior)
 
 
 @dataclass(frozen=True)
@@ -133,10 +130,14 @@ class UnderDropout(PaperMethod):
 
     objective: Objective
 
-    def network(self, split: Split, budget: Budget) -> Network:
+    def network(self, split: Split, budget: Budget) -> ps.Network:
         rate, precision = _DROPOUT.get(split.dataset, (_COMMONEST_RATE, None))
-        likelihood = GaussianLikelihood(FixedNoise(1.0)) if precision else GaussianLikelihood()
-        return Network(hidden=(WIDTH,), prior=Dropout(BernoulliNoise(rate)), likelihood=likelihood)
+        likelihood = (
+            ps.GaussianLikelihood(ps.FixedNoise(1.0)) if precision else ps.GaussianLikelihood()
+        )
+        return ps.Network(
+            hidden=(WIDTH,), prior=ps.Dropout(ps.BernoulliNoise(rate)), likelihood=likelihood
+        )
 
     def noise(self, split: Split) -> float | None:
         _, precision = _DROPOUT.get(split.dataset, (None, None))

@@ -1,16 +1,13 @@
 """From records to tables and a plot."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.analysis.plots.style import BLUE, new_figure
+from ppl_shrinkage.analysis.plots.style import BLUE, Figure, new_figure
 from ppl_shrinkage.benchmark.harness.jobs import Record
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _SCORES = ("rmse", "log_likelihood", "coverage_90", "draw_mae", "seconds")
 _SCORES_OF_SOME_METHODS = {
@@ -50,7 +47,7 @@ def as_markdown(rows: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def draw_results(rows: Sequence[Mapping[str, Any]]) -> "Figure":
+def draw_results(rows: Sequence[Mapping[str, Any]]) -> Figure:
     table = pd.DataFrame(rows)
     datasets, methods = table["dataset"].unique(), list(table["method"].unique())
     across, down = min(len(datasets), _PANELS_A_ROW), -(-len(datasets) // _PANELS_A_ROW)

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+import ppl_shrinkage as ps
 from ppl_shrinkage.estimators.targets.numbers import NumberTarget
-from ppl_shrinkage.model.likelihoods.location_scale import GaussianLikelihood
 from ppl_shrinkage.tables.scaling import Standardiser
 
 Scores = dict[str, float | None]
@@ -24,7 +24,7 @@ class Split:
 
     @cached_property
     def scale(self) -> NumberTarget:
-        return NumberTarget(["y"], GaussianLikelihood(), Standardiser.of(self.y[:, None]))
+        return NumberTarget(["y"], ps.GaussianLikelihood(), Standardiser.of(self.y[:, None]))
 
     def standardised(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The training inputs and targets, and the test inputs, by the training rows' scales."""

@@ -12,7 +12,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from ppl_shrinkage.estimators.classifier import ShrinkageClassifier
+import ppl_shrinkage as ps
 
 
 def measure(seed: int) -> Iterator[dict[str, Any]]:
@@ -21,7 +21,7 @@ def measure(seed: int) -> Iterator[dict[str, Any]]:
     for table in ("breast_cancer", "wine", "digits"):
         x, y = getattr(datasets, f"load_{table}")(return_X_y=True)
         row: dict[str, Any] = {"table": table}
-        for kind in (ShrinkageClassifier, MLPClassifier, HistGradientBoostingClassifier):
+        for kind in (ps.ShrinkageClassifier, MLPClassifier, HistGradientBoostingClassifier):
             model = make_pipeline(StandardScaler(), kind(random_state=seed))
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 scores = cross_val_score(

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.datasets import make_friedman1
 from sklearn.metrics import root_mean_squared_error
 
+import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.datasets import load_concrete, standard_splits
-from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
 
 ROWS, _TEST_ROWS, _NOISE_COLUMNS, _SPLITS = 500, 2000, 40, 5
 Table = tuple[np.ndarray, np.ndarray]
@@ -53,7 +53,7 @@ def _fit(
     x: np.ndarray, y: np.ndarray, train: np.ndarray, test: np.ndarray, real: int, seed: int
 ) -> tuple[float, bool, bool, bool]:
     """The first `real` columns are the real ones."""
-    model = ShrinkageRegressor(random_state=seed).fit(x[train], y[train])
+    model = ps.ShrinkageRegressor(random_state=seed).fit(x[train], y[train])
     sizes, selected = (model.relevance()[name].to_numpy() for name in ("relevance", "selected"))
     return (
         root_mean_squared_error(y[test], model.predict(x[test])),

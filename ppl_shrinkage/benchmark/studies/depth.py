@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import root_mean_squared_error
 
-from ppl_shrinkage.analysis.questions import prune
+import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.datasets import standard_splits
 from ppl_shrinkage.benchmark.uci import load_dataset
-from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
 
 _BLOCKS = 6
 
@@ -27,9 +26,9 @@ def _rows(
     table: str, x: np.ndarray, y: np.ndarray, train: np.ndarray, test: np.ndarray
 ) -> Iterator[dict[str, Any]]:
     for members in (1, 8):
-        deep = ShrinkageRegressor(prior="add", blocks=_BLOCKS, members=members, random_state=0)
-        shallow = ShrinkageRegressor(blocks=0, members=members, random_state=0)
-        pruned = prune(deep.fit(x[train], y[train]))
+        deep = ps.ShrinkageRegressor(prior="add", blocks=_BLOCKS, members=members, random_state=0)
+        shallow = ps.ShrinkageRegressor(blocks=0, members=members, random_state=0)
+        pruned = ps.prune(deep.fit(x[train], y[train]))
         models = {
             "six blocks": deep,
             "pruned": pruned,

@@ -16,24 +16,22 @@ from jax import Array
 from numpyro.infer import Predictive
 from scipy import stats
 
+import ppl_shrinkage as ps
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.mcmc.chains import Chains
 from ppl_shrinkage.inference.mcmc.fit import random_start
 from ppl_shrinkage.inference.mcmc.nuts import NUTS
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.model.layers.dense import dense
-from ppl_shrinkage.model.priors.hyperpriors import InverseGamma
-from ppl_shrinkage.model.priors.structures import ARD
 
 _ROWS, _KEPT, _THINNING, _BINS = 12, 49, 6, 5
 _QUANTITIES = ("noise", "prediction")
 
 
 def tiny_network(x: Array, y: Array | None = None, typical_noise: float = 0.5) -> None:
-    prior = ARD(InverseGamma(3.0, 2.0))
+    prior = ps.ARD(ps.InverseGamma(3.0, 2.0))
     # The last row is a new one, with no target.
-    hidden = jnp.tanh(dense("hidden", jnp.vstack([x, jnp.ones(2)]), 3, prior=prior))
-    mean = dense("output", hidden, 1, prior=prior)[:, 0]
+    hidden = jnp.tanh(ps.dense("hidden", jnp.vstack([x, jnp.ones(2)]), 3, prior=prior))
+    mean = ps.dense("output", hidden, 1, prior=prior)[:, 0]
     numpyro.deterministic("prediction", mean[-1])
     noise = numpyro.sample("noise", dist.LogNormal(np.log(typical_noise), 0.4))
     with numpyro.plate("rows", len(x)):

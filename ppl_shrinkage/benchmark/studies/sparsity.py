@@ -10,24 +10,15 @@ from typing import Any
 
 import numpy as np
 
+import ppl_shrinkage as ps
 from ppl_shrinkage.analysis.pruning.surgery import Member
-from ppl_shrinkage.analysis.questions import prune
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.inference.svi.fit import fit_svi
-from ppl_shrinkage.inference.svi.noise_objectives import MonteCarloBound
-from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
+from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
-from ppl_shrinkage.inference.svi.output_estimators import LocalReparametrization
-from ppl_shrinkage.loading import load
-from ppl_shrinkage.model.likelihoods.classes import PROBABILITIES, CategoricalLikelihood
-from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.model.priors.base import Prior
-from ppl_shrinkage.model.priors.per_weight import SparseVD, WeightARD
-from ppl_shrinkage.model.priors.structures import FixedScale
+from ppl_shrinkage.model.likelihoods.classes import PROBABILITIES
 
 _BATCH_SIZE, _LEARNING_RATE, _DENSE_LEARNING_RATE, _DRAWS = 200, 0.004, 0.001, 16
-_PRIORS = {"sparse-vd": SparseVD(), "weight-ard": WeightARD()}
+_PRIORS = {"sparse-vd": ps.SparseVD(), "weight-ard": ps.WeightARD()}
 # The true bound, at 1, keeps too many weights for the goal.
 _KL_WEIGHT, _TIMES_FEWER_WEIGHTS = 1.7, 50
 _TOLERANCES = (0.001, 0.003, 0.006, 0.01, 0.02)
@@ -41,22 +32,24 @@ def measure(folder: Path, epochs: int, seed: int) -> Iterator[dict[str, Any]]:
     x, x_test = (x - centre) / unit, (x_test - centre) / unit
     steps = epochs * -(-len(x) // _BATCH_SIZE)
 
-    def trained(prior: Prior, objective: Objective, rate: float) -> Posterior:
-        network = Network(hidden=(300, 100), prior=prior, likelihood=CategoricalLikelihood(10))
+    def trained(prior: ps.Prior, objective: Objective, rate: float) -> ps.Posterior:
+        network = ps.Network(
+            hidden=(300, 100), prior=prior, likelihood=ps.CategoricalLikelihood(10)
+        )
         options: dict[str, Any] = {"objective": objective, "optimizer": cosine_adam(rate)}
-        return fit_svi(network, x, y, key=seed, steps=steps, batch_size=_BATCH_SIZE, **options)
+        return ps.fit_svi(network, x, y, key=seed, steps=steps, batch_size=_BATCH_SIZE, **options)
 
-    dense = trained(FixedScale(), MonteCarloBound(), _DENSE_LEARNING_RATE)
+    dense = trained(ps.FixedScale(), ps.MonteCarloBound(), _DENSE_LEARNING_RATE)
     yield (reference := _row("dense", dense, x_test, y_test))
     for name, prior in _PRIORS.items():
-        estimator = LocalReparametrization()
-        objective = ShrinkageELBO(
+        estimator = ps.LocalReparametrization()
+        objective = ps.ShrinkageELBO(
             estimator=estimator, kl_weight=_KL_WEIGHT, warmup_steps=steps // 10
         )
         fit = trained(prior, objective, _LEARNING_RATE)
         # The least that meets the goal: a choice that reads no label.
         for tolerance in _TOLERANCES:
-            pruned = prune(fit, tolerance=tolerance)
+            pruned = ps.prune(fit, tolerance=tolerance)
             if reference["weights"] >= _TIMES_FEWER_WEIGHTS * pruned.pruned.weights_after:
                 break
         row = _row(name, pruned, x_test, y_test)
@@ -67,11 +60,11 @@ def measure(folder: Path, epochs: int, seed: int) -> Iterator[dict[str, Any]]:
         }
 
 
-def _row(name: str, fit: Posterior, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
+def _row(name: str, fit: ps.Posterior, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
     """Of the model as it comes back from its file."""
     with tempfile.TemporaryDirectory() as folder:
         fit.save(path := Path(folder) / "model.zip", compact=True)
-        fit, size = load(path), path.stat().st_size
+        fit, size = ps.load(path), path.stat().st_size
     network: Any = fit.model
     draws = 1 if fit.guide.family.point_estimates else _DRAWS
     columns = network.columns or range(x.shape[1])

@@ -11,29 +11,18 @@ import jax
 import numpy as np
 import optax
 
+import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.datasets import load_concrete
 from ppl_shrinkage.benchmark.timing import handwritten, stock
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.svi.noise_objectives import TailAdaptive
-from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
-from ppl_shrinkage.inference.svi.output_estimators import (
-    Flipout,
-    LocalReparametrization,
-    WeightSampling,
-)
+from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.inference.svi.training import TrainingLoop
-from ppl_shrinkage.model.likelihoods.location_scale import FixedNoise, GaussianLikelihood
-from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.model.priors.dropout import Dropout
-from ppl_shrinkage.model.priors.hyperpriors import InverseGamma
-from ppl_shrinkage.model.priors.noise import BernoulliNoise
-from ppl_shrinkage.model.priors.structures import ARDADD
 
 WIDTH, WIDE, BATCH_SIZE = 50, 512, 32
 _ESTIMATORS = {
-    "weight-sampling": WeightSampling(),
-    "local-reparametrization": LocalReparametrization(),
-    "flipout": Flipout(),
+    "weight-sampling": ps.WeightSampling(),
+    "local-reparametrization": ps.LocalReparametrization(),
+    "flipout": ps.Flipout(),
 }
 
 
@@ -41,7 +30,7 @@ _ESTIMATORS = {
 class Case:
     name: str
     estimator: str
-    network: Network
+    network: ps.Network
     objective: Objective
     hand_loss: handwritten.Loss
 
@@ -51,22 +40,22 @@ class Case:
 
 
 def cases() -> Iterator[Case]:
-    prior = ARDADD(InverseGamma(handwritten.CONCENTRATION, handwritten.RATE))
-    network = Network(hidden=(WIDTH,), blocks=1, prior=prior)
+    prior = ps.ARDADD(ps.InverseGamma(handwritten.CONCENTRATION, handwritten.RATE))
+    network = ps.Network(hidden=(WIDTH,), blocks=1, prior=prior)
     for draws in (1, 10):
         for name, estimator in _ESTIMATORS.items():
-            objective = ShrinkageELBO(draws, estimator=estimator)
+            objective = ps.ShrinkageELBO(draws, estimator=estimator)
             yield Case("ard-add", name, network, objective, handwritten.ard_add_loss(name, draws))
-    network = Network(
+    network = ps.Network(
         hidden=(WIDTH,),
-        prior=Dropout(BernoulliNoise(handwritten.DROPOUT_RATE)),
-        likelihood=GaussianLikelihood(FixedNoise(handwritten.NOISE_STD)),
+        prior=ps.Dropout(ps.BernoulliNoise(handwritten.DROPOUT_RATE)),
+        likelihood=ps.GaussianLikelihood(ps.FixedNoise(handwritten.NOISE_STD)),
     )
     hand_loss = handwritten.tail_adaptive_loss(10)
-    yield Case("dropout-tail", "tail-adaptive", network, TailAdaptive(10), hand_loss)
+    yield Case("dropout-tail", "tail-adaptive", network, ps.TailAdaptive(10), hand_loss)
     name = "local-reparametrization"
-    network = Network(hidden=(WIDE,), blocks=1, prior=prior)
-    objective = ShrinkageELBO(estimator=_ESTIMATORS[name])
+    network = ps.Network(hidden=(WIDE,), blocks=1, prior=prior)
+    objective = ps.ShrinkageELBO(estimator=_ESTIMATORS[name])
     yield Case("ard-add-wide", name, network, objective, handwritten.ard_add_loss(name, 1))
 
 
