@@ -53,16 +53,18 @@ class Export:
         export = cls(groups, _dims(fit, groups))
         export._describe(fit, positions)
         export._add_data(fit)
-        if improper := fit.structure.given.improper_sites:
-            note = f"The prior of {improper[-1]!r} is improper, and has no draws."
-            export.attributes["prior_note"] = note
-            return export
 
         def read_prior(draw: Draw) -> Any:
             return read(ReplayedRun({}, draw.stream).through(draw.inputs.bind(draw.model)))
 
-        prior = fit.map_draws(read_prior, positions.reshape(1, -1)[:, :_PRIOR_DRAWS], key)()
-        groups["prior"], groups["prior_predictive"] = (prior[name] for name in _DRAWN_GROUPS[:2])
+        try:
+            prior = fit.map_draws(read_prior, positions.reshape(1, -1)[:, :_PRIOR_DRAWS], key)()
+            groups |= {
+                "prior": prior["posterior"],
+                "prior_predictive": prior["posterior_predictive"],
+            }
+        except NotImplementedError:
+            export.attributes["prior_note"] = "A prior is improper, or has no way to be drawn from."
         return export
 
     def build(self) -> Any:

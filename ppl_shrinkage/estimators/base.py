@@ -1,8 +1,9 @@
 """What the regressor and the classifier share."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,11 +15,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ppl_shrinkage.analysis.questions import relevance, to_arviz
 from ppl_shrinkage.analysis.view import HasView
 from ppl_shrinkage.estimators.predictor import Predictor
-from ppl_shrinkage.estimators.recipe.rows import Rows
 from ppl_shrinkage.estimators.recipe.settings import build_recipe
+from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.table_view import TableView, without_rows
 from ppl_shrinkage.estimators.targets.base import Target
 from ppl_shrinkage.inference.record import Pruned
+from ppl_shrinkage.inference.svi.objectives import Objective
+from ppl_shrinkage.model.priors.base import Prior
 from ppl_shrinkage.storage.archive import write_archive
 from ppl_shrinkage.storage.codec import encode
 from ppl_shrinkage.support.checks import checked_weights
@@ -27,10 +30,24 @@ from ppl_shrinkage.tables import cells
 from ppl_shrinkage.tables.encoder import Encoder
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ShrinkageEstimator(BaseEstimator, HasView):
-    random_state: Any
+    inference: str = "svi"
+    prior: str | Prior | None = None
+    hidden: Sequence[int] = (50,)
+    blocks: int | None = None
+    activation: str | Callable[[Any], Any] = "gelu"
+    objective: Objective | None = None
+    members: int | None = None
+    screen: bool | None = None
+    steps: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    draws: int | None = None
+    random_state: int | np.random.RandomState | None = None
+    verbose: bool | None = None
     #: For the engine: all that the fit learned.
-    predictor_: Predictor
+    predictor_: Predictor = field(init=False)
     _FILE_KIND: ClassVar[str]
 
     @abstractmethod

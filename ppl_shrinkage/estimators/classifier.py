@@ -1,7 +1,6 @@
 """The scikit-learn classifier."""
 
 import warnings
-from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -12,8 +11,6 @@ from sklearn.exceptions import DataConversionWarning
 from ppl_shrinkage.estimators.base import ShrinkageEstimator
 from ppl_shrinkage.estimators.targets.base import Target
 from ppl_shrinkage.estimators.targets.classes import ClassTarget
-from ppl_shrinkage.inference.svi.objectives import Objective
-from ppl_shrinkage.model.priors.base import Prior
 
 
 class ShrinkageClassifier(ClassifierMixin, ShrinkageEstimator):
@@ -28,39 +25,6 @@ class ShrinkageClassifier(ClassifierMixin, ShrinkageEstimator):
     """
 
     _FILE_KIND = "classifier"
-
-    def __init__(
-        self,
-        *,
-        inference: str = "svi",
-        prior: str | Prior | None = None,
-        hidden: Sequence[int] = (50,),
-        blocks: int | None = None,
-        activation: str | Callable[[Any], Any] = "gelu",
-        objective: Objective | None = None,
-        members: int | None = None,
-        screen: bool | None = None,
-        steps: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        draws: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: bool | None = None,
-    ) -> None:
-        self.inference = inference
-        self.prior = prior
-        self.hidden = hidden
-        self.blocks = blocks
-        self.activation = activation
-        self.objective = objective
-        self.members = members
-        self.screen = screen
-        self.steps = steps
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.draws = draws
-        self.random_state = random_state
-        self.verbose = verbose
 
     @property
     def classes_(self) -> np.ndarray:

@@ -1,24 +1,21 @@
 """How the average prediction changes as one column does (partial dependence)."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.analysis.forecasts import INTERVAL_LEVELS
-from ppl_shrinkage.analysis.plots.style import literal, new_figure
+from ppl_shrinkage.analysis.plots.style import Figure, literal, new_figure
 from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.tables.columns import Category
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _ROWS, _POINTS, _DRAWS = 64, 24, 96
 _MOST_CATEGORIES, _MOST_CURVES = 12, 5
 
 
-def draw_dependence(predictor: Predictor, table: pd.DataFrame, name: str) -> "Figure":
+def draw_dependence(predictor: Predictor, table: pd.DataFrame, name: str) -> Figure:
     """With the band that holds 90% of the model's draws."""
     column = predictor.encoder.columns[predictor.encoder.names.index(name)]
     grid = _grid(table[name], column)

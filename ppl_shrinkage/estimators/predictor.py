@@ -11,7 +11,7 @@ import pandas as pd
 from jax import Array
 
 from ppl_shrinkage.estimators.padding import padded_width, with_inputs, with_width
-from ppl_shrinkage.estimators.recipe.rows import Rows
+from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.targets.base import Calibration, Draws, RowOverflowError, Target
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Draw, Posterior

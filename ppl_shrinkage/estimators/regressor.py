@@ -1,6 +1,7 @@
 """The scikit-learn regressor."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
@@ -12,14 +13,13 @@ from ppl_shrinkage.estimators.base import ShrinkageEstimator
 from ppl_shrinkage.estimators.targets.base import Target
 from ppl_shrinkage.estimators.targets.numbers import NumberTarget
 from ppl_shrinkage.estimators.targets.positive import PositiveTarget
-from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.model.likelihoods.location_scale import (
     LocationScale,
 )
-from ppl_shrinkage.model.priors.base import Prior
 from ppl_shrinkage.support.checks import check_count, check_coverage, check_instance
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
     """A Bayesian neural network for tables, with calibrated intervals and nothing to tune.
 
@@ -68,44 +68,9 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         pruned_: What `prune` removed; None for an estimator that was not pruned.
     """
 
+    likelihood: LocationScale | None = None
+    positive: bool = False
     _FILE_KIND = "regressor"
-
-    def __init__(
-        self,
-        *,
-        inference: str = "svi",
-        prior: str | Prior | None = None,
-        hidden: Sequence[int] = (50,),
-        blocks: int | None = None,
-        activation: str | Callable[[Any], Any] = "gelu",
-        likelihood: LocationScale | None = None,
-        positive: bool = False,
-        objective: Objective | None = None,
-        members: int | None = None,
-        screen: bool | None = None,
-        steps: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        draws: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: bool | None = None,
-    ) -> None:
-        self.inference = inference
-        self.prior = prior
-        self.hidden = hidden
-        self.blocks = blocks
-        self.activation = activation
-        self.likelihood = likelihood
-        self.positive = positive
-        self.objective = objective
-        self.members = members
-        self.screen = screen
-        self.steps = steps
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.draws = draws
-        self.random_state = random_state
-        self.verbose = verbose
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean, of shape (rows,); with `return_std`, also the total std."""

@@ -9,7 +9,6 @@ import numpy as np
 
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import (
-    has_improper_prior,
     log_likelihood,
     no_row_axis_error,
     observed_sites,
@@ -31,7 +30,6 @@ class SiteShapes:
     row_length_params: list[str]
     #: In the order of the calls.
     layers: dict[str, Layer]
-    improper_sites: list[str]
 
 
 @dataclass(frozen=True)
@@ -97,7 +95,6 @@ class ModelStructure:
 def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
     scales: dict[str, Any] = {}
     row_length_params: list[str] = []
-    improper: list[str] = []
     layers: dict[str, Layer] = {}
 
     def run_once(inputs: Inputs) -> list[dict[str, jax.Array]]:
@@ -109,7 +106,6 @@ def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
                     "needs every row. Remove subsample_size, and pass batch_size to fit_svi."
                 )
         layers.update(run.layers)
-        improper.extend(name for name in run.latent_sites if has_improper_prior(run.sites[name]))
         observed = observed_sites(run.sites)
         scales.update({k: s["scale"] for k, s in observed.items() if np.isscalar(s["scale"])})
         for name, value in run.params.items():
@@ -122,4 +118,4 @@ def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
 
     arrays = jax.eval_shape(run_once, inputs)
     params, log_likelihoods, latent = ({k: a.shape for k, a in group.items()} for group in arrays)
-    return SiteShapes(params, log_likelihoods, latent, scales, row_length_params, layers, improper)
+    return SiteShapes(params, log_likelihoods, latent, scales, row_length_params, layers)

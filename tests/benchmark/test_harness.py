@@ -18,7 +18,7 @@ from ppl_shrinkage.benchmark import uci
 from ppl_shrinkage.benchmark.datasets import standard_splits
 from ppl_shrinkage.benchmark.harness import jobs, runner
 from ppl_shrinkage.benchmark.harness.catalogue import METHODS
-from ppl_shrinkage.benchmark.harness.jobs import Task
+from ppl_shrinkage.benchmark.harness.jobs import SplitRun
 from ppl_shrinkage.benchmark.harness.methods import Budget
 from ppl_shrinkage.benchmark.harness.paper import protocol_steps
 
@@ -48,7 +48,7 @@ def records(folder="benchmark-results"):
 
 
 def test_scores_are_those_of_the_mixture_in_original_units():
-    split = Task(DATASET, "ard", 0, 0, Budget()).split
+    split = SplitRun(DATASET, "ard", 0, 0, Budget()).split
     centre, unit = split.y.mean(), split.y.std()
     means = split.y_test + np.array([[1.0], [-3.0]])
     scores = split.score((means - centre) / unit, np.array(2 / unit))
@@ -59,7 +59,7 @@ def test_scores_are_those_of_the_mixture_in_original_units():
 
 
 def test_the_paper_s_epochs_are_capped_unless_asked():
-    split = Task(DATASET, "ard", 0, 0, Budget()).split
+    split = SplitRun(DATASET, "ard", 0, 0, Budget()).split
     assert protocol_steps(split, Budget()) == 4500 * 3
     large = replace(split, x=np.zeros((927, 8)))
     assert [protocol_steps(large, Budget(step_cap=c)) for c in (40_000, None)] == [40_000, 130_500]
@@ -67,7 +67,7 @@ def test_the_paper_s_epochs_are_capped_unless_asked():
 
 @pytest.mark.parametrize("name", sorted(METHODS))
 def test_a_method_declares_the_options_that_change_its_settings(name):
-    split, method = Task(DATASET, name, 0, 0, Budget()).split, METHODS[name]
+    split, method = SplitRun(DATASET, name, 0, 0, Budget()).split, METHODS[name]
     changes = {"steps": 7, "step_cap": 7, "hyperprior": "half-cauchy:1"}
     usual = method.settings(split, Budget())
     changing = {k for k, v in changes.items() if method.settings(split, Budget(**{k: v})) != usual}
@@ -105,7 +105,7 @@ def test_a_rerun_resumes_and_never_mixes_settings(benchmark):
 @pytest.mark.parametrize("method", ["ard-add", "dropout-iw"])
 @pytest.mark.slow
 def test_batched_splits_score_as_they_do_alone(method):
-    splits = [Task(DATASET, method, number, 0, Budget()).split for number in range(2)]
+    splits = [SplitRun(DATASET, method, number, 0, Budget()).split for number in range(2)]
     together = METHODS[method].run(splits, Budget(steps=300))
     assert METHODS[method].run(splits[1:], Budget(steps=300))[0] == pytest.approx(
         together[1], rel=0.01
@@ -154,7 +154,7 @@ def test_local_processes_and_a_cluster_that_loses_a_worker_match_a_serial_run(be
 
 
 def test_an_interrupted_run_keeps_what_it_finished(tmp_path, monkeypatch):
-    tasks, run_job = [Task(DATASET, "gp", n, 0, Budget()) for n in range(2)], runner.run_job
+    tasks, run_job = [SplitRun(DATASET, "gp", n, 0, Budget()) for n in range(2)], runner.run_job
 
     def interrupted(job):
         if job[0].number == 1:
@@ -168,7 +168,7 @@ def test_an_interrupted_run_keeps_what_it_finished(tmp_path, monkeypatch):
 
 
 def test_a_failed_fit_is_named_and_the_rest_are_kept(tmp_path, monkeypatch):
-    tasks, gp = [Task(DATASET, "gp", n, 0, Budget()) for n in range(3)], type(METHODS["gp"])
+    tasks, gp = [SplitRun(DATASET, "gp", n, 0, Budget()) for n in range(3)], type(METHODS["gp"])
     scores = iter([1.0, np.nan, 2.0])
     fit = {"log_likelihood": -1.0, "coverage_90": 0.9}
     monkeypatch.setattr(gp, "run", lambda *_: [fit | {"rmse": next(scores)}])
@@ -178,7 +178,7 @@ def test_a_failed_fit_is_named_and_the_rest_are_kept(tmp_path, monkeypatch):
 
 
 def test_records_of_other_code_or_precision_have_other_names(monkeypatch):
-    task = Task(DATASET, "default", 0, 0, Budget())
+    task = SplitRun(DATASET, "default", 0, 0, Budget())
     names = {task.file_name()}
     with jax.enable_x64():
         names.add(task.file_name())
@@ -207,7 +207,7 @@ def test_a_cluster_that_cannot_work_is_refused(tmp_path, monkeypatch, workers, m
 
     monkeypatch.setattr(runner, "_CONNECTION_SECONDS", 3)
     settings = {"n_workers": workers, "threads_per_worker": 2, "dashboard_address": None}
-    tasks = [Task(DATASET, "gp", 0, 0, Budget())]
+    tasks = [SplitRun(DATASET, "gp", 0, 0, Budget())]
     with (
         LocalCluster(host="127.0.0.1", **settings) as cluster,
         pytest.raises((OSError, ValueError), match=message),

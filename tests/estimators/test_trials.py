@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from ppl_shrinkage import GaussianLikelihood
 from ppl_shrinkage.estimators.recipe.folds import DealtSplit, Folds, left_out_summaries
-from ppl_shrinkage.estimators.recipe.rows import Rows
 from ppl_shrinkage.estimators.recipe.trials import Trials
+from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.targets.numbers import NumberTarget
 from ppl_shrinkage.estimators.targets.student_t import Moments
 from ppl_shrinkage.tables.features import Features

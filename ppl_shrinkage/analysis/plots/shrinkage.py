@@ -1,15 +1,15 @@
 """What a fit has shrunk away, and what it has kept."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.analysis.plots.style import BLUE, GREY, ORANGE, Figure, literal, new_figure
-from ppl_shrinkage.analysis.pruning.surgery import log_alpha, second_moments
 from ppl_shrinkage.analysis.questions import relevance
 from ppl_shrinkage.analysis.view import view_of
 from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.svi.factors import Gaussian, factor_of
 from ppl_shrinkage.model.priors.per_weight import PRUNING_LOG_ALPHA
 from ppl_shrinkage.support.checks import check_choice
 
@@ -41,7 +41,7 @@ def plot_weights(fit: Any, layer: str | None = None) -> Figure:
     factors, layers = posterior.factors("This plot"), _layers(posterior)
     layer = layers[0] if layer is None else layer
     check_choice("layer", layer, layers)
-    moments = second_moments(factors, f"{layer}_weight")
+    moments = np.asarray(factor_of(factors, f"{layer}_weight").second_moment)
     if not moments.any():
         raise ValueError(f"Layer {layer!r} has no weights left, so there is nothing to draw.")
     least = moments.max() / 10**_DECADES_OF_COLOUR
@@ -66,7 +66,7 @@ def plot_log_alpha(fit: Any) -> Figure:
     factors, layers = posterior.factors("This plot"), _layers(posterior)
     if posterior.guide.family.point_estimates:
         raise ValueError("Point estimates have no σ, and so no α. Fit with ShrinkageELBO.")
-    values = [log_alpha(factors, f"{name}_weight").ravel() for name in layers]
+    values = [np.ravel(cast(Gaussian, factor_of(factors, f"{n}_weight")).log_alpha) for n in layers]
     figure, (axes,) = new_figure(7, 3.6)
     clipped = [np.clip(v, *_LOG_ALPHA_RANGE) for v in values]
     labels = [literal(name) for name in layers]

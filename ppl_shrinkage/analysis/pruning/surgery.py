@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax.numpy as jnp
 import numpy as np
 
 from ppl_shrinkage.inference.source import Arrays
-from ppl_shrinkage.inference.svi.factors import NO_SPREAD
+from ppl_shrinkage.inference.svi.factors import NO_SPREAD, Gaussian, factor_of
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import BLOCK
 from ppl_shrinkage.model.priors.parametrizations import Expanded
@@ -32,25 +32,6 @@ def signals(network: Network) -> list[Signal]:
     return found
 
 
-def log_alpha(params: Mapping[str, np.ndarray], site: str) -> np.ndarray:
-    """log(σ² / μ²) of a site's factor, in either parametrization."""
-    if f"{site}.log_alpha" in params:
-        return params[f"{site}.log_alpha"]
-    return 2 * (params[f"{site}.log_std"] - _log_size(params[f"{site}.mean"]))
-
-
-def second_moments(params: Mapping[str, np.ndarray], site: str) -> np.ndarray:
-    """μ² + σ² of a site's factor. A point estimate has no σ."""
-    squares = params[f"{site}.mean"].astype(float) ** 2
-    if f"{site}.log_alpha" in params:
-        return squares * (1 + np.exp(log_alpha(params, site)))
-    return squares + np.exp(2.0 * params.get(f"{site}.log_std", -np.inf))
-
-
-def _log_size(means: np.ndarray) -> np.ndarray:
-    return np.log(np.maximum(np.abs(means), np.finfo(np.float32).tiny))
-
-
 @dataclass(frozen=True)
 class Member:
     """One fitted network. A weight that is off has a mean of exactly 0 and no spread."""
@@ -61,13 +42,11 @@ class Member:
     @classmethod
     def of(cls, network: Network, params: Mapping[str, np.ndarray]) -> "Member":
         """With each factor as (mean, log_std), and nothing that predictions do not read."""
-        plain = {}
-        for name, value in params.items():
-            site, _, quantity = name.rpartition(".")
-            if quantity == "log_alpha":
-                plain[f"{site}.log_std"] = value / 2 + _log_size(params[f"{site}.mean"])
-            elif quantity != "log_refinement":
-                plain[name] = value
+        plain = {
+            k: v for k, v in params.items() if not k.endswith((".log_alpha", ".log_refinement"))
+        }
+        for site in (k.removesuffix(".log_alpha") for k in params if k.endswith(".log_alpha")):
+            plain[f"{site}.log_std"] = np.asarray(cast(Gaussian, factor_of(params, site)).log_std)
         if isinstance(network.prior, PerWeight):
             network = replace(network, prior=replace(network.prior, multiplicative=False))
         return cls(network, plain)
@@ -84,7 +63,8 @@ class Member:
         member = self
         for name in self.network.layer_names if isinstance(self.network.prior, PerWeight) else ():
             site = f"{name}_weight"
-            member = member.switched_off(site, log_alpha(self.params, site) >= PRUNING_LOG_ALPHA)
+            log_alpha = cast(Gaussian, factor_of(self.params, site)).log_alpha
+            member = member.switched_off(site, np.asarray(log_alpha >= PRUNING_LOG_ALPHA))
         return member
 
     def without_units(self, reader: str, units: np.ndarray, means: np.ndarray) -> "Member":

@@ -30,7 +30,7 @@ _HEADLINE_SCORES = ("rmse", "log_likelihood", "coverage_90")
 
 
 @dataclass(frozen=True)
-class Task:
+class SplitRun:
     """One method on one split. It carries its data, as a cluster's workers may see no files."""
 
     dataset: Dataset
@@ -69,12 +69,14 @@ class Task:
 
 def plan_tasks(
     datasets: list[Dataset], methods: list[str], splits: int | None, seed: int, budget: Budget
-) -> list[Task]:
+) -> list[SplitRun]:
     """A method that cannot run on a table is skipped with a warning, unless none can."""
     tasks, refusals = [], []
     for dataset, method in product(datasets, methods):
         standard = SOURCES[dataset.name].splits
-        own = [Task(dataset, method, n, seed, budget) for n in range(min(splits or 20, standard))]
+        own = [
+            SplitRun(dataset, method, n, seed, budget) for n in range(min(splits or 20, standard))
+        ]
         if reason := METHODS[method].refusal(own[0].split):
             refusals.append(f"Cannot run {method} on {dataset.name}: {reason}.")
         else:
@@ -86,9 +88,9 @@ def plan_tasks(
     return tasks
 
 
-def batched(tasks: list[Task], most: int) -> Iterator[list[Task]]:
+def batched(tasks: list[SplitRun], most: int) -> Iterator[list[SplitRun]]:
     """Jobs of up to `most` splits of one table, where the method can train them together."""
-    groups: dict[tuple[str, str], list[Task]] = {}
+    groups: dict[tuple[str, str], list[SplitRun]] = {}
     for task in tasks:
         groups.setdefault((task.dataset.name, task.method), []).append(task)
     for (_, method), group in groups.items():
@@ -96,7 +98,7 @@ def batched(tasks: list[Task], most: int) -> Iterator[list[Task]]:
         yield from (group[start : start + size] for start in range(0, len(group), size))
 
 
-def run_job(tasks: list[Task]) -> list[tuple[str, Record]]:
+def run_job(tasks: list[SplitRun]) -> list[tuple[str, Record]]:
     """Each task's file name and record. `seconds` covers compiling, fitting and predicting."""
     first, splits = tasks[0], [task.split for task in tasks]
     method = METHODS[first.method]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import joblib
 
-from ppl_shrinkage.benchmark.harness.jobs import Record, Task, batched, run_job
+from ppl_shrinkage.benchmark.harness.jobs import Record, SplitRun, batched, run_job
 from ppl_shrinkage.support.files import atomic_writer
 from ppl_shrinkage.support.progress import progress_bar
 
@@ -23,7 +23,7 @@ class _Outcome(NamedTuple):
 
 
 def run_tasks(
-    tasks: list[Task], folder: Path, workers: int, scheduler: str | None, batch: int
+    tasks: list[SplitRun], folder: Path, workers: int, scheduler: str | None, batch: int
 ) -> list[Record]:
     """Each task's record, in order. Each is saved as it arrives, so a killed run loses little."""
     paths = [folder / task.file_name() for task in tasks]
@@ -57,7 +57,7 @@ def _read(path: Path) -> Record | None:
         return None
 
 
-def _attempt(job: list[Task]) -> _Outcome:
+def _attempt(job: list[SplitRun]) -> _Outcome:
     """Seeds are fixed, so a failure that stopped the run would stop every rerun too."""
     try:
         return _Outcome(run_job(job), [])
@@ -65,7 +65,7 @@ def _attempt(job: list[Task]) -> _Outcome:
         return _Outcome([], [f"{task}: {error}" for task in job])
 
 
-def _on_cores(jobs: list[list[Task]], workers: int) -> Iterator[_Outcome]:
+def _on_cores(jobs: list[list[SplitRun]], workers: int) -> Iterator[_Outcome]:
     count = max(1, min(workers, len(jobs)))
     parallel = joblib.Parallel(count, return_as="generator_unordered", batch_size=1)
     try:
@@ -74,7 +74,7 @@ def _on_cores(jobs: list[list[Task]], workers: int) -> Iterator[_Outcome]:
         raise OSError(_LOST_WORKER) from error
 
 
-def _on_cluster(jobs: list[list[Task]], scheduler: str) -> Iterator[_Outcome]:
+def _on_cluster(jobs: list[list[SplitRun]], scheduler: str) -> Iterator[_Outcome]:
     try:
         from distributed import Client, KilledWorker, as_completed
     except ImportError as error:

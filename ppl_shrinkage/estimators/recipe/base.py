@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ppl_shrinkage.estimators.predictor import Predictor
-from ppl_shrinkage.estimators.recipe.rows import Rows
+from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.targets.base import Target
 from ppl_shrinkage.inference.mcmc.fit import fit_mcmc
 from ppl_shrinkage.inference.mcmc.sampler import Sampler

@@ -12,9 +12,9 @@ from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.estimators.recipe.base import MOST_ROWS_KEPT
 from ppl_shrinkage.estimators.recipe.folds import DealtSplit, Folds, left_out_summaries
 from ppl_shrinkage.estimators.recipe.members import MemberRecipe
-from ppl_shrinkage.estimators.recipe.rows import Rows
 from ppl_shrinkage.estimators.recipe.screening import LeftOutProbe
 from ppl_shrinkage.estimators.recipe.trials import FEWEST_TRIAL_ROWS, TRIAL_FOLDS, Trial, Trials
+from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.targets.base import SeparateFits, Summary
 from ppl_shrinkage.tables.features import Features
 

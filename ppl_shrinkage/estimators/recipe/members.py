@@ -8,7 +8,7 @@ from ppl_shrinkage.estimators.padding import padded_width, with_inputs, with_wid
 from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.estimators.recipe.base import MOST_ROWS_KEPT, Recipe, two_keys
 from ppl_shrinkage.estimators.recipe.reweighting import WeightRowsByNoise
-from ppl_shrinkage.estimators.recipe.rows import Rows
+from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.record import Departure, Record

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.estimators.recipe.folds import left_out_summaries
-from ppl_shrinkage.estimators.recipe.rows import Rows
+from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.targets.base import Summary
 from ppl_shrinkage.tables.features import Features
 

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from jax.tree_util import register_dataclass
 
 from ppl_shrinkage.model.priors.parametrizations import Scale
 from ppl_shrinkage.storage.codec import Saved
@@ -26,7 +25,6 @@ _TINY_SQUARE = 1e-24
 _TYPICAL_FIRST_MEAN = 0.1
 
 
-@register_dataclass
 @dataclass(frozen=True)
 class Gaussian:
     """A mean-field normal."""
@@ -96,6 +94,10 @@ class Point(NamedTuple):
 
     mean: Array
 
+    @property
+    def second_moment(self) -> Array:
+        return self.mean**2
+
     def sample(self, stream: RandomStream) -> Array:
         return self.mean
 
@@ -137,12 +139,16 @@ class Family(Saved):
         return {f"{site}.mean": mean, f"{site}.log_std": log_std}
 
     def factor(self, params: Mapping[str, Array], site: str, shape: Shape) -> Factor:
-        mean = fitted(params, f"{site}.mean", shape)
-        if self.point_estimates:
-            return Point(mean)
-        if f"{site}.log_alpha" in params:
-            return MultiplicativeGaussian.of(mean, fitted(params, f"{site}.log_alpha", shape))
-        return Gaussian(mean, fitted(params, f"{site}.log_std", shape))
+        spread = "log_alpha" if f"{site}.log_alpha" in params else "log_std"
+        names = [f"{site}.mean"] + [f"{site}.{spread}"] * (not self.point_estimates)
+        return factor_of({name: fitted(params, name, shape) for name in names}, site)
+
+
+def factor_of(params: Mapping[str, Any], site: str) -> Factor:
+    mean = params[f"{site}.mean"]
+    if f"{site}.log_alpha" in params:
+        return MultiplicativeGaussian.of(mean, params[f"{site}.log_alpha"])
+    return Gaussian(mean, params[f"{site}.log_std"]) if f"{site}.log_std" in params else Point(mean)
 
 
 def at_centres(params: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

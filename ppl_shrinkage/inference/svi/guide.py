@@ -1,6 +1,7 @@
 """The variational EM guide."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpyro
@@ -10,7 +11,7 @@ from numpyro import handlers
 from ppl_shrinkage.inference.observations import observed_sites
 from ppl_shrinkage.inference.svi.factors import Family
 from ppl_shrinkage.inference.svi.guided_layer import Drawing
-from ppl_shrinkage.inference.svi.guided_run import UNCONSTRAINED, GuidedRun
+from ppl_shrinkage.inference.svi.guided_run import UNCONSTRAINED, GuidedRun, discrete_latent_error
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 
@@ -47,29 +48,25 @@ class EMGuide:
             raise TypeError(f"model must be a NumPyro model (a function), but it is {model!r}.")
         self.model = model
         self.family = Family(init_std, point_estimates, refine_scales)
-        # `Predictive` leaves the targets out, and they must not then pass for latent sites.
-        # Only names are kept, so no tracer can leak from one `jit` call into the next.
-        self._ever_observed: frozenset[str] = frozenset()
 
     def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Array]:
         """Declare the parameters, then one sample site for each latent site of the model."""
         stream = RandomStream(as_key_data(numpyro.prng_key()))
-
-        def call_model() -> None:
-            self.model(*args, **kwargs)
-
-        start = GuidedRun(None, stream, self.family, unguided=self._ever_observed)
-        start.through(call_model)
-        self._ever_observed |= observed_sites(start.sites).keys()
+        call_model = partial(self.model, *args, **kwargs)
+        start = GuidedRun(None, stream, self.family, allows_discrete=True).through(call_model)
         params = {
             name: numpyro.param(name, value)
             for name, value in start.params.items()
             if not name.endswith(UNCONSTRAINED)
         }
-        supplied = {name: v for name, v in params.items() if v is not start.params[name]}
-        if supplied and not observed_sites(start.sites):
-            # A new guide is predicting from fitted parameters: sites without any are outcomes.
-            params = supplied
+        supplied = [name for name, value in params.items() if value is not start.params[name]]
+        if supplied:
+            # `Predictive` leaves the targets out. They were not fitted, and get no factor.
+            kept = {*start.weight_sites, *(name.rpartition(".")[0] for name in supplied)}
+            unfitted = {f"{site}.mean" for site in start.latent_sites if site not in kept}
+            params = {name: value for name, value in params.items() if name not in unfitted}
+        elif start.discrete_sites and observed_sites(start.sites):
+            raise discrete_latent_error(start.discrete_sites[0])
         for name, site in start.sites.items():
             if site["type"] == "param":
                 params[name] = numpyro.param(name, site["value"], **site["kwargs"])

@@ -31,7 +31,8 @@ class GuidedRun(Run):
 
     Args:
         params: The variational parameters, or None to make up initial ones.
-        unguided: Latent sites to leave to their prior, as are those without parameters.
+            A user's site without parameters is left to its prior.
+        allows_discrete: Whether to list discrete latent sites in `discrete_sites`, not refuse them.
 
     Attributes:
         factors: The variational distribution of each site that this handler set.
@@ -44,13 +45,14 @@ class GuidedRun(Run):
         stream: RandomStream,
         family: Family,
         drawing: Drawing | None = None,
-        unguided: frozenset[str] = frozenset(),
+        allows_discrete: bool = False,
     ) -> None:
         super().__init__(stream)
         self._initialising = params is None
         self._family = family
         self._drawing = drawing or Drawing()
-        self._unguided = unguided
+        self._allows_discrete = allows_discrete
+        self.discrete_sites: list[str] = []
         self._open: GuidedLayer | None = None
         self._roles_to_come: set[str] = set()
         self.params: Params = dict(params or {})
@@ -114,13 +116,13 @@ class GuidedRun(Run):
     def _set_user_site(self, msg: Site) -> None:
         """A factor on the real line, mapped to the site's support as it is now."""
         name, prior = msg["name"], msg["fn"]
-        if name in self._unguided or not (self._initialising or f"{name}.mean" in self.params):
+        if not (self._initialising or f"{name}.mean" in self.params):
             return
         if prior.support.is_discrete:
-            raise ValueError(
-                f"The latent site {name!r} is discrete, so no gradient can fit or sample it. "
-                "Observe it, or sum it out, for example with numpyro.distributions.MixtureGeneral."
-            )
+            if not self._allows_discrete:
+                raise discrete_latent_error(name)
+            self.discrete_sites.append(name)
+            return
         if any(frame.name in self._subsampled_plates() for frame in msg["cond_indep_stack"]):
             raise per_row_latent_error(name)
         transform = biject_to(prior.support)
@@ -155,6 +157,13 @@ class GuidedRun(Run):
 
 def is_subsampled_plate(site: Site) -> bool:
     return site["type"] == "plate" and len(site["value"]) != site["args"][0]
+
+
+def discrete_latent_error(name: str) -> ValueError:
+    return ValueError(
+        f"The latent site {name!r} is discrete, so no gradient can fit or sample it. Observe it, "
+        "or sum it out with numpyro.distributions.MixtureGeneral. For obs_mask, use handlers.mask."
+    )
 
 
 def per_row_latent_error(name: str) -> ValueError:

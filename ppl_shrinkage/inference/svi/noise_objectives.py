@@ -16,11 +16,9 @@ from jax import Array, lax
 from jax.scipy.special import logsumexp
 
 from ppl_shrinkage.inference.observations import log_likelihood, observed_sites, sum_by_row
-from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guided_layer import Drawing
 from ppl_shrinkage.inference.svi.guided_run import GuidedRun
 from ppl_shrinkage.inference.svi.objectives import Objective, Step, Terms
-from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.priors.parametrizations import Hierarchical
 from ppl_shrinkage.support.randomness import RandomStream
 
@@ -29,13 +27,11 @@ from ppl_shrinkage.support.randomness import RandomStream
 class _PerObservation(Objective):
     #: Only a mean may also average over draws that all observations share.
     is_mean: ClassVar[bool] = False
+    takes_point_estimates: ClassVar[bool] = True
 
     @abstractmethod
     def reduce(self, log_likelihoods: Array) -> Array:
         """From shape (draws, rows) to each observation's value."""
-
-    def default_guide(self, model: Model) -> EMGuide:
-        return EMGuide(model, point_estimates=True)
 
     def check_guide(self, guide: Any) -> None:
         super().check_guide(guide)

@@ -63,6 +63,7 @@ class Objective(Saved, ABC):
     # Stock SVI reads this. The guide refuses the discrete sites that it cannot handle.
     can_infer_discrete: ClassVar[bool] = True
     needs_full_batch: ClassVar[bool] = False
+    takes_point_estimates: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_count("draws", self.draws)
@@ -75,7 +76,7 @@ class Objective(Saved, ABC):
 
     def default_guide(self, model: Model) -> EMGuide:
         """The guide that `fit_svi` uses unless given another."""
-        return EMGuide(model)
+        return EMGuide(model, point_estimates=self.takes_point_estimates)
 
     def kl_weight_at(self, step: Any) -> Any:
         """The KL's weight at a step, or at an array of steps, counted from 0."""
@@ -110,6 +111,11 @@ class Objective(Saved, ABC):
             raise TypeError(
                 f"{type(self).__name__} needs an EMGuide, but got {type(guide).__name__}. "
                 "With any other guide, use numpyro.infer.SVI and Trace_ELBO."
+            )
+        if guide.family.point_estimates and not self.takes_point_estimates:
+            raise ValueError(
+                f"{type(self).__name__} is for Gaussian weights, but the guide has point "
+                "estimates. Use EMGuide(model), or the objective MonteCarloBound."
             )
 
     def departure(self, guide: EMGuide) -> Departure | None:
@@ -163,10 +169,6 @@ class ShrinkageELBO(Objective):
         examples = "WeightSampling(), LocalReparametrization() or Flipout()"
         check_instance("estimator", self.estimator, OutputEstimator, examples)
 
-    def check_guide(self, guide: Any) -> None:
-        super().check_guide(guide)
-        _check_weights_are_gaussian(self, guide)
-
     def terms(self, step: Step) -> Terms:
         def one_draw(stream: RandomStream) -> Terms:
             return _whole_terms(step.run(stream, Drawing(self.estimator, noise_per_row=True)), step)
@@ -190,10 +192,6 @@ class ImportanceWeightedELBO(Objective):
     def default_guide(self, model: Model) -> EMGuide:
         return EMGuide(model, refine_scales=True)
 
-    def check_guide(self, guide: Any) -> None:
-        super().check_guide(guide)
-        _check_weights_are_gaussian(self, guide)
-
     def terms(self, step: Step) -> Terms:
         def one_draw(stream: RandomStream) -> Terms:
             run = step.run(stream, Drawing(sampled_kl=True))
@@ -205,14 +203,6 @@ class ImportanceWeightedELBO(Objective):
         loss = math.log(self.draws) - jax.nn.logsumexp(log_weights)
         fit = jax.lax.stop_gradient(jax.nn.softmax(log_weights)) @ fits
         return Terms(fit, (loss - fit) / step.kl_weight)
-
-
-def _check_weights_are_gaussian(objective: Objective, guide: EMGuide) -> None:
-    if guide.family.point_estimates:
-        raise ValueError(
-            f"{type(objective).__name__} is for Gaussian weights, but the guide has point "
-            "estimates. Use EMGuide(model), or the objective MonteCarloBound."
-        )
 
 
 def _whole_terms(run: GuidedRun, step: Step) -> Terms:
