@@ -116,6 +116,8 @@ def test_batched_splits_score_as_they_do_alone(method):
 @pytest.mark.slow
 @pytest.mark.parametrize("method", sorted(METHODS))
 def test_every_method_learns_a_line(benchmark, method):
+    if method == "ngboost":
+        pytest.importorskip("ngboost", reason="needs the bench extra")
     steps = 60 if "nuts" in method else 400 if method == "ngboost" else 3000
     (row,) = benchmark(f"--method {method} --splits 1 --steps {steps}")
     assert row["rmse"] < 3
