@@ -57,6 +57,8 @@ def load(path: PathLike, model: Model | None = None) -> Any:
 
 
 def _checked(fit: Posterior) -> Posterior:
+    if isinstance(fit.model, Network) and fit.model.blocks > len(fit.stacked_params):
+        raise ValueError("This is not the model that was saved: it has more blocks than the file.")
     saved = {name: value.shape for name, value in fit.source.pick(fit.stacked_params, 0).items()}
     wanted = (
         fit.structure.given.latent_sites if fit.source.is_sampled else fit.structure.given.params

@@ -14,7 +14,7 @@ from ppl_shrinkage.analysis.arviz_versions import pareto_k
 from ppl_shrinkage.analysis.forecasts import ClassForecast, Forecast, row_sites
 from ppl_shrinkage.analysis.mixing import FEWEST_DRAWS, Mixing
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.observations import base_distribution
+from ppl_shrinkage.inference.observations import base_distribution, counted_entries
 from ppl_shrinkage.inference.outcomes import NoForecastError, response
 from ppl_shrinkage.inference.posterior import Draw, Posterior, row_densities
 from ppl_shrinkage.inference.record import Departure, Record
@@ -66,8 +66,8 @@ def run_checks(fit: Posterior, held_out: Forecast | None, key: Any) -> Diagnosis
         list(fit.source.checks(record)),
         [_mixing if fit.source.is_sampled else _signal],
     )
-    if record.departure:
-        notes.append(f"This fit is no posterior, as {record.explain_departure()}.")
+    if departure := fit.explain_departure():
+        notes.append(f"This fit is no posterior, as {departure}.")
     elif structure.has_row_densities and not structure.per_row_params:
         by_row.append(_influence)
     for check in by_row:
@@ -134,14 +134,16 @@ def _spread(run: Run, rows: int) -> Array:
         base = base_distribution(site["fn"])
         is_class = isinstance(base, dist.CategoricalLogits | dist.CategoricalProbs)
         values = jax.nn.one_hot(site["value"], base.probs.shape[-1]) if is_class else site["value"]
-        total += jnp.var(values, axis=0).sum()
+        counted = jnp.broadcast_to(counted_entries(site["fn"]).T, values.T.shape).T
+        total += jnp.var(values, axis=0, where=counted).sum()
     return total
 
 
 def _influence(fit: Posterior, inputs: Inputs, key: Any) -> Iterator[Check]:
     positions = fit.source.by_chain(fit.stacked_params)
     log_likelihoods = fit.map_draws(row_densities, positions, key)(inputs)
-    if log_likelihoods[..., 0].size < _DRAWS:
+    log_likelihoods = log_likelihoods[..., log_likelihoods.any(axis=(0, 1))]  # Masked rows have 0.
+    if positions.size < _DRAWS or log_likelihoods.size == 0:
         return
     is_bad = ~(pareto_k(log_likelihoods) <= _MOST_PARETO_K)
     yield Check.of(

@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from jax import Array
 
 from ppl_shrinkage.analysis.arviz_versions import container
 from ppl_shrinkage.inference.observations import (
+    counted_entries,
     is_factor,
+    log_joint,
     observed_sites,
     site_log_likelihoods,
 )
@@ -28,7 +29,7 @@ ROW, COLUMN, TARGET_AXIS, CLASS = "row", "column", "target", "class"
 MOST_VALUES = 5 * 10**8
 _PRIOR_DRAWS = 500
 _SAMPLE = ("chain", "draw")
-_DRAWN_GROUPS = ("posterior", "posterior_predictive", "log_likelihood", "prior", "prior_predictive")
+_UNDRAWN_GROUPS = ("observed_data", "constant_data", "out_of_fold")
 
 
 @dataclass
@@ -40,6 +41,8 @@ class Export:
     dims: dict[str, list[str]]
     coords: dict[str, Any] = field(default_factory=dict)
     attributes: dict[str, str] = field(default_factory=dict)
+    #: Of a variational fit's steps.
+    history: Arrays = field(default_factory=dict)
 
     @classmethod
     def of(cls, fit: Posterior, draws: int | None, key: Any) -> "Export":
@@ -52,7 +55,6 @@ class Export:
         groups = fit.map_draws(lambda draw: read(draw.run()), positions, key)()
         export = cls(groups, _dims(fit, groups))
         export._describe(fit, positions)
-        export._add_data(fit)
 
         def read_prior(draw: Draw) -> Any:
             return read(ReplayedRun({}, draw.stream).through(draw.inputs.bind(draw.model)))
@@ -65,6 +67,7 @@ class Export:
             }
         except NotImplementedError:
             export.attributes["prior_note"] = "A prior is improper, or has no way to be drawn from."
+        export._add_data(fit)
         return export
 
     def build(self) -> Any:
@@ -72,13 +75,15 @@ class Export:
 
         datasets = {}
         for group, arrays in self.groups.items():
-            leading = _SAMPLE if group in _DRAWN_GROUPS else ()
+            leading = () if group in _UNDRAWN_GROUPS else _SAMPLE
             # A slash, as in a scope's prefix, would break netCDF.
             variables = {
                 name.replace("/", "."): (self._dims_of(name, leading, values.ndim), values)
                 for name, values in arrays.items()
             }
-            dataset = xarray.Dataset(variables, attrs=self.attributes)
+            # As coordinates, since every variable of that group must go by chain and draw.
+            by_step = {k: ("step", v) for k, v in self.history.items() if group == "sample_stats"}
+            dataset = xarray.Dataset(variables, by_step, self.attributes)
             coords = {d: self.coords.get(str(d), np.arange(n)) for d, n in dataset.sizes.items()}
             datasets[group] = dataset.assign_coords(coords)
         return container({name: d for name, d in datasets.items() if d}, self.attributes)
@@ -90,31 +95,48 @@ class Export:
         return [d.replace("/", ".") + "_index" * (d in taken) for d in (known + rest)[:count]]
 
     def _describe(self, fit: Posterior, positions: np.ndarray) -> None:
-        record = fit.record
         self.attributes |= {"inference_library": "ppl-shrinkage", **fit.source.attributes()}
-        by_draw, by_step = fit.source.statistics(record.history, positions)
-        self.groups["sample_stats"] = by_draw | by_step
-        self.dims |= {name: list(_SAMPLE) for name in by_draw} | {
-            name: ["step"] for name in by_step
-        }
-        if record.departure:
+        by_draw, by_step = fit.source.statistics(fit.record.history, positions)
+        self.groups["sample_stats"] |= by_draw
+        self.history = by_step
+        if departure := fit.explain_departure():
             del self.groups["log_likelihood"]
             self.attributes["log_likelihood_note"] = (
-                f"There is no log_likelihood group: {record.explain_departure()}, so the draws "
-                "are not from the posterior given every row, which PSIS-LOO needs."
+                f"There is no log_likelihood group: {departure}, so the draws are not "
+                "from the posterior given every row, which PSIS-LOO needs."
             )
 
     def _add_data(self, fit: Posterior) -> None:
-        def read(draw: Draw) -> dict[str, Array]:
-            sites = observed_sites(draw.run().sites)
-            return {name: site["value"] for name, site in sites.items() if not is_factor(site)}
+        def read(draw: Draw) -> Any:
+            sites = {k: s for k, s in observed_sites(draw.run().sites).items() if not is_factor(s)}
+            return {
+                name: (site["value"], counted_entries(site["fn"])) for name, site in sites.items()
+            }
 
-        self.groups["observed_data"] = {k: v[0] for k, v in fit.map_draws(read, 1)().items()}
+        self.groups["observed_data"] = {}
+        for name, ((values,), (is_counted,)) in fit.map_draws(read, 1)().items():
+            self.groups["observed_data"][name] = values
+            if not is_counted.all():
+                self._leave_out_masked(name, is_counted)
         x, names = fit.inputs.rows[0], fit.record.column_names
-        if isinstance(x, np.ndarray) and x.ndim == 2 and "x" not in self.groups["posterior"]:
-            self.groups["constant_data"], self.dims["x"] = {"x": x}, [ROW, COLUMN]
+        if isinstance(x, np.ndarray) and "x" not in self.groups["posterior"]:
+            self.groups["constant_data"] = {"x": x}
+            self.dims["x"] = [ROW, COLUMN] if x.ndim == 2 else [ROW]
         if names and len(set(names)) == len(names):
             self.coords[COLUMN] = names
+
+    def _leave_out_masked(self, name: str, is_counted: np.ndarray) -> None:
+        """Or ArviZ would score them. What is left lies along one axis, labelled by position."""
+        axis, data = f"{name}_entry", self.groups["observed_data"]
+        self.dims[name], self.coords[axis] = [axis], np.flatnonzero(is_counted)
+        data[name] = data[name][is_counted]
+        for group in self.groups.keys() & {
+            "log_likelihood",
+            "posterior_predictive",
+            "prior_predictive",
+        }:
+            if name in self.groups[group]:
+                self.groups[group][name] = self.groups[group][name][:, :, is_counted]
 
 
 def _read(run: Run, structure: ModelStructure) -> Any:
@@ -125,9 +147,11 @@ def _read(run: Run, structure: ModelStructure) -> Any:
         "posterior_predictive": {
             name: value
             for name, value in replicas.items()
-            if name not in recorded and not name.startswith(DENSITY_OF)
+            if (name not in recorded or name in structure.outcomes)
+            and not name.startswith(DENSITY_OF)
         },
         "log_likelihood": site_log_likelihoods(run.sites),
+        "sample_stats": {"lp": log_joint(run.sites)},
     }
 
 

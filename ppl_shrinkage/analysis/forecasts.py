@@ -15,6 +15,7 @@ from ppl_shrinkage.inference.observations import (
     is_factor,
     observed_sites,
     row_log_likelihood,
+    rows_with_targets,
 )
 from ppl_shrinkage.inference.outcomes import NoForecastError, outcome_values, refuse_nan
 from ppl_shrinkage.inference.posterior import Draw, Posterior
@@ -98,6 +99,7 @@ def forecast_of(fit: Posterior, data: tuple[Any, ...], key: Any) -> Forecast:
         run = draw.run()
         sites = row_sites(run, rows)
         values = {"log_density": row_log_likelihood(run.sites, rows)}
+        values["has_targets"] = rows_with_targets(run.sites, rows)
         values["observed"] = _by_row([site["value"] for site in sites.values()])
         probabilities = _class_probabilities(*sites.values())
         if probabilities is not None:
@@ -108,6 +110,10 @@ def forecast_of(fit: Posterior, data: tuple[Any, ...], key: Any) -> Forecast:
         return values | {"mean": _by_row(means), "replica": _by_row([replicas[n] for n in sites])}
 
     draws = fit.map_draws(read, _DRAWS, key)(inputs)
+    has_targets = draws.pop("has_targets")[0]
+    if not has_targets.any():
+        raise ValueError("A mask hides a target of every row. Pass some rows that have them all.")
+    draws = {name: values[:, has_targets] for name, values in draws.items()}
     refuse_nan(draws, inputs)
     observed = draws["observed"][0]
     log_density = special.logsumexp(draws["log_density"], axis=0) - np.log(_DRAWS)

@@ -33,8 +33,8 @@ def relevance(fit: Any, *data: Any, of: str = "inputs", key: Any = 0) -> pd.Data
         of the part's weights, or their root mean square where the prior learns none: it is there
         to be seen, and takes no part in the rest.
     """
-    check_choice("of", of, KINDS)
     view = view_of(fit)
+    check_choice("of", of, KINDS)
     if of == "inputs":
         return view.input_relevance(data, key)
     members, data = range(view.posterior.members), view.arguments(*data)

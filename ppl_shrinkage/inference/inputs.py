@@ -78,19 +78,14 @@ class Inputs(Saved):
         for path, array in jax.tree.leaves_with_path(self.rows):
             bad = np.argwhere(~np.isfinite(array))
             if len(bad):
-                return f"{_argument_name(path)} holds {array[tuple(bad[0])]} in row {bad[0][0]}"
+                return f"{argument_name(path)} holds {array[tuple(bad[0])]} in row {bad[0][0]}"
         return None
-
-
-def column_names(data: Sequence[Any]) -> list[str] | None:
-    """Of the first argument, if it is a DataFrame."""
-    return [str(name) for name in data[0].columns] if hasattr(data[0], "columns") else None
 
 
 def _row_arrays(rows: tuple[Any, ...]) -> tuple[Any, ...]:
     # Copies, so that a fit does not change when the caller reuses a buffer.
     rows = jax.tree.map(np.array, rows)
-    arrays = {_argument_name(path): array for path, array in jax.tree.leaves_with_path(rows)}
+    arrays = {argument_name(path): array for path, array in jax.tree.leaves_with_path(rows)}
     if not arrays:
         raise ValueError("No data was given. Pass the model's arrays as positional arguments.")
     for name, array in arrays.items():
@@ -113,5 +108,5 @@ def _row_arrays(rows: tuple[Any, ...]) -> tuple[Any, ...]:
     return rows
 
 
-def _argument_name(path: Any) -> str:
+def argument_name(path: Any) -> str:
     return f"argument {path[0].idx + 1}{jax.tree_util.keystr(path[1:])}"

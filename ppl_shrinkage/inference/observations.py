@@ -84,6 +84,21 @@ def site_log_likelihoods(sites: Mapping[str, Site]) -> dict[str, Array]:
     }
 
 
+def log_joint(sites: Mapping[str, Site]) -> Any:
+    samples = (site for site in sites.values() if site["type"] == "sample")
+    return sum(jnp.sum(log_likelihood(site)) for site in samples)
+
+
+def rows_with_targets(sites: Mapping[str, Site], rows: int) -> Array:
+    """Which rows have no entry that a mask hides."""
+    masks = [
+        jnp.broadcast_to(counted_entries(sites[name]["fn"]), density.shape).reshape(rows, -1)
+        for name, density in site_log_likelihoods(sites).items()
+        if density.shape[:1] == (rows,)
+    ]
+    return jnp.hstack(masks).all(axis=1) if masks else jnp.ones(rows, bool)
+
+
 def row_log_likelihood(sites: Mapping[str, Site], rows: int) -> Array:
     densities = site_log_likelihoods(sites)
     if not densities:

@@ -47,10 +47,12 @@ def response(run: Run, outcomes: Collection[str]) -> Array:
 
 
 def outcome_values(run: Run, names: set[str], rows: int) -> dict[str, Array]:
-    values = {}
+    values: dict[str, Array] = {}
     for name, site in run.sites.items():
         if site["type"] == "deterministic" and name not in run.weight_sites:
-            values[name] = site["value"]
+            # Under an obs_mask, the site that bears the name would hand the given targets back.
+            is_merged = f"{name}_unobserved" in run.sites and f"{name}_observed" in values
+            values[name] = values[f"{name}_observed"] if is_merged else site["value"]
         if site["type"] != "sample" or name not in names or is_factor(site):
             continue
         value, distribution = site["value"], site["fn"]

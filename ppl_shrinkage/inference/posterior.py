@@ -13,6 +13,7 @@ from jax import Array, lax
 from scipy import special
 
 from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.new_data import FIRST_ARGUMENT, in_known_order, warn_of_new_indices
 from ppl_shrinkage.inference.observations import (
     row_log_likelihood,
 )
@@ -160,7 +161,7 @@ class Posterior(Saved):
     ) -> np.ndarray:
         """The log of each row's mean density over the draws, of shape (rows,).
 
-        `data` includes the targets, as in the fit.
+        `data` includes the targets, as in the fit. A row whose target is masked gets 0.
         """
         inputs = self.new_inputs(data, model_kwargs)
         densities = self.map_draws(row_densities, draws, key)
@@ -256,11 +257,21 @@ class Posterior(Saved):
         )
         return self._structure
 
+    def explain_departure(self) -> str:
+        """For the engine: why the draws do not target the posterior given the rows, or ""."""
+        is_tempered = self.structure.is_tempered
+        return self.record.explain_departure() or "the model scales its likelihood" * is_tempered
+
     def new_inputs(
         self, data: tuple[Any, ...], model_kwargs: Mapping[str, Any] | None = None
     ) -> Inputs:
         """For the engine: `data`, with the fit's keyword arguments."""
-        return Inputs.of(data, {**self.inputs.shared, **(model_kwargs or {})})
+        known = {FIRST_ARGUMENT: self.record.column_names, **self.record.frame_columns}
+        data, keywords = in_known_order(known, data, model_kwargs)
+        inputs = Inputs.of(data, {**self.inputs.shared, **keywords})
+        if self.record.has_rows and not model_kwargs:
+            warn_of_new_indices(self.inputs, inputs, self.structure.own_site_sizes)
+        return inputs
 
     def given_or_training_rows(self, data: tuple[Any, ...], need: str) -> Inputs:
         """For the engine."""
@@ -273,6 +284,9 @@ class Posterior(Saved):
         """For the engine: with one row of zeros for its data, and no history."""
         record = replace(self.record, history={}, has_rows=False)
         return replace(self, inputs=self.inputs.blank_row(), record=record)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_structure": None}  # It may hold any exception of the model's.
 
     def _shared_params(self) -> Arrays:
         per_row = self.structure.per_row_params

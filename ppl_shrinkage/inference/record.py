@@ -1,11 +1,14 @@
 """What is known of how a fit came about."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.new_data import FIRST_ARGUMENT
 from ppl_shrinkage.storage.codec import Saved
 
 
@@ -57,6 +60,13 @@ class Record(Saved):
     kl_weight: float = 1.0
     has_rows: bool = True
     pruned: Pruned | None = None
+    #: The column names of each data frame that the fit was given, by its place in the arguments.
+    frame_columns: dict[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, history: Any, began: float, inputs: Inputs, frames: dict[str, list[str]]) -> Self:
+        seconds, names = time.perf_counter() - began, frames.get(FIRST_ARGUMENT)
+        return cls(history, seconds, inputs.row_count, names, frame_columns=frames)
 
     def explain_departure(self) -> str:
         return {

@@ -24,8 +24,8 @@ class SiteShapes:
     params: dict[str, Shape]
     log_likelihoods: dict[str, Shape]
     latent_sites: dict[str, Shape]
-    #: Of observed sites that the model scales by a plain number.
-    scales: dict[str, float]
+    #: Of the observed sites that the model scales; None where that is by no plain number.
+    scales: dict[str, float | None]
     #: The parameters of the user's latent sites whose first axis is as long as the data.
     row_length_params: list[str]
     #: In the order of the calls.
@@ -72,6 +72,19 @@ class ModelStructure:
     def has_row_densities(self) -> bool:
         return all(shape[:1] == (self.row_count,) for shape in self.given.log_likelihoods.values())
 
+    @property
+    def own_site_sizes(self) -> set[int]:
+        """The lengths of the axes of the user's shared parameters, which an input may index."""
+        weights = tuple(f"{name}_" for name in self.given.layers)
+        shared = self.given.params.keys() - self.per_row_params
+        return {
+            n for name in shared if not name.startswith(weights) for n in self.given.params[name]
+        }
+
+    @property
+    def is_tempered(self) -> bool:
+        return any(scale != 1 for scale in self.given.scales.values())
+
     def check_rows_are_separable(self) -> None:
         """Refuse a model whose likelihood is not a sum of one term for each row."""
         if isinstance(self.one_more, Exception):
@@ -102,12 +115,13 @@ def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
         for name, site in run.sites.items():
             if is_subsampled_plate(site):
                 raise ValueError(
-                    f"The plate {name!r} subsamples, but fit_svi makes its own batches, and NUTS "
-                    "needs every row. Remove subsample_size, and pass batch_size to fit_svi."
+                    f"The plate {name!r} subsamples, but fit_svi makes its own batches, and a "
+                    "sampler needs every row. Remove subsample_size; fit_svi takes a batch_size."
                 )
         layers.update(run.layers)
         observed = observed_sites(run.sites)
-        scales.update({k: s["scale"] for k, s in observed.items() if np.isscalar(s["scale"])})
+        scaled = {k: s["scale"] for k, s in observed.items() if s["scale"] is not None}
+        scales.update({name: v if np.isscalar(v) else None for name, v in scaled.items()})
         for name, value in run.params.items():
             owner = name.rpartition(".")[0]
             is_the_user_s = owner in run.factors and owner not in run.weight_sites

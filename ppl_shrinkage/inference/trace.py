@@ -20,6 +20,7 @@ class Run(Messenger):
     sites: The model's trace.
     layers: Each call of a layer, by name.
     latent_sites: The names of the sample sites that this handler set.
+    draws_unseen: Whether the model took random numbers outside any site that this handler saw.
     """
 
     def __init__(self, stream: RandomStream) -> None:
@@ -28,6 +29,7 @@ class Run(Messenger):
         self.sites: dict[str, Site] = {}
         self.layers: dict[str, Layer] = {}
         self.latent_sites: list[str] = []
+        self.draws_unseen = False
 
     @property
     def weight_sites(self) -> list[str]:

@@ -54,6 +54,15 @@ def test_every_group_is_there_with_names_and_arviz_works_on_it(exports, method, 
     assert float(export["prior"]["linear_weight"].std()) == pytest.approx(1, abs=0.1)
     np.testing.assert_array_equal(export["observed_data"]["y"], Y)
 
+    statistics = export["sample_stats"]
+    assert {values.shape for values in statistics.data_vars.values()} == {weights.shape[:2]}
+    assert {values.dims for values in statistics.data_vars.values()} == {("chain", "draw")}
+    drawn = np.append(weights[0, 0], export["posterior"]["linear_bias"][0, 0])
+    log_joint = stats.norm(X @ drawn[:2] + drawn[2], 0.5).logpdf(Y).sum()
+    log_joint += stats.norm.logpdf(drawn).sum()
+    assert float(statistics["lp"][0, 0]) == pytest.approx(log_joint, abs=1e-3)
+    assert method == "nuts" or statistics["loss"].shape == (4000,)
+
     summary = az.summary(export, var_names=["linear_weight"], round_to=3)
     assert "signal" in summary.index[0]
     assert summary["r_hat"].astype(float).isna().all() == (method == "svi")

@@ -1,3 +1,4 @@
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,3 +49,12 @@ def test_unequal_folds_and_changing_row_counts_compile_a_bounded_number_of_times
         assert cross_val_score(model, x, y, cv=4).min() > 0.9
         assert all(len(model.predict(x[:rows])) == rows for rows in range(1, 300, 7))
     assert len(made) <= 2
+
+
+@pytest.mark.slow
+def test_a_search_over_numpy_integers_inside_threads():
+    search = GridSearchCV(
+        regressor(), {"steps": np.arange(2, 1100, 1000)}, cv=2, n_jobs=2, error_score="raise"
+    )
+    with joblib.parallel_config("threading"):
+        assert cross_val_score(search, *line(200), cv=2, n_jobs=2, error_score="raise").min() > 0.9

@@ -1,7 +1,12 @@
+import pickle
+import warnings
+
 import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
+import pyarrow as pa
 import pytest
 from numpyro.infer import Predictive
 from scipy import special, stats
@@ -120,3 +125,30 @@ def test_restoring_needs_the_model_that_was_fitted(fit, tmp_path):
         ps.load(tmp_path / "fit")
     with pytest.raises(ValueError, match="not the model that was saved"):
         ps.load(tmp_path / "fit", ps.Network())
+
+
+def test_a_frame_s_columns_are_found_by_name_in_any_argument(tmp_path):
+    table, targets = pd.DataFrame(X, columns=["a", "b"]), pd.DataFrame({"u": Y, "v": -Y})
+    ps.fit_svi(ps.Network(hidden=(), targets=2), table, targets, key=0, steps=50).save(
+        tmp_path / "f"
+    )
+    fit = ps.load(tmp_path / "f")
+    expected = fit.log_predictive_density(X, targets.to_numpy(), key=0, draws=5)
+    for convert in (pd.DataFrame, pa.table):
+        given = convert(table[["b", "a"]].assign(note="text")), convert(targets[["v", "u"]])
+        np.testing.assert_array_equal(fit.log_predictive_density(*given, key=0, draws=5), expected)
+    with pytest.raises(ValueError, match=r"has the columns \['a', 'c'\], but the fit's were"):
+        fit.predict(table.rename(columns={"b": "c"}), key=0)
+
+
+def test_a_fit_with_keywords_pickles_and_an_index_past_its_plate_gets_a_warning():
+    rows, keywords = {"x": X, "group": np.arange(30) % 3}, {"groups": 3, "offsets": np.zeros(3)}
+    fit = ps.fit_svi(grouped, rows, Y, key=0, steps=20, model_kwargs=keywords)
+    with warnings.catch_warnings(action="error"):
+        again = pickle.loads(pickle.dumps(fit))
+        np.testing.assert_equal(again.predict(rows, key=0), fit.predict(rows, key=0))
+    for group in (3, -1):
+        with pytest.warns(
+            UserWarning, match=rf"row 1, argument 1\['group'\] holds {group}, outside"
+        ):
+            fit.predict({"x": X[:2], "group": np.array([0, group])}, key=0)

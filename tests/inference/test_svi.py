@@ -244,3 +244,17 @@ def test_one_huge_gradient_does_not_stall_the_default_optimiser():
 
     _, updates = jax.lax.scan(step, optimizer.init(0.0), np.array([1e9] + [100.0] * 300))
     assert updates[-1] == pytest.approx(-0.01, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "optimizer", [optax.MultiSteps(optax.adam(0.03), 2), optax.lbfgs()], ids=["MultiSteps", "lbfgs"]
+)
+def test_optimisers_with_other_interfaces_find_the_line(optimizer):
+    fit = ps.fit_svi(linear_model, X, Y, key=0, steps=1000, optimizer=optimizer)
+    np.testing.assert_allclose(fit.params["linear_weight.mean"][:, 0], [2, 0], atol=0.15)
+
+
+def test_lookahead_is_refused_by_name():
+    chained = optax.chain(optax.clip(1.0), optax.lookahead(optax.adam(0.01), 5, 0.5))
+    with pytest.raises(ValueError, match=r"optax\.lookahead keeps"):
+        ps.fit_svi(linear_model, X, Y, key=0, optimizer=chained)

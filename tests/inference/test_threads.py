@@ -1,7 +1,10 @@
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
+import numpyro
 import optax
 import pytest
 
@@ -66,3 +69,16 @@ def test_a_failed_job_tells_the_others_to_stop(monkeypatch):
     with pytest.raises(KeyError):
         threads.in_threads([fail, work], stop)
     assert was_told == [True]
+
+
+def test_fits_in_a_user_s_threads_are_those_made_one_by_one():
+    def fit(seed):
+        def model(x, y=None):
+            with numpyro.handlers.scope(prefix=str(seed)):
+                time.sleep(0.05)  # which would let another thread's sites into this scope
+                linear_model(x, y)
+
+        return ps.fit_svi(model, X, Y, key=seed, steps=np.int64(30)).sample(key=0, draws=2)
+
+    with ThreadPoolExecutor(2) as pool:
+        np.testing.assert_equal(list(pool.map(fit, range(2))), list(map(fit, range(2))))

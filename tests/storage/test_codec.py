@@ -1,4 +1,5 @@
 import json
+import re
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -55,23 +56,59 @@ def places(node):
             yield from places(value)
 
 
+def opened(members):
+    """What a file of these members predicts; None if it is refused."""
+    with TemporaryDirectory() as folder:
+        with zipfile.ZipFile(path := Path(folder) / "edited", "w") as archive:
+            for name, content in members.items():
+                archive.writestr(name, content)
+        with suppress(ps.ModelFileError):
+            return ps.load(path).predict_interval(ROWS)
+
+
 @given(
     part=st.sampled_from(["columns", "features", "network", "params", "calibration", "target"]),
     place=st.integers(0, 1000),
     value=st.sampled_from([None, "text", -1, 10**12, [], {}]),
 )
 def test_a_file_with_an_edited_value_is_refused_or_gives_numbers(part, place, value):
+    """Only a number put in a number's place may change the answer: that is another valid model."""
     with zipfile.ZipFile(SAVED / "format1-ensemble.zip") as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     document = json.loads(members["model.json"])
     found = list(places(document["content"][part]))
     container, key = found[place % len(found)]
+    was_number = isinstance(container[key], float) or key == "core_spread"
     container[key] = value
-    with TemporaryDirectory() as folder, suppress(ps.ModelFileError):
-        with zipfile.ZipFile(path := Path(folder) / "edited", "w") as archive:
-            for name, content in (members | {"model.json": json.dumps(document)}).items():
-                archive.writestr(name, content)
-        assert np.isfinite(ps.load(path).predict_interval(ROWS)).all()
+    intervals = opened(members | {"model.json": json.dumps(document)})
+    if intervals is None:
+        return
+    if was_number and isinstance(value, int):
+        assert np.isfinite(intervals).all()
+        assert (np.diff(intervals) > 0).all()
+    else:
+        expected = EXPECTED["intervals"]["format1-ensemble.zip"]
+        np.testing.assert_allclose(intervals, expected, atol=1e-4)
+
+
+@given(
+    name=st.sampled_from(["format1-ensemble.zip", "format2-ensemble.zip"]),
+    start=st.floats(0, 1),
+    removed=st.sampled_from([0, 1, 1, 4, 500, 10**6]),
+    inserted=st.binary(max_size=4),
+)
+def test_a_damaged_model_file_gives_the_clean_answer_or_a_clear_error(
+    tmp_path_factory, name, start, removed, inserted
+):
+    content, path = (SAVED / name).read_bytes(), tmp_path_factory.getbasetemp() / "damaged"
+    at = int(start * len(content))
+    path.write_bytes(content[:at] + inserted + content[at + removed :])
+    try:
+        model = ps.load(path)
+    except ps.ModelFileError as error:
+        assert re.search(r"damaged (is truncated or damaged|is not a ppl-shrinkage)", str(error))
+    else:
+        assert np.array_equal(model.predict(ROWS), ps.load(SAVED / name).predict(ROWS))
 
 
 def test_every_kind_of_setting_survives_json():

@@ -10,11 +10,12 @@ import numpy as np
 from jax import Array
 from numpyro.distributions.transforms import biject_to
 
-from ppl_shrinkage.inference.inputs import Inputs, column_names
+from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.mcmc.chains import Chains
 from ppl_shrinkage.inference.mcmc.nuts import NUTS
 from ppl_shrinkage.inference.mcmc.sampler import Position, Sampler
 from ppl_shrinkage.inference.mcmc.stored import StoredChains
+from ppl_shrinkage.inference.new_data import frame_columns
 from ppl_shrinkage.inference.observations import has_improper_prior
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.record import Record
@@ -119,7 +120,7 @@ def fit_mcmc(
             {name: values[chain] for name, values in drawn.items()} for chain in range(chains)
         ]
     samples, history = loop.run(keys, starts, inputs, progress)
-    record = Record(history, time.perf_counter() - began, inputs.row_count, column_names(data))
+    record = Record.of(history, began, inputs, frame_columns(data, model_kwargs))
     source = StoredChains(type(sampler).__name__, sampler)
     return Posterior(model, source, samples, inputs, record, structure)
 
@@ -142,6 +143,11 @@ def _position(run: Run) -> Position:
 
 
 def _check_can_be_sampled(run: Run) -> None:
+    if run.draws_unseen:
+        raise ValueError(
+            "The model draws random numbers that no sampler can see, under handlers.block or from "
+            "numpyro.prng_key. Make them ordinary sample sites."
+        )
     for name, site in run.sites.items():
         if site["type"] == "param":
             raise ValueError(

@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro.infer.util import constrain_fn, potential_energy
+from numpyro.primitives import Messenger
 
 from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.observations import Site, counted_entries, is_masked
 from ppl_shrinkage.inference.source import Arrays
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.storage.codec import Saved
@@ -26,7 +29,9 @@ class LogDensity:
     inputs: Inputs
 
     def __call__(self, position: Position) -> Array:
-        return -potential_energy(self.model, self.inputs.rows, self.inputs.shared, position)
+        model = _AnchorMasked(self.model, position)
+        energy = potential_energy(model, self.inputs.rows, self.inputs.shared, position)
+        return -energy - model.energy
 
     def constrain(self, position: Position) -> dict[str, Array]:
         """The sites' values in their own supports."""
@@ -61,3 +66,20 @@ class Sampler(Saved, ABC):
     def derived_statistics(self, history: Arrays) -> Arrays:
         """Any more that ArviZ should get."""
         return {}
+
+
+class _AnchorMasked(Messenger):
+    """A masked entry of a latent site, as `obs_mask` makes, has no density, so it would drift.
+
+    It gets a standard normal, which changes nothing that the rest of the model may rely on.
+    """
+
+    def __init__(self, model: Model, position: Position) -> None:
+        super().__init__(model)
+        self._position, self.energy = position, jnp.zeros(())
+
+    def postprocess_message(self, msg: Site) -> None:
+        if msg["type"] == "sample" and msg["name"] in self._position and is_masked(msg["fn"]):
+            is_counted, point = counted_entries(msg["fn"]), self._position[msg["name"]]
+            squares = (point**2).reshape(*is_counted.shape, -1).sum(axis=-1)
+            self.energy += 0.5 * jnp.sum(jnp.where(is_counted, 0.0, squares))

@@ -2,20 +2,22 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import optax
 from jax.typing import ArrayLike
 
-from ppl_shrinkage.inference.inputs import Inputs, column_names
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.new_data import frame_columns
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.record import Departure, Record
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
-from ppl_shrinkage.inference.svi.optimizer import cosine_adam
+from ppl_shrinkage.inference.svi.optimizer import checked_optimizer, cosine_adam
 from ppl_shrinkage.inference.svi.training import TrainingLoop
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.support.checks import check_count, check_instance, checked_weights
@@ -31,7 +33,7 @@ def fit_svi(
     steps: int = 4000,
     batch_size: int | None = None,
     objective: Objective | None = None,
-    optimizer: optax.GradientTransformation | None = None,
+    optimizer: optax.GradientTransformation | optax.MultiSteps | None = None,
     guide: EMGuide | None = None,
     weights: ArrayLike | None = None,
     model_kwargs: Mapping[str, Any] | None = None,
@@ -62,8 +64,7 @@ def fit_svi(
     check_count("steps", steps)
     objective = ShrinkageELBO() if objective is None else objective
     check_instance("objective", objective, Objective, "one of ours, such as ShrinkageELBO()")
-    optimizer = cosine_adam(_LEARNING_RATE) if optimizer is None else optimizer
-    check_instance("optimizer", optimizer, optax.GradientTransformation, "an Optax optimiser")
+    optimizer = cosine_adam(_LEARNING_RATE) if optimizer is None else checked_optimizer(optimizer)
     guide = objective.default_guide(model) if guide is None else guide
     objective.check_guide(guide)
     if guide.model != model:
@@ -83,6 +84,6 @@ def fit_svi(
     loop = TrainingLoop(guide, objective, optimizer, inputs, row_weights, batch_size)
     params, history = loop.run(np.asarray(as_key_data(key)), steps, progress)
     departure = objective.departure(guide) if weights is None else Departure.WEIGHTED_ROWS
-    seconds, names = time.perf_counter() - began, column_names(data)
-    record = Record(history, seconds, inputs.row_count, names, departure, objective.kl_weight)
+    record = Record.of(history, began, inputs, frame_columns(data, model_kwargs))
+    record = replace(record, departure=departure, kl_weight=objective.kl_weight)
     return Posterior(model, VariationalMembers(guide.family), params, inputs, record, structure)

@@ -68,18 +68,22 @@ class GuidedRun(Run):
             self._set_layer_site(msg, msg["infer"][TAG])
         elif msg["type"] == "sample" and msg["value"] is None:
             self._set_user_site(msg)
+        elif msg["type"] == "sample" and not msg["is_observed"]:
+            self._add_kl(msg, -msg["fn"].log_prob(msg["value"]))  # `substitute` gave the value
+        elif msg["type"] == "prng_key":
+            self.draws_unseen = True
         elif msg["type"] in ("mutable", "control_flow"):
             raise ValueError(
-                "EMGuide cannot follow numpyro.mutable or numpyro.contrib.control_flow. Use a "
-                "Python loop, or jax.lax.scan with the sample sites outside it."
+                "The model uses numpyro.mutable or numpyro.contrib.control_flow, whose sites "
+                "cannot be followed. Use a Python loop, or jax.lax.scan with the sites outside it."
             )
 
     def postprocess_message(self, msg: Site) -> None:
         if msg["type"] == "param" and self._initialising:
             if not isinstance(msg["value"], Array | np.ndarray | np.generic | float | int):
                 raise ValueError(
-                    f"The numpyro.param {msg['name']!r} is not an array, and EMGuide cannot fit "
-                    "pytrees such as Flax modules. Declare each array as a param of its own."
+                    f"The numpyro.param {msg['name']!r} is not an array, but a pytree such as a "
+                    "Flax module. Declare each of its arrays as a site of its own."
                 )
             self.params[msg["name"] + UNCONSTRAINED] = _param_transform(msg).inv(msg["value"])
 
@@ -149,7 +153,10 @@ class GuidedRun(Run):
         msg["value"] = draw.value
         self.factors[msg["name"]] = draw.factor
         self.latent_sites.append(msg["name"])
-        self.kl += jnp.sum(draw.kl if msg["scale"] is None else msg["scale"] * draw.kl)
+        self._add_kl(msg, draw.kl)
+
+    def _add_kl(self, msg: Site, kl: Array | float) -> None:
+        self.kl += jnp.sum(kl if msg["scale"] is None else msg["scale"] * kl)
 
     def _subsampled_plates(self) -> set[str]:
         return {name for name, site in self.sites.items() if is_subsampled_plate(site)}
@@ -176,8 +183,8 @@ def per_row_latent_error(name: str) -> ValueError:
 def _interference(layer: Layer) -> ValueError:
     return ValueError(
         f"A handler conditions, substitutes, masks, hides or reparametrizes a site of layer "
-        f"{layer.name!r}, so EMGuide cannot fit it. To fix a scale use the prior FixedScale; "
-        "to reparametrize, set the prior's parametrization."
+        f"{layer.name!r}, which must keep its own prior. To fix a scale use the prior "
+        "FixedScale; to reparametrize, set the prior's parametrization."
     )
 
 

@@ -1,4 +1,4 @@
-"""The default optimiser."""
+"""The default optimiser, and the check of any other."""
 
 from typing import Any
 
@@ -7,12 +7,31 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from ppl_shrinkage.support.checks import check_instance
+
 _SPIKE = 5.0
 _MEMORY = 0.9
+_REFUSED = {
+    optax.LookaheadState: "optax.lookahead keeps two sets of parameters, and a guide has one.",
+}
 
 
 def cosine_adam(learning_rate: float) -> optax.GradientTransformation:
     return optax.chain(clip_spikes(), optax.adam(learning_rate), _cosine_decay())
+
+
+def checked_optimizer(optimizer: Any) -> optax.GradientTransformation:
+    if isinstance(optimizer, optax.MultiSteps):
+        optimizer = optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
+    check_instance("optimizer", optimizer, optax.GradientTransformation, "an Optax optimiser")
+    return optimizer
+
+
+def check_state(state: Any) -> None:
+    """An optimiser's state is what shows its parts, however they are chained."""
+    for part in jax.tree.leaves(state, is_leaf=lambda part: type(part) in _REFUSED):
+        if type(part) in _REFUSED:
+            raise ValueError(f"{_REFUSED[type(part)]} Use another optimiser, such as optax.adam.")
 
 
 def _cosine_decay() -> optax.GradientTransformation:

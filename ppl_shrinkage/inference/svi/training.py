@@ -17,6 +17,7 @@ from ppl_shrinkage.inference.svi.divergence import check_finite, check_no_blow_u
 from ppl_shrinkage.inference.svi.factors import Params
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.objectives import Objective, Step, Terms
+from ppl_shrinkage.inference.svi.optimizer import check_state
 from ppl_shrinkage.support.compilation import Compiled, pad_rows, padded_size
 from ppl_shrinkage.support.devices import spread_over_devices, team_count
 from ppl_shrinkage.support.progress import next_chunk, progress_bar
@@ -66,7 +67,7 @@ class TrainingLoop:
     ) -> None:
         self._guide, self._objective, self._inputs = guide, objective, inputs
         self._optimizer = optax.with_extra_args_support(optimizer)
-        self._batch_size = batch_size
+        self._batch_size = batch_size = batch_size and int(batch_size)
         weights = None if weights is None else np.atleast_2d(weights)
         self._weights = np.ones((1, inputs.row_count)) if weights is None else weights
         self._members = len(self._weights)
@@ -90,7 +91,7 @@ class TrainingLoop:
 
         With `key_data` for each member, a member's random numbers do not depend on the others.
         """
-        key_data = np.asarray(key_data)
+        key_data, steps = np.asarray(key_data), int(steps)
         if key_data.ndim == 1:
             shape = (self._members, 2)
             key_data = np.random.default_rng(key_data).integers(2**32, size=shape, dtype=np.uint32)
@@ -182,7 +183,8 @@ class TrainingLoop:
             run = self._guide.run(table.bind(self._guide.model), None, RandomStream(key_data))
             # Weak types would change after one step, and compile the loop a second time.
             params = jax.tree.map(lambda value: jnp.asarray(value, float), run.params)
-            return params, self._optimizer.init(params)
+            check_state(state := self._optimizer.init(params))
+            return params, state
 
         return self._over_members(start)(key_data)
 
@@ -227,7 +229,7 @@ class TrainingLoop:
 
         (value, terms), gradient = jax.value_and_grad(loss, has_aux=True)(params)
         # Line searches and schedules read these; other optimisers ignore them.
-        extras = {"value": value, "grad": gradient, "value_fn": lambda params: loss(params)[0]}
+        extras = {"value": value, "grad": gradient, "value_fn": lambda p, done=0: loss(p)[0]}
         updates, optimizer_state = self._optimizer.update(
             gradient, optimizer_state, params, done=number / steps, **extras
         )

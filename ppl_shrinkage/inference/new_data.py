@@ -1,0 +1,74 @@
+"""Holding the data of a prediction against that of the fit."""
+
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from ppl_shrinkage.inference.inputs import Inputs, argument_name
+
+FIRST_ARGUMENT = "[0][0]"
+
+
+def frame_columns(data: Sequence[Any], keywords: Mapping[str, Any] | None) -> dict[str, list[str]]:
+    """The column names of each data frame among a model's arguments, by its place there."""
+    leaves = jax.tree.leaves_with_path((tuple(data), dict(keywords or {})))
+    return {jax.tree_util.keystr(path): names for path, leaf in leaves if (names := _names(leaf))}
+
+
+def in_known_order(
+    known: Mapping[str, list[str] | None], data: Sequence[Any], keywords: Mapping[str, Any] | None
+) -> Any:
+    """`data` and `keywords`, with each frame's columns as they were where the fit had a frame."""
+
+    def ordered(path: Any, leaf: Any) -> Any:
+        wanted, found = known.get(jax.tree_util.keystr(path)), _names(leaf)
+        if not wanted or not found or wanted == found:
+            return leaf
+        if all(found.count(name) == wanted.count(name) == 1 for name in wanted):
+            positions = [found.index(name) for name in wanted]
+            return (
+                leaf.iloc[:, positions] if isinstance(leaf, pd.DataFrame) else leaf.select(wanted)
+            )
+        if _are_numbered(wanted) or _are_numbered(found):
+            return leaf
+        raise ValueError(
+            f"A table has the columns {found}, but the fit's were {wanted}. Give it those, in any "
+            "order, or pass an array with the columns in the order of the fit."
+        )
+
+    return jax.tree.map_with_path(ordered, (tuple(data), dict(keywords or {})))
+
+
+def warn_of_new_indices(fitted: Inputs, new: Inputs, sizes: Collection[int]) -> None:
+    """Where whole numbers suited an axis of one of these sizes in training, and no longer do."""
+    before = dict(jax.tree.leaves_with_path(fitted.rows))
+    for path, values in jax.tree.leaves_with_path(new.rows) if sizes else ():
+        if path not in before or before[path].shape[1:] != values.shape[1:]:
+            continue
+        old, values = (array.reshape(len(array), -1) for array in (before[path], values))
+        is_whole = np.all((old >= 0) & (old == np.round(old)), axis=0)
+        for size in sizes:
+            is_new = ((values < 0) | (values >= size)) & is_whole & (old.max(axis=0) < size)
+            if is_new.any():
+                warnings.warn(
+                    f"In row {np.argwhere(is_new)[0, 0]}, {argument_name(path)} holds "
+                    f"{values[is_new][0]}, outside its training range. If it indexes a site of "
+                    f"size {size}, JAX quietly takes another entry. Enlarge that site's plate.",
+                    stacklevel=4,
+                )
+                break
+
+
+def _names(table: Any) -> list[str] | None:
+    """Of a pandas, polars or Arrow table."""
+    if isinstance(table, pd.DataFrame | pd.Series):  # whose labels are attributes too
+        return list(map(str, table.columns)) if table.ndim == 2 else None
+    return getattr(table, "column_names", None) or getattr(table, "columns", None)
+
+
+def _are_numbered(names: list[str]) -> bool:
+    return names == list(map(str, range(len(names))))
