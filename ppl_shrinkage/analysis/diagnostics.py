@@ -1,28 +1,23 @@
 """Can this fit be trusted? Each check answers in a sentence, with what to change."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
-from jax import Array
 
 from ppl_shrinkage.analysis.arviz_versions import pareto_k
-from ppl_shrinkage.analysis.forecasts import ClassForecast, Forecast, row_sites
+from ppl_shrinkage.analysis.forecasts import ClassForecast, Forecast
 from ppl_shrinkage.analysis.mixing import FEWEST_DRAWS, Mixing
+from ppl_shrinkage.inference.collapse import Explained, remedies, units_on
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.observations import base_distribution, counted_entries
-from ppl_shrinkage.inference.outcomes import NoForecastError, response
-from ppl_shrinkage.inference.posterior import Draw, Posterior, row_densities
+from ppl_shrinkage.inference.outcomes import NoForecastError
+from ppl_shrinkage.inference.posterior import Posterior, row_densities
 from ppl_shrinkage.inference.record import Departure, Record
 from ppl_shrinkage.inference.source import Check
-from ppl_shrinkage.inference.trace import Run
 
 _MOST_R_HAT, _FEWEST_EFFECTIVE_DRAWS = 1.05, 100
-_LEAST_SIGNAL = 0.05
 _MOST_MISCALIBRATION, _STANDARD_ERRORS = 0.04, 3.0
 _MOST_PARETO_K, _MOST_SHARE_OVER_K = 0.7, 0.01
 _MOST_ROWS, _DRAWS = 1024, 100
@@ -57,14 +52,16 @@ class Diagnosis:
     __repr__ = __str__
 
 
-def run_checks(fit: Posterior, held_out: Forecast | None, key: Any) -> Diagnosis:
+def run_checks(fit: Posterior, held_out: Forecast | None, key: Any, remedy: str = "") -> Diagnosis:
+    """`remedy` is for a fit that explains too little, if its user did not call `fit_svi`."""
     record, structure, inputs, notes = fit.record, fit.structure, fit.inputs, list[str]()
     record.check_has_rows("diagnose")
-    if not (structure.per_row_params or isinstance(structure.one_more, Exception)):
+    if structure.takes_any_rows:
         inputs = inputs.at_most(_MOST_ROWS)
+    by_row: list[Callable[..., Iterator[Check]]]
     checks, by_row = (
         list(fit.source.checks(record)),
-        [_mixing if fit.source.is_sampled else _signal],
+        [_mixing if fit.source.is_sampled else partial(_signal, remedy=remedy)],
     )
     if departure := fit.explain_departure():
         notes.append(f"This fit is no posterior, as {departure}.")
@@ -75,6 +72,14 @@ def run_checks(fit: Posterior, held_out: Forecast | None, key: Any) -> Diagnosis
             checks += check(fit, inputs, key)
         except NoForecastError as error:
             notes.append(f"Its predictions were not checked. {error}")
+    on, units = (0, 0) if fit.source.is_sampled else units_on(fit)
+    if units:
+        checks.append(Check("units_on", on / units, ""))
+    if on < units / 2:
+        notes.append(
+            f"Most hidden units are off: {on:g} of {units} are on. That is a fault only if signal "
+            "is called noise, and a wider network would not use more."
+        )
     if held_out is None:
         notes.append("Calibration was not checked, as that needs held-out rows.")
     else:
@@ -104,39 +109,8 @@ def _mixing(fit: Posterior, inputs: Inputs, key: Any) -> Iterator[Check]:
     )
 
 
-def _signal(fit: Posterior, inputs: Inputs, key: Any) -> Iterator[Check]:
-    outcomes = fit.structure.outcomes
-
-    def read(draw: Draw) -> dict[str, Any]:
-        run = draw.run()
-        return {"response": response(run, outcomes), "spread": _spread(run, inputs.row_count)}
-
-    draws = fit.map_draws(read, _DRAWS, key)(inputs)
-    responses = draws["response"].astype(float)
-    # The covariance of two independent halves is free of the draws' own noise.
-    halves = [half.mean(axis=0) - half.mean(axis=(0, 1)) for half in np.array_split(responses, 2)]
-    variance = max(0.0, np.mean(halves[0] * halves[1], axis=0).sum())
-    signal = np.sqrt(variance / max(float(draws["spread"][0]), 1e-30))
-    yield Check.of(
-        "signal",
-        signal,
-        signal < _LEAST_SIGNAL,
-        "The network has shrunk to nothing: it predicts about the same for every row. Either the "
-        "inputs say nothing about the target, or the prior won too early. For your own model, "
-        "standardise the data, and give the objective warmup_steps or a kl_weight below 1.",
-    )
-
-
-def _spread(run: Run, rows: int) -> Array:
-    """The variance of the targets; for classes, that of their dummies."""
-    total = jnp.zeros(())
-    for site in row_sites(run, rows).values():
-        base = base_distribution(site["fn"])
-        is_class = isinstance(base, dist.CategoricalLogits | dist.CategoricalProbs)
-        values = jax.nn.one_hot(site["value"], base.probs.shape[-1]) if is_class else site["value"]
-        counted = jnp.broadcast_to(counted_entries(site["fn"]).T, values.T.shape).T
-        total += jnp.var(values, axis=0, where=counted).sum()
-    return total
+def _signal(fit: Posterior, inputs: Inputs, key: Any, remedy: str) -> Iterator[Check]:
+    return Explained.of(fit, inputs, inputs.row_count, key).checks(remedy or remedies(fit))
 
 
 def _influence(fit: Posterior, inputs: Inputs, key: Any) -> Iterator[Check]:

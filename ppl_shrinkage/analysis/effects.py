@@ -12,7 +12,8 @@ from numpyro.primitives import Messenger
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import Site
 from ppl_shrinkage.inference.outcomes import response
-from ppl_shrinkage.inference.posterior import Draw, Posterior
+from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.source import Draw
 from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT, TAG
 
 #: The place of the columns of the model's first argument. Layer names cannot hold a slash.

@@ -1,10 +1,12 @@
 """A fit as ArviZ's groups of labelled arrays."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
+import jax
 import numpy as np
 
 from ppl_shrinkage.analysis.arviz_versions import container
@@ -16,14 +18,14 @@ from ppl_shrinkage.inference.observations import (
     site_log_likelihoods,
 )
 from ppl_shrinkage.inference.outcomes import DENSITY_OF, outcome_values
-from ppl_shrinkage.inference.posterior import Draw, Posterior
-from ppl_shrinkage.inference.source import Arrays
+from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.source import Arrays, Draw
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.trace import ReplayedRun, Run
 from ppl_shrinkage.model.layers.layer import BIAS, WEIGHT
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import ENTRY, UNIT
-from ppl_shrinkage.support.checks import check_count
+from ppl_shrinkage.support.checks import check_choice, check_count
 
 ROW, COLUMN, TARGET_AXIS, CLASS = "row", "column", "target", "class"
 MOST_VALUES = 5 * 10**8
@@ -41,6 +43,8 @@ class Export:
     dims: dict[str, list[str]]
     coords: dict[str, Any] = field(default_factory=dict)
     attributes: dict[str, str] = field(default_factory=dict)
+    #: Those that the user gave, each of which must be used.
+    wanted_coords: set[str] = field(default_factory=set)
     #: Of a variational fit's steps.
     history: Arrays = field(default_factory=dict)
 
@@ -70,6 +74,15 @@ class Export:
         export._add_data(fit)
         return export
 
+    def labelled(self, coords: Mapping[str, Any], dims: Mapping[str, Sequence[str]]) -> Self:
+        variables = {name for arrays in self.groups.values() for name in arrays}
+        for name, axes in dims.items():
+            check_choice("A name in dims", name, sorted(variables))
+            self.dims[name] = [axes] if isinstance(axes, str) else list(axes)
+        self.coords |= {name: np.asarray(labels) for name, labels in coords.items()}
+        self.wanted_coords = set(coords)
+        return self
+
     def build(self) -> Any:
         import xarray
 
@@ -86,6 +99,9 @@ class Export:
             dataset = xarray.Dataset(variables, by_step, self.attributes)
             coords = {d: self.coords.get(str(d), np.arange(n)) for d, n in dataset.sizes.items()}
             datasets[group] = dataset.assign_coords(coords)
+        known = sorted({str(name) for dataset in datasets.values() for name in dataset.sizes})
+        for name in self.wanted_coords:
+            check_choice("A name in coords", name, known)
         return container({name: d for name, d in datasets.items() if d}, self.attributes)
 
     def _dims_of(self, name: str, leading: tuple[str, ...], count: int) -> list[str]:
@@ -118,10 +134,12 @@ class Export:
             self.groups["observed_data"][name] = values
             if not is_counted.all():
                 self._leave_out_masked(name, is_counted)
-        x, names = fit.inputs.rows[0], fit.record.column_names
-        if isinstance(x, np.ndarray) and "x" not in self.groups["posterior"]:
-            self.groups["constant_data"] = {"x": x}
-            self.dims["x"] = [ROW, COLUMN] if x.ndim == 2 else [ROW]
+        taken = {name for arrays in self.groups.values() for name in arrays}
+        self.groups["constant_data"], names = {}, fit.record.column_names
+        for name, values, has_rows in _named_arrays(fit):
+            if name not in taken:
+                self.groups["constant_data"][name] = values
+                self.dims[name] = [ROW, *[COLUMN] * (name == "x" and values.ndim == 2)] * has_rows
         if names and len(set(names)) == len(names):
             self.coords[COLUMN] = names
 
@@ -153,6 +171,23 @@ def _read(run: Run, structure: ModelStructure) -> Any:
         "log_likelihood": site_log_likelihoods(run.sites),
         "sample_stats": {"lp": log_joint(run.sites)},
     }
+
+
+def _named_arrays(fit: Posterior) -> Iterator[tuple[str, np.ndarray, bool]]:
+    """Each array among the model's arguments, and whether it has rows. The first argument is x."""
+    parameters = list(inspect.signature(fit.model).parameters.values())
+    names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+    names = [
+        "x",
+        *names[1:],
+        *(f"argument_{i + 1}" for i in range(len(names) or 1, len(fit.inputs.rows))),
+    ]
+    for arguments, has_rows in (
+        (dict(zip(names, fit.inputs.rows, strict=False)), True),
+        (fit.inputs.keywords, False),
+    ):
+        for path, values in jax.tree.leaves_with_path(arguments):
+            yield jax.tree_util.keystr(path, simple=True, separator="_"), values, has_rows
 
 
 def _check_size(fit: Posterior, draws: int) -> None:
@@ -188,4 +223,10 @@ def _dims(fit: Posterior, groups: Mapping[str, Arrays]) -> dict[str, list[str]]:
             is_shared = name in structure.given.latent_sites and name not in per_row
             if not is_shared and values.shape[2:3] == (fit.inputs.row_count,):
                 dims.setdefault(name, [ROW, *after_rows])
+    for name, plates in structure.given.plates.items():
+        known = dims.get(name, [])
+        dims[name] = (
+            known
+            + [plate or f"{name}_dim_{axis}" for axis, plate in enumerate(plates)][len(known) :]
+        )
     return dims

@@ -12,14 +12,18 @@ from scipy import special
 from ppl_shrinkage.inference.observations import (
     Site,
     base_distribution,
-    is_factor,
-    observed_sites,
     row_log_likelihood,
     rows_with_targets,
 )
-from ppl_shrinkage.inference.outcomes import NoForecastError, outcome_values, refuse_nan
-from ppl_shrinkage.inference.posterior import Draw, Posterior
-from ppl_shrinkage.inference.trace import Run
+from ppl_shrinkage.inference.outcomes import (
+    is_categorical,
+    outcome_values,
+    refuse_nan,
+    row_sites,
+    site_mean,
+)
+from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.source import Draw
 from ppl_shrinkage.support.randomness import as_key_data
 
 COVERAGE = 0.9
@@ -130,27 +134,13 @@ def forecast_of(fit: Posterior, data: tuple[Any, ...], key: Any) -> Forecast:
     return NumberForecast(names, observed, mean, std, log_density, interval, below)
 
 
-def row_sites(run: Run, rows: int) -> dict[str, Site]:
-    sites = {
-        name: site
-        for name, site in observed_sites(run.sites).items()
-        if not is_factor(site) and jnp.shape(site["value"])[:1] == (rows,)
-    }
-    if not sites:
-        raise NoForecastError("No site observes a value for each row. Pass the targets too.")
-    return sites
-
-
 def _class_probabilities(site: Site, *others: Site) -> Array | None:
-    base = base_distribution(site["fn"])
     if others or site["value"].ndim > 1:
         return None
-    if isinstance(base, dist.BernoulliLogits | dist.BernoulliProbs):
-        second = jnp.broadcast_to(base.probs, site["value"].shape)
+    if isinstance(base_distribution(site["fn"]), dist.BernoulliLogits | dist.BernoulliProbs):
+        second = jnp.broadcast_to(site_mean(site), site["value"].shape)
         return jnp.column_stack([1 - second, second])
-    if isinstance(base, dist.CategoricalLogits | dist.CategoricalProbs):
-        return jnp.broadcast_to(base.probs, (len(site["value"]), base.probs.shape[-1]))
-    return None
+    return site_mean(site) * jnp.ones((len(site["value"]), 1)) if is_categorical(site) else None
 
 
 def _mean_or(distribution: dist.Distribution, replica: Array) -> Array:

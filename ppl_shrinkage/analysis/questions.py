@@ -1,10 +1,11 @@
 """What a user can ask of any fit, a `Posterior` or an estimator."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from ppl_shrinkage.analysis.diagnostics import Diagnosis, run_checks
+from ppl_shrinkage.analysis.diagnostics import Diagnosis
 from ppl_shrinkage.analysis.forecasts import Forecast
 from ppl_shrinkage.analysis.pruning.prune import DEFAULT_TOLERANCE
 from ppl_shrinkage.analysis.relevance import KINDS, relevance_of
@@ -46,8 +47,9 @@ def diagnose(fit: Any, *data: Any, key: Any = 0) -> Diagnosis:
     """Say what is wrong with a fit, and what to change.
 
     NUTS is checked for divergences, saturated trees, and the R-hat and effective sample size of its
-    predictions and noise. A variational fit is checked for a bound that is still rising and a
-    network shrunk to nothing. Where leave-one-out applies, the Pareto k are checked too.
+    predictions and noise. A variational fit is checked for a bound that is still rising, a
+    network shrunk to nothing, and signal that is called noise. Where
+    leave-one-out applies, the Pareto k are checked too.
 
     Args:
         fit: A `Posterior`, or a fitted estimator.
@@ -58,7 +60,7 @@ def diagnose(fit: Any, *data: Any, key: Any = 0) -> Diagnosis:
         An object with `ok`, `problems`, `measures` and `notes`, which prints as sentences.
     """
     view = view_of(fit)
-    return run_checks(view.posterior, view.forecast(data, key) if data else None, key)
+    return view.diagnosis(view.forecast(data, key) if data else None, key)
 
 
 def prune(fit: Any, *data: Any, tolerance: float = DEFAULT_TOLERANCE, key: Any = 0) -> Any:
@@ -79,7 +81,14 @@ def prune(fit: Any, *data: Any, tolerance: float = DEFAULT_TOLERANCE, key: Any =
     return view_of(fit).pruned(data, tolerance, key)
 
 
-def to_arviz(fit: Any, *, draws: int | None = None, key: Any = 0) -> Any:
+def to_arviz(
+    fit: Any,
+    *,
+    draws: int | None = None,
+    key: Any = 0,
+    coords: Mapping[str, Any] | None = None,
+    dims: Mapping[str, Sequence[str]] | None = None,
+) -> Any:
     """A fit as an `InferenceData` (ArviZ 0.23) or a `DataTree` (ArviZ 1.x).
 
     It has the groups `posterior`, `prior`, `posterior_predictive`, `prior_predictive`,
@@ -92,8 +101,10 @@ def to_arviz(fit: Any, *, draws: int | None = None, key: Any = 0) -> Any:
         draws: For a variational fit, by default 1,000, as one chain, so that no R-hat is computed.
             For NUTS, the most to keep of each chain; by default all.
         key: A JAX key or an integer, for the draws.
+        coords: Labels for the entries of dimensions, by name. A plate is a dimension of its name.
+        dims: Names for a variable's dimensions, after the chain and the draw.
     """
-    return view_of(fit).export(draws, key).build()
+    return view_of(fit).export(draws, key).labelled(coords or {}, dims or {}).build()
 
 
 def forecast(fit: Any, *data: Any, key: Any = 0) -> Forecast:

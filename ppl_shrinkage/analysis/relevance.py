@@ -11,7 +11,8 @@ from jax import Array
 
 from ppl_shrinkage.analysis.effects import COLUMNS, Swapper, Swaps, draw_partners, output_of
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.posterior import Draw, Posterior
+from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.source import Draw
 from ppl_shrinkage.model.layers.layer import WEIGHT
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import BLOCK, UNIT

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import pandas as pd
 
+from ppl_shrinkage.analysis.diagnostics import Diagnosis, run_checks
 from ppl_shrinkage.analysis.export import Export
 from ppl_shrinkage.analysis.forecasts import Forecast, forecast_of
 from ppl_shrinkage.analysis.pruning.prune import pruned_copy
@@ -33,6 +34,9 @@ class View:
     def held_out_relevance(self, data: tuple[Any, ...], key: Any) -> pd.DataFrame:
         """Of the inputs, on `data` if the fit can measure on other rows than its own."""
         return self.input_relevance(data, key)
+
+    def diagnosis(self, held_out: Forecast | None, key: Any = 0) -> Diagnosis:
+        return run_checks(self.posterior, held_out, key)
 
     def export(self, draws: int | None, key: Any) -> Export:
         return Export.of(self.posterior, draws, key)

@@ -14,7 +14,8 @@ from ppl_shrinkage.estimators.padding import padded_width, with_inputs, with_wid
 from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.targets.base import Calibration, Draws, RowOverflowError, Target
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.posterior import Draw, Posterior
+from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.source import Draw
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.support.compilation import pad_rows

@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from ppl_shrinkage.analysis.diagnostics import Diagnosis, run_checks
 from ppl_shrinkage.analysis.effects import COLUMNS
 from ppl_shrinkage.analysis.export import CLASS, ROW, TARGET_AXIS, Export
 from ppl_shrinkage.analysis.forecasts import Forecast, NumberForecast
@@ -49,6 +50,11 @@ class TableView(View):
 
     def held_out_relevance(self, data: tuple[Any, ...], key: Any) -> pd.DataFrame:
         return self.input_relevance((), key)
+
+    def diagnosis(self, held_out: Forecast | None, key: Any = 0) -> Diagnosis:
+        is_ensemble = self.posterior.record.departure is Departure.ENSEMBLE
+        remedy = "raise steps or hidden" if is_ensemble else "use several members, as by default"
+        return run_checks(self.posterior, held_out, key, f"To fit more, {remedy}.")
 
     def export(self, draws: int | None, key: Any) -> Export:
         export, rows, target = (

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import jax
@@ -20,7 +21,7 @@ def frame_columns(data: Sequence[Any], keywords: Mapping[str, Any] | None) -> di
 
 
 def in_known_order(
-    known: Mapping[str, list[str] | None], data: Sequence[Any], keywords: Mapping[str, Any] | None
+    known: Mapping[str, list[str]], data: Sequence[Any], keywords: Mapping[str, Any] | None
 ) -> Any:
     """`data` and `keywords`, with each frame's columns as they were where the fit had a frame."""
 
@@ -45,14 +46,18 @@ def in_known_order(
 
 def warn_of_new_indices(fitted: Inputs, new: Inputs, sizes: Collection[int]) -> None:
     """Where whole numbers suited an axis of one of these sizes in training, and no longer do."""
+    # A keyword that had such a size, as its value or its length, says what that has become.
+    pairs = ((fitted.shared[name], new.shared[name]) for name in fitted.shared)
+    grown = {_size(old): _size(now) for old, now in pairs if _size(old) != _size(now)}
     before = dict(jax.tree.leaves_with_path(fitted.rows))
     for path, values in jax.tree.leaves_with_path(new.rows) if sizes else ():
         if path not in before or before[path].shape[1:] != values.shape[1:]:
             continue
         old, values = (array.reshape(len(array), -1) for array in (before[path], values))
         is_whole = np.all((old >= 0) & (old == np.round(old)), axis=0)
-        for size in sizes:
-            is_new = ((values < 0) | (values >= size)) & is_whole & (old.max(axis=0) < size)
+        for old_size in sizes:
+            size = grown.get(old_size) or old_size
+            is_new = ((values < 0) | (values >= size)) & is_whole & (old.max(axis=0) < old_size)
             if is_new.any():
                 warnings.warn(
                     f"In row {np.argwhere(is_new)[0, 0]}, {argument_name(path)} holds "
@@ -61,6 +66,12 @@ def warn_of_new_indices(fitted: Inputs, new: Inputs, sizes: Collection[int]) -> 
                     stacklevel=4,
                 )
                 break
+
+
+def _size(value: Any) -> int | None:
+    if isinstance(value, np.ndarray):
+        return len(value)
+    return int(value) if isinstance(value, Integral) else None
 
 
 def _names(table: Any) -> list[str] | None:

@@ -1,6 +1,7 @@
 """What one run of a model predicts."""
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +9,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.observations import base_distribution, is_factor
+from ppl_shrinkage.inference.observations import Site, base_distribution, is_factor, observed_sites
 from ppl_shrinkage.inference.trace import Run
 
 DENSITY_OF = "the density of "
@@ -16,6 +17,45 @@ DENSITY_OF = "the density of "
 
 class NoForecastError(ValueError):
     """The model has no prediction for each row."""
+
+
+def is_categorical(site: Site) -> bool:
+    return isinstance(base_distribution(site["fn"]), dist.CategoricalLogits | dist.CategoricalProbs)
+
+
+def site_mean(site: Site) -> Array:
+    """For a categorical site, that of its dummies: the probabilities."""
+    if is_categorical(site):
+        probabilities = base_distribution(site["fn"]).probs
+        return jnp.broadcast_to(probabilities, (*site["fn"].shape(), probabilities.shape[-1]))
+    try:
+        return site["fn"].mean
+    except NotImplementedError as error:
+        raise NoForecastError(
+            f"The distribution of {site['name']!r} has no mean, so there is no prediction to "
+            "follow. Give its class a mean property."
+        ) from error
+
+
+def row_sites(run: Run, rows: int) -> dict[str, Site]:
+    sites = {
+        name: site
+        for name, site in observed_sites(run.sites).items()
+        if not is_factor(site) and jnp.shape(site["value"])[:1] == (rows,)
+    }
+    if not sites:
+        raise NoForecastError("No site observes a value for each row. Pass the targets too.")
+    return sites
+
+
+def outcome_means(run: Run, outcomes: Collection[str]) -> dict[str, Array]:
+    means: dict[str, Any] = {}
+    for name, site in run.sites.items():
+        if site["type"] == "sample" and name in outcomes and not is_factor(site):
+            means[name] = site_mean(site)
+        elif site["type"] == "deterministic" and name not in run.weight_sites:
+            means[name] = means.get(_masked_source(run, name), site["value"])
+    return means
 
 
 def response(run: Run, outcomes: Collection[str]) -> Array:
@@ -28,18 +68,10 @@ def response(run: Run, outcomes: Collection[str]) -> Array:
         if name not in outcomes or site["type"] != "sample" or is_factor(site):
             continue
         base, shape = base_distribution(site["fn"]), site["fn"].shape()
-        if isinstance(base, dist.CategoricalLogits | dist.CategoricalProbs):
-            parts.append(base.probs)
-        elif hasattr(base, "loc") and hasattr(base, "scale") and base.event_dim == 0:
+        if hasattr(base, "loc") and hasattr(base, "scale") and base.event_dim == 0:
             parts += [jnp.broadcast_to(value, shape) for value in (base.loc, base.scale)]
         else:
-            try:
-                parts.append(site["fn"].mean)
-            except NotImplementedError as error:
-                raise NoForecastError(
-                    f"The distribution of {name!r} has no mean, so there is no prediction to "
-                    "follow. Give its class a mean property."
-                ) from error
+            parts.append(site_mean(site))
     by_row = [part.reshape(len(part), -1) for part in parts if jnp.ndim(part)]
     if not by_row or len({len(part) for part in by_row}) > 1:
         raise NoForecastError("This needs observed sites with one entry for each row, in a plate.")
@@ -47,12 +79,10 @@ def response(run: Run, outcomes: Collection[str]) -> Array:
 
 
 def outcome_values(run: Run, names: set[str], rows: int) -> dict[str, Array]:
-    values: dict[str, Array] = {}
+    values: dict[str, Any] = {}
     for name, site in run.sites.items():
         if site["type"] == "deterministic" and name not in run.weight_sites:
-            # Under an obs_mask, the site that bears the name would hand the given targets back.
-            is_merged = f"{name}_unobserved" in run.sites and f"{name}_observed" in values
-            values[name] = values[f"{name}_observed"] if is_merged else site["value"]
+            values[name] = values.get(_masked_source(run, name), site["value"])
         if site["type"] != "sample" or name not in names or is_factor(site):
             continue
         value, distribution = site["value"], site["fn"]
@@ -67,6 +97,11 @@ def outcome_values(run: Run, names: set[str], rows: int) -> dict[str, Array]:
             is_sound = jnp.isfinite(distribution.log_prob(value)).all()
             values[DENSITY_OF + name] = jnp.where(is_sound, 0.0, jnp.nan)
     return values
+
+
+def _masked_source(run: Run, name: str) -> str:
+    """Under an obs_mask, the site that bears the name would hand the given targets back."""
+    return f"{name}_observed" if f"{name}_unobserved" in run.sites else name
 
 
 def refuse_nan(results: Mapping[str, np.ndarray], inputs: Inputs) -> None:

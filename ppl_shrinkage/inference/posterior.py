@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import InitVar, dataclass, replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,42 +13,29 @@ from jax import Array, lax
 from scipy import special
 
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.new_data import FIRST_ARGUMENT, in_known_order, warn_of_new_indices
+from ppl_shrinkage.inference.new_data import in_known_order, warn_of_new_indices
 from ppl_shrinkage.inference.observations import (
     row_log_likelihood,
 )
-from ppl_shrinkage.inference.outcomes import DENSITY_OF, outcome_values, refuse_nan
+from ppl_shrinkage.inference.outcomes import DENSITY_OF, outcome_means, outcome_values, refuse_nan
 from ppl_shrinkage.inference.record import Pruned, Record
-from ppl_shrinkage.inference.source import Arrays, Source
+from ppl_shrinkage.inference.source import Arrays, Draw, Source
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.factors import Params
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guided_run import UNCONSTRAINED
-from ppl_shrinkage.inference.trace import Model, Run
+from ppl_shrinkage.inference.svi.weighing import Bound, estimate_bound
+from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.storage.archive import write_archive
 from ppl_shrinkage.storage.codec import Saved, description, encode
-from ppl_shrinkage.support.checks import check_count
+from ppl_shrinkage.support.checks import check_count, check_instance
 from ppl_shrinkage.support.compilation import Compiled
 from ppl_shrinkage.support.files import PathLike
 from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 
 FILE_KIND = "posterior"
 _MOST_DENSITIES_AT_A_TIME = 2**24
-
-
-class Draw(NamedTuple):
-    """One function drawn from a fit, as `Posterior.map_draws` hands it out."""
-
-    model: Model
-    source: Source
-    params: Params
-    inputs: Inputs
-    stream: RandomStream
-
-    def run(self, model: Model | None = None) -> Run:
-        """Run the fit's model, or one that wraps it, on the inputs."""
-        return self.source.run(model or self.model, self.inputs, self.params, self.stream)
 
 
 @dataclass(eq=False, repr=False)
@@ -98,14 +85,16 @@ class Posterior(Saved):
         """`{site}.mean` and `{site}.log_std` for each factor, and any `numpyro.param` values.
 
         They suit `numpyro.infer.Predictive(model, guide=posterior.guide, params=...)`. For a
-        NUTS fit they are each latent site's draws, of shape (chains, draws, ...).
+        NUTS fit they are each latent site's draws, of shape (chains, draws, ...). Several
+        members' have a leading axis of members.
         """
-        stored = self.stacked_params if self.source.is_sampled else self.factors("params")
+        is_stacked = self.source.is_sampled or self.members > 1
+        stored = self.stacked_params if is_stacked else self.factors("params")
         params = {k: v for k, v in stored.items() if not k.endswith(UNCONSTRAINED)}
         if len(params) < len(stored):
-            draw = self.sample(key=0, draws=1)
+            draw = self.sample(key=0, draws=self.members)
             names = (k.removesuffix(UNCONSTRAINED) for k in stored.keys() - params.keys())
-            params |= {name: draw[name][0] for name in names}
+            params |= {name: draw[name] if is_stacked else draw[name][0] for name in names}
         return params
 
     @property
@@ -141,7 +130,8 @@ class Posterior(Saved):
 
         It returns the sites that were observed in training, drawn afresh even if `data` holds
         their values, and the model's deterministic sites. A latent site with one value for each
-        row is drawn from its prior. `model_kwargs` overrides those of the fit.
+        row is drawn from its prior, as are the new members of a plate that is larger than in the
+        fit. `model_kwargs` overrides those of the fit.
         """
         inputs, outcomes = self.new_inputs(data, model_kwargs), self.structure.outcomes
 
@@ -187,36 +177,57 @@ class Posterior(Saved):
         saved = replace(self, model=description(self.model) and self.model)
         write_archive(path, FILE_KIND, encode(saved.without_rows() if compact else saved))
 
+    def bound(self, *, key: Any, draws: int = 1000) -> Bound:
+        """The fit's lower bound on the log evidence, with `value`, `standard_error` and
+        `log_hyperprior`: the log density of the point scales, which `value` leaves out.
+
+        It is the true bound on the unweighted rows, whatever KL weight trained the fit. For
+        `ImportanceWeightedELBO` it is that objective's, and for several members their mean.
+        """
+        self.factors("bound")
+        self.record.check_has_rows("bound")
+        if self.guide.family.point_estimates:
+            raise ValueError("Point estimates bound no evidence. Fit with ShrinkageELBO.")
+        return estimate_bound(self, key, draws)
+
+    def as_function(self, *, key: Any, draws: int = 64) -> Callable[..., dict[str, Array]]:
+        """A pure JAX function of the model's inputs, for `jit`, `grad` and `vmap`.
+
+        `f(x)["y"]`, of shape (draws, rows, ...), is that site's mean under each draw, or for a
+        categorical site its probabilities. The deterministic sites are there too.
+        """
+        outcomes, params = self.structure.outcomes, jax.device_put(self._shared_params())
+        addresses, key_data = self._addresses(draws, key), as_key_data(key)
+        over_draws = self._over_draws(lambda draw: outcome_means(draw.run(), outcomes))
+
+        @jax.jit
+        def function(*data: Any) -> dict[str, Array]:
+            return over_draws(params, replace(self.inputs, rows=data), key_data, addresses)
+
+        return function
+
     def map_draws(
-        self, read: Callable[..., Any], draws: int | np.ndarray, key: Any = 0, reuse: bool = False
+        self,
+        read: Callable[..., Any],
+        draws: int | np.ndarray,
+        key: Any = 0,
+        reuse: bool = False,
+        together: int = 1,
     ) -> Callable[..., Any]:
         """For the engine: the one loop over draws. It gives a function that stacks `read`.
 
-        `function(inputs, *extra)` calls `read(draw, *extra)`, one draw at a time, so that only the
-        result grows with their number. Without inputs it runs on the training rows. On any others,
-        a latent site with a value for each row is drawn from its prior. Its keyword `params`
-        replaces the fit's, and `part` takes a slice of the draws.
+        `function(inputs, *extra)` calls `read(draw, *extra)`. Without inputs it runs on the
+        training rows. On others, a latent site with a value for each row is drawn from its prior.
+        Its keyword `params` replaces the fit's, and `part` takes a slice of the draws.
 
         Args:
             draws: Their number, or an array of the source's positions.
             reuse: Whether `read` depends on the model alone, so that equal fits share its trace.
+            together: Draws made at once. At 1, only the result grows with their number.
         """
-        if not isinstance(draws, np.ndarray):
-            check_count("draws", draws)
-            draws = self.source.spread(self.stacked_params, draws)
-        addresses = np.stack([np.arange(draws.size).reshape(draws.shape), draws], axis=-1)
-        model, source, key_data = self.model, self.source, np.asarray(as_key_data(key))
-
-        def over_draws(params: Params, inputs: Inputs, key: Array, at: Array, *extra: Any) -> Any:
-            def one(address: Array) -> Any:
-                picked, stream = source.pick(params, address[1]), RandomStream(key, address[0])
-                return read(Draw(model, source, picked, inputs, stream), *extra)
-
-            results = lax.map(one, at.reshape(-1, 2))
-            return jax.tree.map(lambda a: a.reshape(at.shape[:-1] + a.shape[1:]), results)
-
-        identity = description((read.__qualname__, model, source)) if reuse else None
-        compiled = Compiled(over_draws, identity)
+        addresses, key_data = self._addresses(draws, key), np.asarray(as_key_data(key))
+        identity = description((read.__qualname__, self.model, self.source)) if reuse else None
+        compiled = Compiled(self._over_draws(read, together), identity)
 
         def function(
             inputs: Inputs | None = None, *extra: Any, params: Any = None, part: slice = slice(None)
@@ -238,7 +249,8 @@ class Posterior(Saved):
         if self.members == 1:
             return self
         params = {name: value[index, None] for name, value in self.stacked_params.items()}
-        return replace(self, stacked_params=params, known_structure=self._structure)
+        source = self.source.of_member(index)
+        return replace(self, source=source, stacked_params=params, known_structure=self._structure)
 
     def factors(self, need: str) -> Arrays:
         """For the engine: the first member's variational parameters."""
@@ -266,10 +278,9 @@ class Posterior(Saved):
         self, data: tuple[Any, ...], model_kwargs: Mapping[str, Any] | None = None
     ) -> Inputs:
         """For the engine: `data`, with the fit's keyword arguments."""
-        known = {FIRST_ARGUMENT: self.record.column_names, **self.record.frame_columns}
-        data, keywords = in_known_order(known, data, model_kwargs)
+        data, keywords = in_known_order(self.record.known_frames, data, model_kwargs)
         inputs = Inputs.of(data, {**self.inputs.shared, **keywords})
-        if self.record.has_rows and not model_kwargs:
+        if self.record.has_rows:
             warn_of_new_indices(self.inputs, inputs, self.structure.own_site_sizes)
         return inputs
 
@@ -288,10 +299,37 @@ class Posterior(Saved):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_structure": None}  # It may hold any exception of the model's.
 
+    def _addresses(self, draws: int | np.ndarray, key: Any) -> np.ndarray:
+        """Each draw's number and position, on the last axis."""
+        if not isinstance(draws, np.ndarray):
+            check_count("draws", draws)
+            draws = self.source.spread(self.stacked_params, draws, np.asarray(as_key_data(key)))
+        return np.stack([np.arange(draws.size).reshape(draws.shape), draws], axis=-1)
+
+    def _over_draws(self, read: Callable[..., Any], together: int = 1) -> Callable[..., Any]:
+        model, source = self.model, self.source
+
+        def over_draws(params: Params, inputs: Inputs, key: Array, at: Array, *extra: Any) -> Any:
+            def one(address: Array) -> Any:
+                stream = RandomStream(key, address[0])
+                return read(Draw(model, source, params, address[1], inputs, stream), *extra)
+
+            results = lax.map(one, at.reshape(-1, 2), batch_size=together if together > 1 else None)
+            return jax.tree.map(lambda a: a.reshape(at.shape[:-1] + a.shape[1:]), results)
+
+        return over_draws
+
     def _shared_params(self) -> Arrays:
         per_row = self.structure.per_row_params
         per_row = [*per_row, *(name.rpartition(".")[0] for name in per_row)]
         return {name: value for name, value in self.stacked_params.items() if name not in per_row}
+
+
+def check_init(init: Any, model: Model) -> Posterior:
+    check_instance("init", init, Posterior, "a Posterior from fit_svi")
+    if init.model != model:
+        raise ValueError("init was fitted to another model. Pass a fit of this one.")
+    return init
 
 
 def row_densities(draw: Draw) -> Array:

@@ -60,6 +60,8 @@ class Record(Saved):
     kl_weight: float = 1.0
     has_rows: bool = True
     pruned: Pruned | None = None
+    #: The rows that its compiled full batch had room for; 0 if it had none to spare.
+    row_capacity: int = 0
     #: The column names of each data frame that the fit was given, by its place in the arguments.
     frame_columns: dict[str, list[str]] = field(default_factory=dict)
 
@@ -67,6 +69,13 @@ class Record(Saved):
     def of(cls, history: Any, began: float, inputs: Inputs, frames: dict[str, list[str]]) -> Self:
         seconds, names = time.perf_counter() - began, frames.get(FIRST_ARGUMENT)
         return cls(history, seconds, inputs.row_count, names, frame_columns=frames)
+
+    @property
+    def known_frames(self) -> dict[str, list[str]]:
+        """Version 1 files know only the first argument's."""
+        return (
+            {FIRST_ARGUMENT: self.column_names} if self.column_names else {}
+        ) | self.frame_columns
 
     def explain_departure(self) -> str:
         return {

@@ -1,11 +1,12 @@
 """Where a fit's draws come from: all that differs between the ways of fitting."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from jax import Array
 
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.record import Record
@@ -31,6 +32,22 @@ class Check(NamedTuple):
         return cls(name, float(value), problem if fails else "")
 
 
+class Draw(NamedTuple):
+    """One function drawn from a fit, as `Posterior.map_draws` hands it out."""
+
+    model: Model
+    source: "Source"
+    #: Those of all the members or chains.
+    params: Mapping[str, Array]
+    position: Array
+    inputs: Inputs
+    stream: RandomStream
+
+    def run(self, model: Model | None = None) -> Run:
+        """Run the fit's model, or one that wraps it, on the inputs."""
+        return self.source.run(self._replace(model=model or self.model))
+
+
 class Source(Saved, ABC):
     """It reads a `Posterior`'s parameters, which have a leading axis of members or chains.
 
@@ -54,7 +71,7 @@ class Source(Saved, ABC):
         """The number of separate fits, which take turns to draw. Chains are one fit."""
 
     @abstractmethod
-    def spread(self, params: Arrays, draws: int) -> np.ndarray:
+    def spread(self, params: Arrays, draws: int, key_data: np.ndarray) -> np.ndarray:
         """The positions of that many draws, any first few of which represent the whole fit."""
 
     @abstractmethod
@@ -66,7 +83,10 @@ class Source(Saved, ABC):
         """The parameters at one position."""
 
     @abstractmethod
-    def run(self, model: Model, inputs: Inputs, picked: Any, stream: RandomStream) -> Run: ...
+    def run(self, draw: Draw) -> Run: ...
+
+    def of_member(self, index: int) -> Self:
+        return self
 
     @abstractmethod
     def history_frame(self, history: Arrays) -> pd.DataFrame: ...

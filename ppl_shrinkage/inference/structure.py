@@ -9,6 +9,7 @@ import numpy as np
 
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import (
+    Site,
     log_likelihood,
     no_row_axis_error,
     observed_sites,
@@ -30,6 +31,8 @@ class SiteShapes:
     row_length_params: list[str]
     #: In the order of the calls.
     layers: dict[str, Layer]
+    #: For each site in a plate: the plate along each of its batch axes, or None.
+    plates: dict[str, list[str | None]]
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,10 @@ class ModelStructure:
             return self.given.row_length_params
         other = self.one_more.params
         return [name for name, shape in self.given.params.items() if other.get(name) != shape]
+
+    @property
+    def takes_any_rows(self) -> bool:
+        return not (self.per_row_params or isinstance(self.one_more, Exception))
 
     @property
     def outcomes(self) -> set[str]:
@@ -109,6 +116,7 @@ def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
     scales: dict[str, Any] = {}
     row_length_params: list[str] = []
     layers: dict[str, Layer] = {}
+    plates: dict[str, list[str | None]] = {}
 
     def run_once(inputs: Inputs) -> list[dict[str, jax.Array]]:
         run = guide.run(inputs.bind(guide.model), None, RandomStream(jnp.zeros(2, jnp.uint32)))
@@ -118,6 +126,8 @@ def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
                     f"The plate {name!r} subsamples, but fit_svi makes its own batches, and a "
                     "sampler needs every row. Remove subsample_size; fit_svi takes a batch_size."
                 )
+            if site["type"] in ("sample", "deterministic") and site.get("cond_indep_stack"):
+                plates[name] = _plates_of(site)
         layers.update(run.layers)
         observed = observed_sites(run.sites)
         scaled = {k: s["scale"] for k, s in observed.items() if s["scale"] is not None}
@@ -132,4 +142,12 @@ def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
 
     arrays = jax.eval_shape(run_once, inputs)
     params, log_likelihoods, latent = ({k: a.shape for k, a in group.items()} for group in arrays)
-    return SiteShapes(params, log_likelihoods, latent, scales, row_length_params, layers)
+    return SiteShapes(params, log_likelihoods, latent, scales, row_length_params, layers, plates)
+
+
+def _plates_of(site: Site) -> list[str | None]:
+    frames = {frame.dim: frame for frame in site["cond_indep_stack"]}
+    # A deterministic site does not say which of its axes are a batch's, so the first are tried.
+    shape = site["fn"].batch_shape if "fn" in site else jnp.shape(site["value"])[: -min(frames)]
+    found = (frames.get(axis - len(shape)) for axis in range(len(shape)))
+    return [f.name if f and f.size == size else None for f, size in zip(found, shape, strict=True)]

@@ -9,7 +9,7 @@ from numpyro.primitives import Messenger
 
 from ppl_shrinkage.inference.observations import Site
 from ppl_shrinkage.model.layers.layer import TAG, Layer
-from ppl_shrinkage.support.randomness import RandomStream
+from ppl_shrinkage.support.randomness import RandomStream, Shape
 from ppl_shrinkage.support.threads import tracing
 
 Model = Callable[..., Any]
@@ -55,7 +55,9 @@ class ReplayedRun(Run):
         if msg["type"] != "sample" or msg["value"] is not None or name not in self._values:
             return
         value, shape = self._values[name], msg["fn"].shape(msg["kwargs"]["sample_shape"])
-        if value.shape != shape:
+        if has_new_members(msg, value.shape, shape):
+            value = with_new_members(msg, value, self.stream)
+        elif value.shape != shape:
             raise ValueError(
                 f"The site {name!r} needs shape {shape} here, but was sampled with {value.shape}. "
                 "Use the model that was fitted, on inputs with the same columns."
@@ -65,3 +67,18 @@ class ReplayedRun(Run):
             self.layers[layer.scoped_name(name, role)] = layer
         msg["value"] = value
         self.latent_sites.append(name)
+
+
+def has_new_members(msg: Site, fitted: Shape, wanted: Shape) -> bool:
+    """Whether a site is larger than it was fitted, and only along its plates."""
+    plates = {len(msg["fn"].batch_shape) + frame.dim for frame in msg["cond_indep_stack"]}
+    if len(fitted) != len(wanted) or fitted == wanted:
+        return False
+    pairs = enumerate(zip(fitted, wanted, strict=True))
+    return all(old == new or (axis in plates and old < new) for axis, (old, new) in pairs)
+
+
+def with_new_members(msg: Site, fitted: Array, stream: RandomStream) -> Array:
+    """The fitted members first, then draws from the site's prior, given its parents."""
+    drawn = msg["fn"].sample(stream["new members"][msg["name"]].key())
+    return drawn.at[tuple(map(slice, fitted.shape))].set(fitted)

@@ -33,7 +33,7 @@ def test_healthy_fits_pass_every_check_that_applies(exact, approximate):
         "r_hat",
         "effective_draws",
     }
-    assert set(variational.measures) == shared | {"bound", "signal"}
+    assert set(variational.measures) == shared | {"bound", "signal", "missed_signal"}
     assert sampled.ok
     assert str(sampled).startswith("No problem found")
     assert "Calibration was not checked" in str(ps.diagnose(exact))

@@ -14,7 +14,8 @@ from jax import Array, lax
 from ppl_shrinkage.analysis.jensen.fixed_weights import AtFixedWeights, NoiseValues
 from ppl_shrinkage.analysis.view import HasView, view_of
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.posterior import Draw, Posterior
+from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.source import Draw
 from ppl_shrinkage.inference.svi.factors import at_centres
 from ppl_shrinkage.model.layers.layer import TAG
 from ppl_shrinkage.model.priors.noise import Noise
@@ -107,7 +108,7 @@ def _central_values(fit: Posterior) -> dict[str, Array]:
 
     def centres(draw: Draw) -> dict[str, Array]:
         run = draw.run()
-        return {name: draw.params[f"{name}.mean"] for name in run.weight_sites} | {
+        return {name: draw.params[f"{name}.mean"][0] for name in run.weight_sites} | {
             name: site["value"]
             for name, site in run.sites.items()
             if site["type"] == "param" or (name in run.latent_sites and TAG not in site["infer"])

@@ -13,8 +13,8 @@ from ppl_shrinkage.analysis.effects import LayerWatcher, output_of
 from ppl_shrinkage.analysis.pruning.surgery import Member, signals
 from ppl_shrinkage.inference.observations import Site
 from ppl_shrinkage.inference.outcomes import response
-from ppl_shrinkage.inference.posterior import Draw, Posterior
-from ppl_shrinkage.inference.source import Arrays
+from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.source import Arrays, Draw
 from ppl_shrinkage.inference.svi.factors import at_centres
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT

@@ -54,6 +54,14 @@ def classifier(seed: Seed = 0, as_json: Json = False) -> None:
 
 
 @measure.command()
+def svi(seed: Seed = 0, as_json: Json = False) -> None:
+    """The README's model on Concrete, by fit_svi's defaults and by other settings."""
+    from ppl_shrinkage.benchmark.studies import variational
+
+    _show(variational.measure(seed), as_json)
+
+
+@measure.command()
 def sbc(
     simulations: Annotated[int, typer.Option(min=25, help="Data sets to draw and fit.")] = 1000,
     seed: Seed = 0,

@@ -18,6 +18,7 @@ from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
 from ppl_shrinkage.inference.svi.output_estimators import LocalReparametrization
 from ppl_shrinkage.inference.svi.training import TrainingLoop
+from ppl_shrinkage.inference.svi.weighing import as_its_objective_defines
 from ppl_shrinkage.storage.codec import description
 
 
@@ -64,4 +65,6 @@ class MemberRecipe(Recipe):
         record = Record(history, 0.0, len(rows.x), None, departure, objective.kl_weight)
         params = with_inputs(params, rows.x.shape[1])
         fit = Posterior(network, VariationalMembers(guide.family), params, inputs, record)
+        table = Inputs((rows.x, rows.y))
+        fit = as_its_objective_defines(fit, objective, table, weights, training_key)
         return self.predictor(fit, rows, key_data, max(2, -(-self.draws // members)))

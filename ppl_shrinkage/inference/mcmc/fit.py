@@ -17,7 +17,7 @@ from ppl_shrinkage.inference.mcmc.sampler import Position, Sampler
 from ppl_shrinkage.inference.mcmc.stored import StoredChains
 from ppl_shrinkage.inference.new_data import frame_columns
 from ppl_shrinkage.inference.observations import has_improper_prior
-from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.posterior import Posterior, check_init
 from ppl_shrinkage.inference.record import Record
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.guide import EMGuide
@@ -111,9 +111,7 @@ def fit_mcmc(
         start = random_start(model)
         starts = [start(own, inputs) for own in start_keys]
     else:
-        check_instance("init", init, Posterior, "a Posterior from fit_svi")
-        if init.model != model:
-            raise ValueError("init was fitted to another model. Pass fit_svi(model, ...).")
+        check_init(init, model)
         positions = init.map_draws(lambda draw: _position(draw.run()), chains, start_keys[0])
         drawn = positions(inputs, params=init.stacked_params)
         starts = [

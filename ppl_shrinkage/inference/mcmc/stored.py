@@ -7,14 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.mcmc.sampler import Sampler
 from ppl_shrinkage.inference.record import Record
-from ppl_shrinkage.inference.source import Arrays, Check, Source
+from ppl_shrinkage.inference.source import Arrays, Check, Draw, Source
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.trace import Model, ReplayedRun, Run
 from ppl_shrinkage.storage.codec import description
-from ppl_shrinkage.support.randomness import RandomStream
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -41,7 +39,7 @@ class StoredChains(Source):
     def members(self, params: Arrays) -> int:
         return 1
 
-    def spread(self, params: Arrays, draws: int) -> np.ndarray:
+    def spread(self, params: Arrays, draws: int, key_data: np.ndarray) -> np.ndarray:
         scattered = self.by_chain(params).ravel() * _GOLDEN_RATIO % 1
         return np.resize(np.argsort(np.argsort(scattered)), draws)
 
@@ -52,8 +50,9 @@ class StoredChains(Source):
     def pick(self, params: Any, position: Any) -> dict[str, Any]:
         return {name: draws[divmod(position, draws.shape[1])] for name, draws in params.items()}
 
-    def run(self, model: Model, inputs: Inputs, picked: Any, stream: RandomStream) -> Run:
-        return ReplayedRun(picked, stream).through(inputs.bind(model))
+    def run(self, draw: Draw) -> Run:
+        values = self.pick(draw.params, draw.position)
+        return ReplayedRun(values, draw.stream).through(draw.inputs.bind(draw.model))
 
     def history_frame(self, history: Arrays) -> pd.DataFrame:
         index = pd.MultiIndex.from_product(map(range, history["lp"].shape), names=["chain", "draw"])

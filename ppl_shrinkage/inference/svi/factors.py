@@ -171,7 +171,7 @@ def _cross_entropy(second_moments: Array, prior_variance: Scale) -> Array:
     )
 
 
-def fitted(params: Mapping[str, Array], name: str, shape: Shape) -> Array:
+def fitted(params: Mapping[str, Any], name: str, shape: Shape) -> Array:
     value = params.get(name)
     if value is None or value.shape != shape:
         found = "was not fitted" if value is None else f"was fitted with shape {value.shape}"

@@ -1,59 +1,87 @@
 """Fit a NumPyro model by variational EM."""
 
+import math
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import optax
 from jax.typing import ArrayLike
 
+from ppl_shrinkage.inference.collapse import warn_if_collapsed
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.new_data import frame_columns
-from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.posterior import Posterior, check_init
 from ppl_shrinkage.inference.record import Departure, Record
 from ppl_shrinkage.inference.structure import ModelStructure
+from ppl_shrinkage.inference.svi.factors import fitted
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.svi.optimizer import checked_optimizer, cosine_adam
+from ppl_shrinkage.inference.svi.spare_rows import capacity_for, ignores_spare_rows, with_spare_rows
 from ppl_shrinkage.inference.svi.training import TrainingLoop
+from ppl_shrinkage.inference.svi.weighing import as_its_objective_defines
 from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.model.layers.layer import WEIGHT, Layer
 from ppl_shrinkage.support.checks import check_count, check_instance, checked_weights
+from ppl_shrinkage.support.compilation import pad_rows
 from ppl_shrinkage.support.randomness import as_key_data
 
-_LEARNING_RATE = 1e-2
+
+class _Defaults(NamedTuple):
+    steps: int = 4000
+    learning_rate: float = 0.01
+    init_std: float = 0.01
+    share_warming_up: float = 0.0
+
+    @classmethod
+    def for_the_true_bound(cls, layers: Collection[Layer]) -> Self:
+        """Chosen on left-out rows. docs/inference.md has what they gain, and cost in the bound."""
+        # Wide layers have small weights, which long steps would scramble.
+        fan_in = max([1, *(layer.fan_in for layer in layers)])
+        rate = min(max(0.2 / math.sqrt(fan_in), 0.01), 0.04)
+        # Without a warm-up, hidden units are switched off before they have learned anything.
+        return cls(8000, rate, 1.25 * rate, 0.7) if len(layers) > 1 else cls(learning_rate=rate)
 
 
 def fit_svi(
     model: Model,
     *data: Any,
     key: Any,
-    steps: int = 4000,
+    steps: int | None = None,
     batch_size: int | None = None,
     objective: Objective | None = None,
     optimizer: optax.GradientTransformation | optax.MultiSteps | None = None,
     guide: EMGuide | None = None,
     weights: ArrayLike | None = None,
+    members: int | None = None,
+    init: Posterior | None = None,
     model_kwargs: Mapping[str, Any] | None = None,
     progress: bool | None = None,
 ) -> Posterior:
     """Fit `model(*data, **model_kwargs)` by stochastic variational inference.
 
-    The defaults suit standardised inputs and targets.
+    The defaults suit standardised inputs and targets. A fit that has collapsed gets a warning.
 
     Args:
         model: A NumPyro model, such as a `Network` or a function that calls `dense`.
         *data: Arrays, or pytrees of arrays, with one entry for each row along the first axis.
         key: A JAX key, or an integer seed.
-        steps: The number of gradient steps.
+        steps: The number of gradient steps; by default 4,000.
         batch_size: Rows a step. None, or at least the number of rows, is the full batch.
-        objective: The loss; by default `ShrinkageELBO()`, the true bound.
+        objective: The loss; by default `ShrinkageELBO`, the true bound. Leaving it out also
+            allows a rate of up to 0.04, and gives a model of several layers 8,000 steps, of which
+            a new fit spends 70% on raising the KL's weight to 1.
         optimizer: Any Optax optimiser; by default Adam at 0.01 with cosine decay, with
             spikes in the gradient clipped.
         guide: By default an `EMGuide` with the options that the objective needs.
         weights: Shape (rows,). A row's log-likelihood counts this many times.
+        members: Separate fits to mix evenly, which predicts better; by default 1, or `init`'s.
+        init: A variational fit of this model to go on from, on the same rows or on others. It
+            lends its `model_kwargs`, but not its objective.
         model_kwargs: Keyword arguments that the model gets whole.
         progress: Whether to show a bar on standard error; by default, only on a terminal.
 
@@ -61,29 +89,81 @@ def fit_svi(
         DivergenceError: The loss stopped being finite, or blew up.
     """
     began = time.perf_counter()
-    check_count("steps", steps)
-    objective = ShrinkageELBO() if objective is None else objective
-    check_instance("objective", objective, Objective, "one of ours, such as ShrinkageELBO()")
-    optimizer = cosine_adam(_LEARNING_RATE) if optimizer is None else checked_optimizer(optimizer)
-    guide = objective.default_guide(model) if guide is None else guide
-    objective.check_guide(guide)
-    if guide.model != model:
-        raise ValueError("The guide was built for another model. Pass EMGuide(model).")
-    objective.check_steps(steps)
-
-    inputs = Inputs.of(data, model_kwargs)
+    members = _checked_members(members, init, model)
+    frames = frame_columns(data, model_kwargs)
+    if init is None:
+        inputs = Inputs.of(data, model_kwargs)
+    else:
+        inputs, frames = init.new_inputs(data, model_kwargs), frames | init.record.known_frames
     row_weights = None if weights is None else checked_weights("weights", weights, inputs.row_count)
     if batch_size is not None:
         check_count("batch_size", batch_size)
         batch_size = batch_size if batch_size < inputs.row_count else None
+    is_default, objective = objective is None, ShrinkageELBO() if objective is None else objective
+    check_instance("objective", objective, Objective, "one of ours, such as ShrinkageELBO()")
     objective.check_batches(batch_size is not None)
+    given_guide, guide = guide, objective.default_guide(model) if guide is None else guide
+    objective.check_guide(guide)
+    if guide.model != model:
+        raise ValueError("The guide was built for another model. Pass EMGuide(model).")
     structure = ModelStructure.of(guide, inputs)
     if batch_size is not None or weights is not None:
         structure.check_rows_are_separable()
+    if init is not None:
+        _check_layers_match(init, structure)
 
-    loop = TrainingLoop(guide, objective, optimizer, inputs, row_weights, batch_size)
-    params, history = loop.run(np.asarray(as_key_data(key)), steps, progress)
-    departure = objective.departure(guide) if weights is None else Departure.WEIGHTED_ROWS
-    record = Record.of(history, began, inputs, frame_columns(data, model_kwargs))
-    record = replace(record, departure=departure, kl_weight=objective.kl_weight)
-    return Posterior(model, VariationalMembers(guide.family), params, inputs, record, structure)
+    defaults = (
+        _Defaults.for_the_true_bound(structure.given.layers.values()) if is_default else _Defaults()
+    )
+    check_count("steps", steps := defaults.steps if steps is None else steps)
+    if is_default and init is None:
+        objective = ShrinkageELBO(warmup_steps=int(defaults.share_warming_up * steps))
+    objective.check_steps(steps)
+    if is_default and given_guide is None:
+        guide = EMGuide(model, init_std=defaults.init_std)
+    optimizer = cosine_adam(defaults.learning_rate) if optimizer is None else optimizer
+
+    table, rows = inputs, inputs.row_count
+    capacity = capacity_for(rows, init.record.row_capacity if init else 0)
+    if batch_size is None and ignores_spare_rows(model, structure, inputs, capacity):
+        table = with_spare_rows(inputs, capacity)
+        row_weights = pad_rows(np.ones(rows) if row_weights is None else row_weights, capacity)
+    loop = TrainingLoop(
+        guide,
+        objective,
+        checked_optimizer(optimizer),
+        table,
+        row_weights,
+        batch_size,
+        members=members,
+    )
+    key_data = np.asarray(as_key_data(key))
+    params, history = loop.run(key_data, steps, progress, init.stacked_params if init else None)
+
+    record = replace(
+        Record.of(history, began, inputs, frames),
+        departure=objective.departure(guide) if weights is None else Departure.WEIGHTED_ROWS,
+        kl_weight=objective.kl_weight,
+        row_capacity=capacity,
+    )
+    fit = Posterior(model, VariationalMembers(guide.family), params, inputs, record, structure)
+    each = None if row_weights is None else row_weights[None]
+    fit = as_its_objective_defines(fit, objective, table, each, key_data)
+    warn_if_collapsed(fit, table)
+    return fit
+
+
+def _checked_members(members: int | None, init: Posterior | None, model: Model) -> int:
+    if members is not None:
+        check_count("members", members)
+    if init is None:
+        return int(members or 1)
+    check_init(init, model).factors("init")
+    if members not in (None, init.members):
+        raise ValueError(f"init has {init.members} member(s), not {members}. Leave out members.")
+    return init.members
+
+
+def _check_layers_match(init: Posterior, structure: ModelStructure) -> None:
+    for name, layer in structure.given.layers.items():
+        fitted(init.factors("init"), f"{name}_{WEIGHT}.mean", layer.weight_shape)

@@ -16,7 +16,7 @@ from numpyro.distributions.transforms import biject_to
 from ppl_shrinkage.inference.observations import Site, counted_entries, is_masked
 from ppl_shrinkage.inference.svi.factors import Family, Params, Point
 from ppl_shrinkage.inference.svi.guided_layer import Drawing, GuidedLayer, SiteDraw, initial_params
-from ppl_shrinkage.inference.trace import Run
+from ppl_shrinkage.inference.trace import Run, has_new_members, with_new_members
 from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT, TAG, Layer, SiteTag, shape_error
 from ppl_shrinkage.support.randomness import RandomStream
 
@@ -33,10 +33,11 @@ class GuidedRun(Run):
         params: The variational parameters, or None to make up initial ones.
             A user's site without parameters is left to its prior.
         allows_discrete: Whether to list discrete latent sites in `discrete_sites`, not refuse them.
+        outcome_stream: For what has no factor, if that is not to come from `stream`.
 
     Attributes:
         factors: The variational distribution of each site that this handler set.
-        kl: KL[q ‖ p] over the weights and the user's latent sites, less the log hyperpriors.
+        kl: KL[q ‖ p] over the weights and the user's latent sites, less `log_hyperprior`.
     """
 
     def __init__(
@@ -46,8 +47,10 @@ class GuidedRun(Run):
         family: Family,
         drawing: Drawing | None = None,
         allows_discrete: bool = False,
+        outcome_stream: RandomStream | None = None,
     ) -> None:
-        super().__init__(stream)
+        super().__init__(outcome_stream or stream)
+        self._latent_stream = stream
         self._initialising = params is None
         self._family = family
         self._drawing = drawing or Drawing()
@@ -58,6 +61,7 @@ class GuidedRun(Run):
         self.params: Params = dict(params or {})
         self.factors: dict[str, dist.Distribution] = {}
         self.kl: Array = jnp.zeros(())
+        self.log_hyperprior: Array = jnp.zeros(())
 
     def process_message(self, msg: Site) -> None:
         if msg["type"] == LAYER_OUTPUT:
@@ -69,7 +73,7 @@ class GuidedRun(Run):
         elif msg["type"] == "sample" and msg["value"] is None:
             self._set_user_site(msg)
         elif msg["type"] == "sample" and not msg["is_observed"]:
-            self._add_kl(msg, -msg["fn"].log_prob(msg["value"]))  # `substitute` gave the value
+            self.kl -= _scaled_sum(msg, msg["fn"].log_prob(msg["value"]))  # `substitute` set it
         elif msg["type"] == "prng_key":
             self.draws_unseen = True
         elif msg["type"] in ("mutable", "control_flow"):
@@ -102,10 +106,12 @@ class GuidedRun(Run):
         if self._open is None or self._open.layer is not layer:
             self._open = self._open_layer(layer, layer.scoped_name(msg["name"], role))
         self._roles_to_come.discard(role)
-        self._set(msg, self._open.site(role))
+        self._set(msg, draw := self._open.site(role))
+        if role not in layer.parts:
+            self.log_hyperprior -= _scaled_sum(msg, draw.kl)
 
     def _open_layer(self, layer: Layer, name: str) -> GuidedLayer:
-        stream = self.stream[name]
+        stream = self._latent_stream[name]
         if self._initialising:
             self.params |= initial_params(layer, name, self._family, stream)
         self.layers[name] = layer
@@ -132,9 +138,17 @@ class GuidedRun(Run):
         transform = biject_to(prior.support)
         shape = transform.inverse_shape(prior.shape(msg["kwargs"]["sample_shape"]))
         if self._initialising:
-            start = _starting_point(msg, transform, shape, self.stream["start"][name])
+            start = _starting_point(msg, transform, shape, self._latent_stream["start"][name])
             self.params |= self._family.initial_params(name, start)
-        factor, stream = self._family.factor(self.params, name, shape), self.stream[name]
+        fitted_shape = self.params[f"{name}.mean"].shape
+        has_grown = has_new_members(msg, fitted_shape, shape)
+        factor = self._family.factor(self.params, name, fitted_shape if has_grown else shape)
+        stream = self._latent_stream[name]
+        if has_grown:
+            padded = jnp.zeros(shape).at[tuple(map(slice, fitted_shape))].set(factor.sample(stream))
+            fitted = transform(padded)[tuple(map(slice, fitted_shape[: len(prior.batch_shape)]))]
+            msg["value"] = with_new_members(msg, fitted, self.stream)
+            return
 
         if isinstance(factor, Point):
             value, log_q = transform(factor.mean), jnp.zeros(())
@@ -153,10 +167,7 @@ class GuidedRun(Run):
         msg["value"] = draw.value
         self.factors[msg["name"]] = draw.factor
         self.latent_sites.append(msg["name"])
-        self._add_kl(msg, draw.kl)
-
-    def _add_kl(self, msg: Site, kl: Array | float) -> None:
-        self.kl += jnp.sum(kl if msg["scale"] is None else msg["scale"] * kl)
+        self.kl += _scaled_sum(msg, draw.kl)
 
     def _subsampled_plates(self) -> set[str]:
         return {name for name, site in self.sites.items() if is_subsampled_plate(site)}
@@ -217,6 +228,10 @@ def _starting_point(
     return jnp.where(
         is_better.reshape(is_better.shape + (1,) * (len(shape) - is_better.ndim)), median, 0
     )
+
+
+def _scaled_sum(msg: Site, values: Array | float) -> Array:
+    return jnp.sum(values if msg["scale"] is None else msg["scale"] * values)
 
 
 def _sum_after(values: Array, axes_kept: int) -> Array:

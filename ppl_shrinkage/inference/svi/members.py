@@ -1,18 +1,20 @@
 """Variational fits as a source of draws."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar, Self, cast
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.record import Record
-from ppl_shrinkage.inference.source import Arrays, Check, Source
+from ppl_shrinkage.inference.source import Arrays, Check, Draw, Source
 from ppl_shrinkage.inference.svi.factors import Family
 from ppl_shrinkage.inference.svi.guide import EMGuide
-from ppl_shrinkage.inference.trace import Model, Run
+from ppl_shrinkage.inference.svi.guided_layer import Drawing
+from ppl_shrinkage.inference.svi.guided_run import GuidedRun
+from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.support.randomness import RandomStream
 
 _DRAWS_IN_A_CHAIN = 1000
@@ -36,18 +38,27 @@ class VariationalMembers(Source):
     def members(self, params: Arrays) -> int:
         return max(map(len, params.values()), default=1)
 
-    def spread(self, params: Arrays, draws: int) -> np.ndarray:
+    def spread(self, params: Arrays, draws: int, key_data: np.ndarray) -> np.ndarray:
         return np.arange(draws) % self.members(params)
 
     def by_chain(self, params: Arrays, most: int | None = None) -> np.ndarray:
-        return self.spread(params, most or _DRAWS_IN_A_CHAIN)[None]
+        return self.spread(params, most or _DRAWS_IN_A_CHAIN, np.zeros(2, np.uint32))[None]
 
     def pick(self, params: Any, position: Any) -> dict[str, Any]:
         # A lone member's M-step then stays outside the loop over the draws.
-        return {name: value[position if len(value) > 1 else 0] for name, value in params.items()}
+        return {name: v[position % len(v) if len(v) > 1 else 0] for name, v in params.items()}
 
-    def run(self, model: Model, inputs: Inputs, picked: Any, stream: RandomStream) -> Run:
-        return self.guide(model).run(inputs.bind(model), picked, stream)
+    def run(self, draw: Draw, drawing: Drawing | None = None) -> GuidedRun:
+        params, stream = self.pick(draw.params, draw.position), self.latent_stream(draw)
+        run = GuidedRun(params, stream, self.family, drawing, outcome_stream=draw.stream)
+        return run.through(draw.inputs.bind(draw.model))
+
+    def latent_stream(self, draw: Draw) -> RandomStream:
+        return draw.stream
+
+    def candidates(self, members: int, groups: int, rng: np.random.Generator) -> np.ndarray:
+        """Positions of the guide's own draws, in shape (members, groups, draws in one bound)."""
+        return np.broadcast_to(np.arange(members)[:, None, None], (members, groups, 1))
 
     def history_frame(self, history: Arrays) -> pd.DataFrame:
         frame = pd.DataFrame(history)
@@ -85,3 +96,37 @@ class VariationalMembers(Source):
             f"The bound was still rising: it gained {gain:.2f} nats a row over the last third of "
             f"the {len(loss):,} steps. Train for more steps.",
         )
+
+
+@dataclass(frozen=True)
+class ResampledMembers(VariationalMembers):
+    """Of an importance-weighted fit, whose guide only proposes (Domke and Sheldon, 2018).
+
+    Each draw is one of `group_size`, chosen by its weight on the training rows. A position holds
+    the member and the address of the chosen draw's random numbers, so predicting needs no rows.
+    """
+
+    group_size: int
+    #: Shape (members, draws).
+    addresses: np.ndarray
+
+    def spread(self, params: Arrays, draws: int, key_data: np.ndarray) -> np.ndarray:
+        members = len(self.addresses)
+        shuffled = np.random.default_rng(key_data).permutation(self.addresses.T)
+        return np.resize(shuffled * members + np.arange(members), draws)
+
+    def of_member(self, index: int) -> Self:
+        return replace(self, addresses=self.addresses[index, None])
+
+    def latent_stream(self, draw: Draw) -> RandomStream:
+        address = draw.position // self.members(cast(Arrays, draw.params))
+        return RandomStream(jnp.zeros(2, jnp.uint32), address)["proposal"]
+
+    def candidates(self, members: int, groups: int, rng: np.random.Generator) -> np.ndarray:
+        count = groups * self.group_size
+        first = rng.integers(np.iinfo(np.int32).max // members - count, size=(members, 1))
+        positions = (first + np.arange(count)) * members + np.arange(members)[:, None]
+        return positions.reshape(members, groups, self.group_size)
+
+    def attributes(self) -> dict[str, str]:
+        return super().attributes() | {"inference_method": "importance-weighted variational EM"}

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ppl_shrinkage.inference.observations import log_likelihood, observed_sites, sum_by_row
@@ -80,9 +81,7 @@ class Objective(Saved, ABC):
 
     def kl_weight_at(self, step: Any) -> Any:
         """The KL's weight at a step, or at an array of steps, counted from 0."""
-        if self.warmup_steps == 0:
-            return self.kl_weight
-        return self.kl_weight * ((step + 1) / self.warmup_steps).clip(max=1.0)
+        return self.kl_weight * np.minimum((step + 1) / max(1, self.warmup_steps), 1.0)
 
     def loss(
         self,
@@ -171,7 +170,8 @@ class ShrinkageELBO(Objective):
 
     def terms(self, step: Step) -> Terms:
         def one_draw(stream: RandomStream) -> Terms:
-            return _whole_terms(step.run(stream, Drawing(self.estimator, noise_per_row=True)), step)
+            run = step.run(stream, Drawing(self.estimator, noise_per_row=True))
+            return whole_terms(run, step.row_weights)
 
         return jax.tree.map(jnp.mean, self._for_each_draw(step.key_data, one_draw))
 
@@ -184,6 +184,8 @@ class ImportanceWeightedELBO(Objective):
     `draws` has one importance weight, over the whole data set, so it needs the full batch. Any
     `Dropout` noise is shared by all observations. The history's `fit` is the importance-weighted
     mean of the negative log-likelihood, and its `kl` is the rest of the loss.
+
+    The fitted guide only proposes. Each of the fit's draws is one of `draws`, chosen by its weight.
     """
 
     draws: int = 10
@@ -196,7 +198,7 @@ class ImportanceWeightedELBO(Objective):
         def one_draw(stream: RandomStream) -> Terms:
             run = step.run(stream, Drawing(sampled_kl=True))
             self.check_batches(any(map(is_subsampled_plate, run.sites.values())))
-            return _whole_terms(run, step)
+            return whole_terms(run, step.row_weights)
 
         fits, kls = self._for_each_draw(step.key_data, one_draw)
         log_weights = -(fits + step.kl_weight * kls)
@@ -205,11 +207,11 @@ class ImportanceWeightedELBO(Objective):
         return Terms(fit, (loss - fit) / step.kl_weight)
 
 
-def _whole_terms(run: GuidedRun, step: Step) -> Terms:
+def whole_terms(run: GuidedRun, row_weights: Array | None) -> Terms:
     fit = jnp.zeros(())
     for name, site in observed_sites(run.sites).items():
         log_density = log_likelihood(site)
-        if step.row_weights is not None:
-            log_density = step.row_weights * sum_by_row(name, log_density, len(step.row_weights))
+        if row_weights is not None:
+            log_density = row_weights * sum_by_row(name, log_density, len(row_weights))
         fit -= log_density.sum()
     return Terms(fit, run.kl)

@@ -12,6 +12,7 @@ import optax
 from jax import Array, lax
 
 from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.source import Arrays
 from ppl_shrinkage.inference.svi.batches import BatchStream, batch_weights
 from ppl_shrinkage.inference.svi.divergence import check_finite, check_no_blow_up
 from ppl_shrinkage.inference.svi.factors import Params
@@ -39,9 +40,10 @@ class Trained(NamedTuple):
 
 
 class _Plan(NamedTuple):
-    """The key, and any row indices, of each step of a chunk."""
+    """The key, the KL weight and any row indices of each step of a chunk."""
 
     key_data: Any
+    kl_weight: Any
     rows: Any
 
 
@@ -53,6 +55,7 @@ class TrainingLoop:
             also suits models whose likelihood does not split into rows.
         batch_size: None for the full batch, which the model sees unpadded and in order.
         identity: Of the guide, the objective and the optimiser together, as for `Compiled`.
+        members: Their number, unless `weights` has a row for each.
     """
 
     def __init__(
@@ -64,12 +67,14 @@ class TrainingLoop:
         weights: np.ndarray | None = None,
         batch_size: int | None = None,
         identity: str | None = None,
+        members: int = 1,
     ) -> None:
         self._guide, self._objective, self._inputs = guide, objective, inputs
         self._optimizer = optax.with_extra_args_support(optimizer)
         self._batch_size = batch_size = batch_size and int(batch_size)
-        weights = None if weights is None else np.atleast_2d(weights)
-        self._weights = np.ones((1, inputs.row_count)) if weights is None else weights
+        if weights is not None and weights.ndim == 1:
+            weights = np.tile(weights, (members, 1))
+        self._weights = np.ones((members, inputs.row_count)) if weights is None else weights
         self._members = len(self._weights)
         self._team_count = team_count(self._members)
         self._team = self._members // self._team_count
@@ -84,10 +89,17 @@ class TrainingLoop:
         self._table_weights = self._by_team(weights)
         identity = identity and f"{identity} {batch_size} {self._team}"
         self._start = Compiled(self._start_members, identity)
+        self._start_optimizer = Compiled(self._start_optimizers, identity)
         self._advance = Compiled(self._advance_members, identity)
 
-    def run(self, key_data: np.ndarray, steps: int, progress: bool | None = None) -> Trained:
-        """Train from scratch. `progress=None` shows a bar only on a terminal.
+    def run(
+        self,
+        key_data: np.ndarray,
+        steps: int,
+        progress: bool | None = None,
+        start: Arrays | None = None,
+    ) -> Trained:
+        """Train from scratch, or from the parameters in `start`, as far as they reach.
 
         With `key_data` for each member, a member's random numbers do not depend on the others.
         """
@@ -100,14 +112,17 @@ class TrainingLoop:
         )
         streams = self._batch_streams(shufflers)
         first_keys = self._by_team(self._random_keys(rngs, 1)[0])
-        states = [self._start(own, self._table) for own in first_keys]
+        firsts = [self._start(own, self._table) for own in first_keys]
+        if start is not None:
+            firsts = self._by_team(_overlaid(_joined(firsts, axis=0), start))
+        states = [(params, self._start_optimizer(params)) for params in firsts]
         history = np.empty((steps, 2, self._members))
         done, chunk = 0, 4
         with progress_bar(steps, "Fitting", "step", progress) as bar:
             while done < steps:
                 offset = done % self._plan_steps
                 if offset == 0:
-                    plans = self._by_team(self._plan(rngs, streams), axis=1)
+                    plans = self._by_team(self._plan(rngs, streams, done), axis=1)
                 count = min(chunk, steps - done, self._plan_steps - offset)
                 began = time.perf_counter()
                 states, terms = self._advance_teams(states, plans, done, done + count, steps)
@@ -122,7 +137,7 @@ class TrainingLoop:
         check_finite(np.array([finite]), steps - 1, self._inputs)
         fit, kl = history[:, 0], history[:, 1]
         check_no_blow_up(fit + self._objective.kl_weight * kl, self._inputs.row_count)
-        kl_weight = np.ones(steps) * self._objective.kl_weight_at(np.arange(steps))
+        kl_weight = self._objective.kl_weight_at(np.arange(steps))
         return Trained(params, {"fit": fit.mean(1), "kl": kl.mean(1), "kl_weight": kl_weight})
 
     def _by_team(self, tree: Any, axis: int = 0) -> list[Any]:
@@ -156,12 +171,14 @@ class TrainingLoop:
         key_data = [rng.integers(2**32, size=(steps, 2), dtype=np.uint32) for rng in rngs]
         return np.stack(key_data, axis=1)
 
-    def _plan(self, rngs: Generators, streams: list[BatchStream]) -> _Plan:
+    def _plan(self, rngs: Generators, streams: list[BatchStream], first: int) -> _Plan:
         """Always for the longest chunk, so that timing never changes the result."""
         rows = None
         if streams:
             rows = np.stack([stream.take(self._plan_steps) for stream in streams], axis=1)
-        return _Plan(self._random_keys(rngs, self._plan_steps), rows)
+        kl_weights = self._objective.kl_weight_at(first + np.arange(self._plan_steps))
+        each = np.repeat(kl_weights[:, None], self._members, axis=1)
+        return _Plan(self._random_keys(rngs, self._plan_steps), each, rows)
 
     def _over_members(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self._team > 1:
@@ -182,11 +199,13 @@ class TrainingLoop:
         def start(key_data: Array) -> Any:
             run = self._guide.run(table.bind(self._guide.model), None, RandomStream(key_data))
             # Weak types would change after one step, and compile the loop a second time.
-            params = jax.tree.map(lambda value: jnp.asarray(value, float), run.params)
-            check_state(state := self._optimizer.init(params))
-            return params, state
+            return jax.tree.map(lambda value: jnp.asarray(value, float), run.params)
 
         return self._over_members(start)(key_data)
+
+    def _start_optimizers(self, params: Params) -> Any:
+        check_state(state := self._over_members(self._optimizer.init)(params))
+        return state
 
     def _advance_members(
         self,
@@ -222,10 +241,9 @@ class TrainingLoop:
 
         def loss(params: Params) -> tuple[Array, Terms]:
             call_model = batch.bind(self._guide.model)
-            kl_weight = self._objective.kl_weight_at(number)
-            step = Step(self._guide, call_model, params, plan.key_data, kl_weight, weights)
+            step = Step(self._guide, call_model, params, plan.key_data, plan.kl_weight, weights)
             terms = self._objective.terms(step)
-            return terms.fit + kl_weight * terms.kl, terms
+            return terms.fit + plan.kl_weight * terms.kl, terms
 
         (value, terms), gradient = jax.value_and_grad(loss, has_aux=True)(params)
         # Line searches and schedules read these; other optimisers ignore them.
@@ -234,6 +252,14 @@ class TrainingLoop:
             gradient, optimizer_state, params, done=number / steps, **extras
         )
         return (optax.apply_updates(params, updates), optimizer_state), terms
+
+
+def _overlaid(params: Arrays, start: Arrays) -> Arrays:
+    """A site that has grown keeps its first values for the new entries."""
+    for name in params.keys() & start.keys():
+        shared = tuple(map(slice, map(min, params[name].shape, start[name].shape)))
+        params[name][shared] = start[name][shared]
+    return params
 
 
 def _joined(by_team: list[Any], axis: int) -> Any:

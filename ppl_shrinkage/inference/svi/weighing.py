@@ -1,0 +1,83 @@
+"""The importance weights of a variational fit's draws: its bound, and the draws to keep."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import special
+
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.outcomes import refuse_nan
+from ppl_shrinkage.inference.source import Draw
+from ppl_shrinkage.inference.svi.guided_layer import Drawing
+from ppl_shrinkage.inference.svi.members import ResampledMembers
+from ppl_shrinkage.inference.svi.objectives import ImportanceWeightedELBO, Objective, whole_terms
+from ppl_shrinkage.support.checks import check_count
+from ppl_shrinkage.support.randomness import as_key_data
+
+_DRAWS_KEPT = 4000
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A lower bound on the log evidence at the fitted point scales, in nats for all the rows.
+
+    Attributes:
+        value: Of the bound, without `log_hyperprior`.
+        standard_error: Of its Monte Carlo estimate.
+        log_hyperprior: The log density of the point scales. Training maximises the sum of the two.
+    """
+
+    value: float
+    standard_error: float
+    log_hyperprior: float
+
+
+def estimate_bound(fit: Any, key: Any, draws: int) -> Bound:
+    check_count("draws", draws, minimum=2)
+    rng = np.random.default_rng(np.asarray(as_key_data(key)))
+    positions = fit.source.candidates(fit.members, draws, rng)
+    misfit, kl, log_hyperprior = _terms(fit, positions, fit.inputs, None, key)
+    log_weights = -(misfit + kl + log_hyperprior)
+    values = special.logsumexp(log_weights, axis=-1) - math.log(positions.shape[-1])
+    error = math.sqrt(values.var(axis=1, ddof=1).mean() / values.size)
+    return Bound(float(values.mean()), error, float(log_hyperprior.mean()))
+
+
+def as_its_objective_defines(
+    fit: Any, objective: Objective, inputs: Inputs, weights: np.ndarray | None, seed: np.ndarray
+) -> Any:
+    """The fit, with draws chosen by weight if it was trained to propose them.
+
+    `inputs`, and `weights` of shape (members, rows), are as in training.
+    """
+    if not isinstance(objective, ImportanceWeightedELBO) or objective.draws == 1:
+        return fit
+    source = ResampledMembers(fit.source.family, int(objective.draws), np.zeros((fit.members, 0)))
+    rng = np.random.default_rng(seed)
+    positions = source.candidates(fit.members, -(-_DRAWS_KEPT // fit.members), rng)
+    misfit, kl, _ = _terms(replace(fit, source=source), positions, inputs, weights, 0)
+    log_weights = -(misfit + objective.kl_weight * kl)
+    chosen = np.argmax(log_weights + rng.gumbel(size=log_weights.shape), axis=-1, keepdims=True)
+    addresses = np.take_along_axis(positions, chosen, axis=-1)[..., 0] // fit.members
+    return replace(fit, source=replace(source, addresses=addresses.astype(np.int32)))
+
+
+def _terms(
+    fit: Any, positions: np.ndarray, inputs: Inputs, weights: np.ndarray | None, key: Any
+) -> np.ndarray:
+    """Each draw's `Terms`, then the log hyperprior, of which their KL holds the negative."""
+    source, group_size = fit.source, positions.shape[-1]
+
+    def read(draw: Draw, weights: Array | None) -> Array:
+        run = source.run(draw, Drawing(sampled_kl=group_size > 1))
+        own = None if weights is None else weights[draw.position % len(weights)]
+        return jnp.stack([*whole_terms(run, own), run.log_hyperprior])
+
+    function = fit.map_draws(read, positions, key, together=group_size)
+    terms = function(inputs, weights, params=fit.stacked_params).astype(float)
+    refuse_nan({"the bound": terms}, inputs)
+    return np.moveaxis(terms, -1, 0)

@@ -1,0 +1,193 @@
+"""Comparing, continuing and differentiating variational fits, against exact answers."""
+
+import re
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from scipy import stats
+
+import ppl_shrinkage as ps
+from ppl_shrinkage.benchmark.studies import variational
+from tests.helpers import exact_posterior, line, linear_model, plain_linear_model, rmse
+
+X, Y = line(30, noise=0.5)
+X[:, 1] = X[:, 0] + 0.4 * X[:, 1]
+DESIGN = np.column_stack([X, np.ones(30)])
+
+
+def weights_and_bias(fit, key=0):
+    draws = fit.sample(key=key, draws=4000)
+    return np.hstack([draws["linear_weight"][..., 0], draws["linear_bias"]])
+
+
+@pytest.fixture(scope="module")
+def by_draws():
+    objectives = {1: None, 8: ps.ImportanceWeightedELBO(8), 200: ps.ImportanceWeightedELBO(200)}
+    return {
+        k: ps.fit_svi(plain_linear_model, X, Y, key=0, objective=o) for k, o in objectives.items()
+    }
+
+
+def test_importance_weighted_draws_approach_the_exact_covariance(by_draws):
+    exact = exact_posterior(X, Y)[1]
+    misses = [np.abs(np.cov(weights_and_bias(f).T) - exact).max() for f in by_draws.values()]
+    assert misses == sorted(misses, reverse=True)
+    assert misses[0] > 0.8 * exact.max() > 0.08 * exact.max() > misses[-1]
+
+
+def test_the_bound_approaches_the_exact_evidence_from_below(by_draws):
+    evidence = stats.multivariate_normal(cov=DESIGN @ DESIGN.T + 0.25 * np.eye(30)).logpdf(Y)
+    bounds = [fit.bound(key=0) for fit in by_draws.values()]
+    gaps = [evidence - bound.value for bound in bounds]
+    precision = np.linalg.inv(exact_posterior(X, Y)[1])
+    mean_field_gap = 0.5 * (np.log(np.diag(precision)).sum() - np.linalg.slogdet(precision)[1])
+    assert gaps[0] == pytest.approx(mean_field_gap, abs=4 * bounds[0].standard_error)
+    assert gaps[0] > gaps[1] > gaps[2] > -3 * bounds[2].standard_error
+    assert gaps[2] < gaps[0] / 10
+    assert {bound.log_hyperprior for bound in bounds} == {0}
+
+
+def test_the_kept_draws_are_the_same_everywhere_and_need_no_rows(tmp_path):
+    network, objective = ps.Network(hidden=()), ps.ImportanceWeightedELBO(4)
+    fit = ps.fit_svi(network, X, Y, key=0, steps=300, objective=objective, members=2)
+    fit.save(tmp_path / "fit", compact=True)
+    draws, predicted = (
+        fit.sample(key=1, draws=6),
+        ps.load(tmp_path / "fit").predict(X, key=1, draws=6),
+    )
+    expected = (X @ draws["output_weight"])[..., 0] + draws["output_bias"]
+    np.testing.assert_allclose(predicted["mean"], expected, atol=1e-5)
+    assert not np.isin(fit.sample(key=2, draws=6)["noise"], draws["noise"]).any()
+
+
+def test_the_bound_keeps_the_point_scales_density_apart():
+    fit = ps.fit_svi(linear_model, X, Y, key=0)
+    bound, scales = fit.bound(key=0), fit.sample(key=0, draws=1)["linear_unit_std"]
+    assert bound.log_hyperprior == pytest.approx(stats.halfcauchy.logpdf(scales).sum(), abs=1e-4)
+    last = fit.history.loss.tail(200)
+    assert bound.value + bound.log_hyperprior == pytest.approx(-last.mean(), abs=4 * last.sem())
+
+
+def test_members_are_separate_fits_mixed_evenly():
+    def model(y):
+        root = numpyro.sample("root", dist.Normal(0.0, 3.0))
+        numpyro.sample("y", dist.Normal(root**2, 0.5).expand((len(y),)).to_event(), obs=y)
+
+    fit = ps.fit_svi(model, np.full(20, 4.0), key=0, steps=1500, members=8)
+    means = fit.params["root.mean"]
+    assert set(means.round()) == {-2, 2}
+    np.testing.assert_allclose(fit.sample(key=0, draws=16)["root"], np.tile(means, 2), atol=0.15)
+
+
+def test_rounds_that_add_a_row_compile_nothing_and_reach_a_fresh_bound(compilations, tmp_path):
+    x, y = line(70)
+    ps.fit_svi(linear_model, x[:60], y[:60], key=0).save(tmp_path / "fit")
+    fit = ps.load(tmp_path / "fit", linear_model)
+    with compilations() as made:
+        for rows in range(61, 71):
+            fit = ps.fit_svi(linear_model, x[:rows], y[:rows], key=rows, steps=400, init=fit)
+    assert not made
+    fresh, brief = (ps.fit_svi(linear_model, x, y, key=0, steps=steps) for steps in (4000, 400))
+    continued, fresh, brief = (one.bound(key=0).value for one in (fit, fresh, brief))
+    assert continued > fresh - 0.2 > brief + 2
+
+
+@pytest.mark.parametrize(
+    "change", [lambda x: x - x.mean(axis=0), lambda x: x * len(x) / 30], ids=["pools", "counts"]
+)
+def test_spare_rows_never_reach_a_model_that_would_notice_them(change):
+    fit = ps.fit_svi(lambda x, y: plain_linear_model(change(x), y), X + 2, Y, key=0)
+    found = np.append(fit.params["linear_weight.mean"], fit.params["linear_bias.mean"])
+    np.testing.assert_allclose(found, exact_posterior(change(X + 2), Y)[0], atol=0.03)
+
+
+def test_what_cannot_be_continued_or_bounded_is_refused(by_draws):
+    start = by_draws[1]
+    for model, x, options, message in [
+        (linear_model, X, {}, "another model"),
+        (plain_linear_model, X[:, :1], {}, "same columns"),
+        (plain_linear_model, X, {"members": 2}, "init has 1 member"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            ps.fit_svi(model, x, Y, key=0, init=start, **options)
+    points = ps.fit_svi(plain_linear_model, X, Y, key=0, steps=5, objective=ps.MonteCarloBound())
+    with pytest.raises(ValueError, match="Point estimates bound no evidence"):
+        points.bound(key=0)
+
+
+@pytest.mark.parametrize("method", [ps.fit_svi, ps.fit_nuts])
+def test_the_function_is_the_prediction_and_its_gradient_that_of_finite_differences(method):
+    network = ps.Network(hidden=(3,), activation="tanh")
+    options = {"steps": 300} if method is ps.fit_svi else {"warmup": 20, "draws": 10, "chains": 2}
+    fit = method(network, X, Y, key=0, **options)
+    function, point = fit.as_function(key=3, draws=8), jnp.array([0.3, -0.2])
+    np.testing.assert_allclose(function(X)["y"], fit.predict(X, key=3, draws=8)["mean"], atol=1e-5)
+
+    def optimistic(point):
+        means = function(point[None])["y"]
+        return means.mean() + means.std()
+
+    ahead, behind = (jax.vmap(optimistic)(point + step * jnp.eye(2)) for step in (0.01, -0.01))
+    gradient = jax.jit(jax.grad(optimistic))(point)
+    np.testing.assert_allclose(gradient, (ahead - behind) / 0.02, atol=2e-3)
+    assert np.abs(gradient).max() > 0.1
+
+
+def intercepts(group, y=None, *, groups):
+    level = numpyro.sample("level", dist.Normal(0.0, 5.0))
+    spread = numpyro.sample("spread", dist.HalfNormal(2.0))
+    with numpyro.plate("towns", groups):
+        effect = numpyro.sample("effect", dist.Normal(level, spread))
+    with numpyro.plate("rows", len(group)):
+        numpyro.sample("y", dist.Normal(numpyro.deterministic("mean", effect[group]), 0.2), obs=y)
+
+
+@pytest.mark.parametrize("method", [ps.fit_svi, ps.fit_nuts])
+def test_a_new_group_has_the_population_s_spread_and_the_export_its_plate(method):
+    rng, group = np.random.default_rng(0), np.arange(240) % 40
+    effects = 2 + 1.5 * rng.normal(size=40)
+    y = effects[group] + 0.2 * rng.normal(size=240)
+    fit = method(intercepts, group, y, key=0, model_kwargs={"groups": 40})
+    with warnings.catch_warnings(action="error"):
+        means = fit.predict(np.array([3, 40, 41]), key=0, draws=2000, model_kwargs={"groups": 42})
+    old, new, other = means["mean"].T
+    np.testing.assert_array_equal(old, fit.sample(key=0, draws=2000)["effect"][:, 3])
+    assert new.mean() == pytest.approx(effects.mean(), abs=0.12)
+    assert new.std() == pytest.approx(effects.std(ddof=1), rel=0.1)
+    assert abs(np.corrcoef(new, other)[0, 1]) < 0.1
+
+    names = [f"town {number}" for number in range(40)]
+    export = ps.to_arviz(fit, draws=50, coords={"towns": names}, dims={"mean": ["visit"]})
+    found = export["posterior"]["effect"].sel(towns="town 3").mean()
+    assert float(found) == pytest.approx(effects[3], abs=0.25)
+    assert export["posterior"]["mean"].dims[2:] == ("visit",)
+    assert export["constant_data"]["x"].dtype.kind == "i"
+    with pytest.raises(ValueError, match=r"A name in coords must be one of .*towns"):
+        ps.to_arviz(fit, draws=50, coords={"town": names})
+
+
+@pytest.mark.parametrize("curve", [lambda x: np.sin(2 * x), lambda x: np.sin(4 * x)])
+def test_on_a_short_smooth_curve_the_defaults_follow_it_or_name_settings_that_do(curve):
+    x, grid = np.linspace(-2, 2, 30)[:, None], np.linspace(-2, 2, 101)[:, None]
+    y = curve(x[:, 0]) + 0.05 * np.random.default_rng(0).normal(size=30)
+    with warnings.catch_warnings(record=True, action="always") as said:
+        fit = ps.fit_svi(variational.model, x, y, key=0)
+    if said:
+        assert {"signal", "missed_signal"} & ps.diagnose(fit).problems.keys()
+        assert "Most hidden units are off" in str(ps.diagnose(fit))
+        (weight,) = re.findall(r"ShrinkageELBO\(kl_weight=([\d.]+)\)", str(said[0].message))
+        objective = ps.ShrinkageELBO(kl_weight=float(weight))
+        fit = ps.fit_svi(variational.model, x, y, key=0, objective=objective)
+    assert rmse(fit.as_function(key=0)(grid)["y"].mean(axis=0), curve(grid[:, 0])) < 0.15
+
+
+def test_signal_that_a_line_calls_noise_gets_the_remedy_for_a_line():
+    x, y = line(200)
+    problem = ps.diagnose(ps.fit_svi(linear_model, x, y + x[:, 1] ** 2, key=0)).problems
+    assert "hidden layer" in problem["missed_signal"]
+    assert not re.search("kl_weight|standardise|dropout", problem["missed_signal"])
