@@ -18,6 +18,7 @@ nav:
       - models.md
       - dropout.md
       - inference.md
+      - working.md
       - nuts.md
   - Figures:
       - benchmarks.md

@@ -16,6 +16,10 @@ from ppl_shrinkage.inference.outcomes import NoForecastError
 from ppl_shrinkage.inference.posterior import Posterior, row_densities
 from ppl_shrinkage.inference.record import Departure, Record
 from ppl_shrinkage.inference.source import Check
+from ppl_shrinkage.model.likelihoods.location_scale import GaussianLikelihood
+from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.model.priors.hyperpriors import HalfCauchy
+from ppl_shrinkage.model.priors.parametrizations import Hierarchical
 
 _MOST_R_HAT, _FEWEST_EFFECTIVE_DRAWS = 1.05, 100
 _MOST_MISCALIBRATION, _STANDARD_ERRORS = 0.04, 3.0
@@ -84,8 +88,23 @@ def run_checks(fit: Posterior, held_out: Forecast | None, key: Any, remedy: str 
         notes.append("Calibration was not checked, as that needs held-out rows.")
     else:
         checks.append(_calibration(held_out, record))
-    problems = {check.name: check.problem for check in checks if check.problem}
+    more = _remedies_in_the_model(fit)
+    problems = {c.name: c.problem + more.get(c.name, "") for c in checks if c.problem}
     return Diagnosis(problems, {check.name: check.value for check in checks}, notes)
+
+
+def _remedies_in_the_model(fit: Posterior) -> dict[str, str]:
+    """By the name of the check that each would help."""
+    priors, found = [layer.prior for layer in fit.structure.given.layers.values()], {}
+    if any(isinstance(p.parametrization, Hierarchical) and p.scale_priors() for p in priors):
+        found["divergences"] = " Or use the expanded parametrization."
+    elif any(isinstance(h, HalfCauchy) for p in priors for h in p.scale_priors().values()):
+        found["divergences"] = " Or use a lighter-tailed hyperprior, such as InverseGamma."
+    if len(priors) > 1:
+        found["r_hat"] = found["tree_depth"] = " Or use a narrower network."
+    if isinstance(fit.model, Network) and isinstance(fit.model.likelihood, GaussianLikelihood):
+        found["pareto_k"] = " If they are outliers, use StudentTLikelihood."
+    return found
 
 
 def _mixing(fit: Posterior, inputs: Inputs, key: Any) -> Iterator[Check]:
@@ -98,7 +117,7 @@ def _mixing(fit: Posterior, inputs: Inputs, key: Any) -> Iterator[Check]:
         r_hat,
         not r_hat <= _MOST_R_HAT,
         f"The chains disagree on the predictions or the noise (R-hat up to {r_hat:.2f}), so they "
-        "have not converged. Run them for longer, or use a narrower network.",
+        "have not converged. Run them for longer.",
     )
     yield Check.of(
         "effective_draws",
@@ -125,8 +144,7 @@ def _influence(fit: Posterior, inputs: Inputs, key: Any) -> Iterator[Check]:
         is_bad.mean(),
         is_bad.mean() > _MOST_SHARE_OVER_K,
         f"{is_bad.sum():,} of {len(is_bad):,} rows checked have a Pareto k above {_MOST_PARETO_K}: "
-        "the fit leans on them, so az.loo is unreliable. Score on held-out rows; if they are "
-        "outliers, use StudentTLikelihood.",
+        "the fit leans on them, so az.loo is unreliable. Score on held-out rows.",
     )
 
 

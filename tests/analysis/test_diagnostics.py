@@ -48,6 +48,7 @@ def test_a_funnel_diverges():
 def test_shallow_trees_saturate_and_give_few_effective_draws():
     fit = ps.fit_nuts(plain_linear_model, X, Y, key=0, draws=20, max_tree_depth=1)
     assert ps.diagnose(fit).problems.keys() >= {"tree_depth", "effective_draws"}
+    assert "narrower" not in str(ps.diagnose(fit))
 
 
 def test_r_hat_judges_predictions_and_not_weights():

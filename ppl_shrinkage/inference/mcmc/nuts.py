@@ -55,13 +55,12 @@ class NUTS(Sampler):
         diverging, depth = history["diverging"], self.max_tree_depth
         diverged = (
             f"{diverging.sum():,} of {diverging.size:,} draws diverged, so NUTS may have missed "
-            "part of the posterior. Use the expanded parametrization or a lighter-tailed "
-            "hyperprior such as InverseGamma, or raise target_accept in fit_nuts."
+            "part of the posterior. Raise target_accept in fit_nuts."
         )
         share = np.mean(history["n_steps"] >= 2**depth - 1)
         saturated = (
             f"{share:.0%} of the draws hit the tree depth of {depth}, so the chains move slowly. "
-            "That biases nothing. Raise max_tree_depth in fit_nuts, or use a narrower network."
+            "That biases nothing. Raise max_tree_depth in fit_nuts."
         )
         return {
             "divergences": (diverging.sum(), diverged if diverging.any() else ""),
