@@ -1,8 +1,10 @@
 """The `ppl-shrinkage` command."""
 
 import io
+import os
 import sys
 import warnings
+from contextlib import suppress
 
 import typer
 
@@ -12,6 +14,8 @@ from ppl_shrinkage.cli.commands.fit import fit
 from ppl_shrinkage.cli.commands.measure import measure
 from ppl_shrinkage.cli.commands.predict import predict
 from ppl_shrinkage.cli.commands.speed import speed
+
+_INTERRUPTED = 130
 
 app = typer.Typer(
     help="Bayesian neural networks with shrinkage priors: from a table to calibrated predictions.",
@@ -33,6 +37,13 @@ def main(arguments: list[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = lambda text, *_, **__: typer.echo(f"Warning: {text}", err=True)
             app(arguments, prog_name="ppl-shrinkage")
+    except SystemExit as stop:
+        if stop.code != _INTERRUPTED:
+            raise
+        # A thread may still be compiling, and would crash an interpreter that shuts down around it.
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(_INTERRUPTED)
     except MemoryError:
         typer.echo("Error: Out of memory. Use fewer rows or columns.", err=True)
         sys.exit(1)

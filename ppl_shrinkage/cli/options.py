@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ppl_shrinkage.support.files import check_writable
-from ppl_shrinkage.tables.read.reading import DateOrder, DecimalMark
+from ppl_shrinkage.tables.reading import DateOrder, DecimalMark
 
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed of the random numbers.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -33,6 +33,10 @@ Decimal = Annotated[DecimalMark | None, _reading("The decimal mark.")]
 Dates = Annotated[DateOrder | None, _reading("Whether 01/02/2024 has the day or the month first.")]
 MissingWords = Annotated[
     list[str] | None, _reading("One more word for a missing value. Repeatable.", "--na")
+]
+KeptWords = Annotated[
+    list[str] | None,
+    _reading("A label, such as NA, that is no missing value. Repeatable.", "--keep"),
 ]
 
 

@@ -3,24 +3,25 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
+from ppl_shrinkage.estimators.base import ShrinkageEstimator
+from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.loading import load
-from ppl_shrinkage.tables.columns import Category, Date, Number
-from ppl_shrinkage.tables.read.reading import Reading
+from ppl_shrinkage.tables.cells import as_text
+from ppl_shrinkage.tables.parser import Parser
 from ppl_shrinkage.tables.read.table import Table
-from ppl_shrinkage.tables.read.values import Kind, ValueReader, respelt
+from ppl_shrinkage.tables.reading import Reading
+from ppl_shrinkage.tables.spelling.labels import MISSING_WORDS, NO_VALUE
 
-_KINDS: dict[type, Kind] = {Number: Kind.NUMBER, Date: Kind.DATE, Category: Kind.LABEL}
 # What a spreadsheet would evaluate: these first characters, unless a plain number follows.
 _FORMULA = r"^(?![-+][\d.,]+(?:[eE][-+]?\d+)?$)(?=\s*[-+=@]|[\t\r])"
 
 
-def load_estimator(path: Path) -> Any:
+def load_estimator(path: Path) -> ShrinkageEstimator:
     estimator = load(path)
-    if not hasattr(estimator, "feature_names_in_"):
+    if not (isinstance(estimator, ShrinkageEstimator) and estimator.predictor_.encoder.is_named):
         raise ValueError(
             f"{path} is no estimator with column names, so a table's columns cannot be matched to "
             "it. Fit an estimator on a DataFrame, or use `ppl-shrinkage fit`."
@@ -29,24 +30,38 @@ def load_estimator(path: Path) -> Any:
 
 
 def predict_chunks(
-    estimator: Any, table: Table, reading: Reading, coverage: float, kept: list[str]
+    predictor: Predictor, table: Table, reading: Reading, coverage: float, kept: list[str]
 ) -> Iterator[pd.DataFrame]:
-    encoder = estimator.predictor_.encoder
-    missing_words = [*encoder.missing_words, *(reading.missing_words or ())]
-    reader = ValueReader(table, replace(reading, missing_words=missing_words))
-    encodings = dict(zip(encoder.names, encoder.columns, strict=True))
-    needed = [name for name, encoding in encodings.items() if type(encoding) in _KINDS]
-    spelling, kept = dict(zip(needed, table.find(needed), strict=True)), table.find(kept)
-    kinds = {spelling[name]: _KINDS[type(encodings[name])] for name in needed}
-    for cells in table.chunks([*kinds, *kept] or table.names[:1]):
-        x = reader.read(cells, kinds).set_axis(needed, axis=1).reindex(columns=list(encodings))
-        for name, encoding in encodings.items():
-            if isinstance(encoding, Category):
-                x[name] = respelt(x[name], encoding.labels)
-        predictions = estimator.predictor_.prediction_table(x, coverage)
+    encoder = predictor.encoder
+    columns = {n: c for n, c in zip(encoder.names, encoder.columns, strict=True) if c.kind}
+    names, kept = dict(zip(table.find(list(columns)), columns, strict=True)), table.find(kept)
+    words = [*encoder.missing_words, *(reading.missing_words or ())]
+    # The fit's own labels say whether "NA" is one.
+    reading = replace(reading, missing_words=words, kept_words=MISSING_WORDS)
+    styles = {theirs: encoder.styles.get(ours, "") for theirs, ours in names.items()}
+    kinds = {theirs: columns[ours].kind for theirs, ours in names.items()}
+    parser = Parser(table.origin, reading, styles)
+    labels = {label for column in columns.values() for label in column.known_labels}
+    labels |= set(predictor.target.expected_labels()[1])
+    _refuse_units(table, {*NO_VALUE, *map(str.lower, [*words, *labels])})
+    for cells in table.chunks([*names, *kept], labels, also_checked=encoder.names):
+        parsed = parser.parse(parser.cells(cells[list(names)]), kinds)
+        x = pd.DataFrame({ours: parsed[theirs][1] for theirs, ours in names.items()}, cells.index)
+        predictions = predictor.prediction_table(encoder.by_name(x), coverage)
         if clashing := predictions.columns.intersection(kept).tolist():
             raise ValueError(f"--keep {clashing[0]} would clash with an output column. Rename it.")
-        yield pd.concat([cells[kept], predictions], axis=1)
+        texts = pd.DataFrame({name: as_text(cells[name]).to_pylist() for name in kept}, cells.index)
+        yield pd.concat([texts[kept], predictions], axis=1)
+
+
+def _refuse_units(table: Table, usual_words: set[str]) -> None:
+    """A fit would stop at them, even if they are only under the target."""
+    for word, place in table.units:
+        if word.lower() not in usual_words:
+            raise ValueError(
+                f"{table.origin.name} has {word!r}, which is no number like the others, in "
+                f"{place}. Remove that row if it holds units, or name a missing value with --na."
+            )
 
 
 def as_csv(table: pd.DataFrame, header: bool) -> bytes:

@@ -85,7 +85,7 @@ def _sections(data: TrainingTable, estimator: Any, assessment: Assessment) -> It
     yield _paragraph(" ".join([summary.headline(data), *data.notes]))
     columns = relevance[["relevance"]].assign(
         selected=relevance["selected"].map({True: "yes", False: "no"}),
-        **{"read as": summary.column_readings(estimator)},
+        **{"read as": summary.column_readings(estimator.predictor_.encoder)},
     )
     yield columns.rename_axis(None).to_html(border=0, float_format="{:.3f}".format)
 

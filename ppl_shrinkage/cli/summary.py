@@ -1,12 +1,13 @@
 """What `fit` says of its table and its model, as plain text."""
 
-from typing import Any
-
+import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.cli.choices import Task
 from ppl_shrinkage.cli.training_table import TrainingTable
 from ppl_shrinkage.estimators.assessment import Assessment
+from ppl_shrinkage.tables.columns import Number
+from ppl_shrinkage.tables.encoder import Encoder
 
 _MOST_LINES = 30
 _SCORE_NAMES = {
@@ -18,12 +19,15 @@ _SCORE_NAMES = {
 }
 
 
-def describe_table(data: TrainingTable, estimator: Any) -> str:
+def describe_table(data: TrainingTable, encoder: Encoder) -> str:
     lines = [headline(data), *data.notes]
-    readings = column_readings(estimator)
+    readings = column_readings(encoder)
     width = min(40, max(map(len, readings.index)))
     # In a wide table, the columns that were not simply read as numbers come first.
-    order = readings.eq("number").argsort(kind="stable") if len(readings) > _MOST_LINES else None
+    is_plain = np.array(
+        [isinstance(c, Number) and not (c.core_spread or c.share_missing) for c in encoder.columns]
+    )
+    order = is_plain.argsort(kind="stable") if len(readings) > _MOST_LINES else None
     shown = readings if order is None else readings.iloc[order[:_MOST_LINES]]
     lines += [f"  {_printable(name):<{width}}  {reading}" for name, reading in shown.items()]
     if order is not None:
@@ -32,13 +36,16 @@ def describe_table(data: TrainingTable, estimator: Any) -> str:
     return "\n".join(lines)
 
 
-def describe_fit(assessment: Assessment, estimator: Any) -> str:
+def describe_scores(assessment: Assessment) -> str:
     lines = ["", scoring_method(assessment)]
     if assessment.scores is not None:
         lines += ["  " + line for line in score_table(assessment.scores).to_string().splitlines()]
-    relevance = estimator.relevance()
+    return "\n".join(lines)
+
+
+def describe_findings(relevance: pd.DataFrame, assessment: Assessment) -> str:
     selected = relevance[relevance["selected"]].sort_values("relevance", ascending=False)
-    lines += ["", f"Relevant columns: {len(selected) or 'none'} of {len(relevance):,}"]
+    lines = ["", f"Relevant columns: {len(selected) or 'none'} of {len(relevance):,}"]
     lines += [
         f"  {size:6.3f}  {_printable(name)}"
         for name, size in selected["relevance"][:_MOST_LINES].items()
@@ -54,8 +61,7 @@ def headline(data: TrainingTable) -> str:
     )
 
 
-def column_readings(estimator: Any) -> pd.Series:
-    encoder = estimator.predictor_.encoder
+def column_readings(encoder: Encoder) -> pd.Series:
     return pd.Series([column.description for column in encoder.columns], encoder.names)
 
 

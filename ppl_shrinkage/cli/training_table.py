@@ -1,19 +1,21 @@
 """A table file as inputs and a target."""
 
-import re
+import shlex
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.cli.choices import Task
-from ppl_shrinkage.tables.cells import refuse
-from ppl_shrinkage.tables.read.reading import Reading
+from ppl_shrinkage.tables.cells import as_text
+from ppl_shrinkage.tables.kinds import Cells, Kind, kind_of
+from ppl_shrinkage.tables.parser import Parser
 from ppl_shrinkage.tables.read.table import Table
-from ppl_shrinkage.tables.read.values import Kind, ValueReader
+from ppl_shrinkage.tables.reading import DecimalMark, Reading
+from ppl_shrinkage.tables.spelling.labels import MISSING_WORDS
+from ppl_shrinkage.tables.spelling.numbers import matches
 
-_TOTAL = re.compile(r"(grand |sub)?(total|sum|summe|average|mean)s?:?", re.IGNORECASE)
+_WHOLE_NUMBER = r"^(?:-?(?:0|[1-9]\d{0,14})(?:\.0+)?|(?i:true|false))$"
 
 
 @dataclass(frozen=True)
@@ -24,78 +26,90 @@ class TrainingTable:
     task: Task
     #: Sentences on what was skipped or guessed.
     notes: list[str]
+    #: As for `Encoder`.
+    styles: dict[str, str]
 
     @classmethod
     def read(
         cls,
-        path: Path,
+        table: Table,
         reading: Reading,
         target: str,
         task: Task | None,
         ignored: list[str],
         categorical: list[str],
     ) -> "TrainingTable":
-        table = Table(path, reading)
         (target,), ignored, categorical = map(table.find, ([target], ignored, categorical))
-        reader, notes = ValueReader(table, reading), list(table.notes)
+        name, notes, parser = table.origin.name, list(table.notes), Parser(table.origin, reading)
         if target in ignored:
             raise ValueError(f"{target!r} is the target, so --ignore cannot leave it out.")
-        if unnamed := [name for name in table.unnamed if name != target]:
+        if unnamed := [n for n in table.unnamed if n != target]:
             notes.append(f"Left out {', '.join(unnamed)}, which had no name.")
         inputs = table.find([n for n in table.names if n not in (target, *ignored, *unnamed)])
         if not inputs:
-            raise ValueError(f"{path} has no column besides the target to predict it from.")
-        cells = table.read([*inputs, target])
-        _refuse_a_total(cells, table.name)
+            raise ValueError(f"{name} has no column besides the target to predict it from.")
+        frame = table.read([*inputs, target])
 
-        kinds = {n: Kind.LABEL if n in categorical else reader.kind_of(cells[n]) for n in cells}
-        is_classified = task is Task.CLASSIFICATION
-        if task is Task.REGRESSION:
-            kinds[target] = Kind.NUMBER
-        elif is_classified and not _holds_whole_numbers(cells[target], reader):
-            kinds[target] = Kind.LABEL
-        elif kinds[target] is Kind.DATE:
-            raise ValueError(f"The target {target!r} holds dates. Turn it into a number of days.")
-        has_target = ~reader.is_missing(cells[target], kinds[target])
+        kinds = dict.fromkeys(categorical, Kind.LABEL)
+        cells = Cells(frame[target], reading.missing_words or ())
+        kinds[target] = kind = _kind_of_target(
+            cells, kinds.get(target) or kind_of(cells, table.origin), task, parser
+        )
+        has_target = parser.labels(cells.column).notna() if kind is Kind.LABEL else cells.is_known
         if has_target.sum() < 2:
             raise ValueError(f"Fitting needs at least 2 rows with a value of {target!r}.")
         if not has_target.all():
-            notes.append(f"Skipped {np.sum(~has_target):,} row(s) without a target.")
-        values = reader.read(cells[has_target], kinds)
-        if reader.uses_decimal_commas:
+            notes.append(_skipping(cells.column[~has_target], kind))
+            frame = frame[has_target]
+        parsed = parser.parse(parser.cells(frame), kinds)
+        x = pd.DataFrame({n: parsed[n][1] for n in inputs}, copy=False)
+        if DecimalMark.COMMA in parser.styles.values():
             notes.append("Commas in numbers were read as decimal marks.")
         # A wrong century or order of the parts shows at once in the range.
         notes += [
-            f"The dates of {name!r} run from {dates.min():%Y-%m-%d} to {dates.max():%Y-%m-%d}."
-            for name, dates in values.items()
-            if kinds[name] is Kind.DATE and dates.notna().any()
+            f"The dates of {n!r} run from {dates.min():%Y-%m-%d} to {dates.max():%Y-%m-%d}."
+            for n, (held, dates) in parsed.items()
+            if held is Kind.DATE and dates.notna().any()
         ]
-
-        y = values.pop(target)
-        is_label = kinds[target] is Kind.LABEL
-        if is_label or is_classified or (task is None and set(y.unique()) == {0, 1}):
-            y = y.astype(object) if is_label else _as_classes(y, cells[target][has_target])
-            if task is None and y.nunique() > max(20, len(y) / 2):
-                raise ValueError(
-                    f"The target {target!r} is text with {y.nunique():,} different values, such as "
-                    f"{y.iloc[0]!r}. Make them plain numbers, or pass --task classification."
-                )
-            return cls(table.name, values, y, Task.CLASSIFICATION, notes)
-        return cls(table.name, values, y, Task.REGRESSION, notes)
+        y, task = _as_target(*parsed[target], frame[target], task)
+        styles = {n: str(parser.styles[n]) for n in inputs if n in parser.styles}
+        return cls(name, x, y, task, notes, styles)
 
 
-def _holds_whole_numbers(texts: pd.Series, reader: ValueReader) -> bool:
-    known = texts[~reader.is_missing(texts, Kind.LABEL)]
-    return bool(known.str.contains(r"^(?:-?(?:0|[1-9]\d{0,14})(?:\.0+)?|(?i:true|false))$").all())
+def _kind_of_target(cells: Cells, held: Kind, task: Task | None, parser: Parser) -> Kind:
+    if task is Task.REGRESSION:
+        return Kind.DURATION if held is Kind.DURATION else Kind.NUMBER
+    if task is Task.CLASSIFICATION:
+        labels = as_text(pd.Series(parser.labels(cells.column).categories))
+        return held if held is Kind.NUMBER and matches(labels, _WHOLE_NUMBER).all() else Kind.LABEL
+    if held is Kind.DATE:
+        raise ValueError(
+            f"The target {cells.column.name!r} holds dates. Turn it into a number of days."
+        )
+    return Kind.LABEL if held is Kind.TIME else held
 
 
-def _as_classes(numbers: pd.Series, texts: pd.Series) -> pd.Series:
-    return numbers.astype(bool if texts.str.lower().isin(["true", "false"]).all() else int)
+def _skipping(skipped: pd.Series, kind: Kind) -> str:
+    counts = pd.Series(as_text(skipped).to_pylist()).value_counts()
+    words = counts[counts.index.isin(MISSING_WORDS if kind is Kind.LABEL else ())]
+    return f"Skipped {len(skipped):,} row(s) without a target." + "".join(
+        f" {count:,} of them say {word}: if that is a class, pass --keep {shlex.quote(word)}."
+        for word, count in words.items()
+    )
 
 
-def _refuse_a_total(cells: pd.DataFrame, name: str) -> None:
-    for _, column in cells.items():
-        word = column.iloc[-1]
-        if _TOTAL.fullmatch(word) and (column == word).sum() == 1:
-            remedy = "Remove that row, or reword the cell if it is a row like the others."
-            refuse(column[-1:], name, np.array([True]), "{!r}, which looks like a summary,", remedy)
+def _as_target(
+    kind: Kind, y: pd.Series, cells: pd.Series, task: Task | None
+) -> tuple[pd.Series, Task]:
+    if kind is Kind.LABEL:
+        if task is None and y.nunique() > max(20, len(y) / 2):
+            raise ValueError(
+                f"The target {y.name!r} is text with {y.nunique():,} different values, such as "
+                f"{y.iloc[0]!r}. Make them plain numbers, or pass --task classification."
+            )
+        return y.astype(object), Task.CLASSIFICATION
+    y = y / np.timedelta64(1, "s") if kind is Kind.DURATION else y.astype(float)
+    if task is Task.CLASSIFICATION or (task is None and set(y.unique()) == {0, 1}):
+        is_boolean = matches(as_text(cells), "^(?i:true|false)$").all()
+        return y.astype(bool if is_boolean else int), Task.CLASSIFICATION
+    return y, Task.REGRESSION

@@ -60,6 +60,13 @@ class ShrinkageEstimator(BaseEstimator, HasView):
         `sample_weight`, of shape (rows,), says how much each row counts against the others. Its
         overall size does not matter, and a row of weight 0 is as good as absent.
         """
+        return self.__fit_showing__(lambda _: None, X, y, sample_weight)
+
+    def __fit_showing__(
+        self, show: Callable[[Encoder], None], X: Any, y: Any, sample_weight: Any = None
+    ) -> Self:
+        """For the engine: `fit`, which shows its encoder after every check and before training."""
+        X, y = cells.in_pandas(X), cells.in_pandas(y)
         table = cells.as_frame(X, "X")
         target_table = cells.target_frame(y, len(table), type(self).__name__)
         self._check_target_shape(y, target_table)
@@ -75,6 +82,7 @@ class ShrinkageEstimator(BaseEstimator, HasView):
 
         encoder, (target, values) = Encoder.of(table), self._learn_target(target_table, weights)
         recipe = build_recipe(self, encoder, target, len(table))
+        show(encoder)
         seed = check_random_state(self.random_state).randint(2**32, dtype=np.uint32)
         rows = Rows(encoder.encode(table), values, weights, 0 * positions, positions)
         self.predictor_ = recipe.fit(rows, seed)
@@ -157,8 +165,10 @@ class ShrinkageEstimator(BaseEstimator, HasView):
         return estimator
 
     def _table(self, X: Any) -> pd.DataFrame:
-        check_is_fitted(self)
+        encoder, X = self._predictor.encoder, cells.in_pandas(X)
         table = cells.as_frame(X, "X")
+        if encoder.is_named and any(isinstance(name, str) for name in table.columns):
+            return encoder.by_name(table)
         validate_data(self, X, skip_check_array=True, reset=False)
         return table
 
@@ -166,6 +176,7 @@ class ShrinkageEstimator(BaseEstimator, HasView):
         return np.concatenate(self._predictor.over_rows(self._table(X), summarise, *aligned))
 
     def _log_density(self, X: Any, y: Any) -> np.ndarray:
+        X = cells.in_pandas(X)
         return self._over_rows(
             X, self._predictor.target.log_density, self._targets(y, np.shape(X)[0])
         )

@@ -55,7 +55,7 @@ class ShrinkageClassifier(ClassifierMixin, ShrinkageEstimator):
             )
         if np.ndim(np.asarray(y)) == 2:
             message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
-            warnings.warn(message, DataConversionWarning, stacklevel=3)
+            warnings.warn(message, DataConversionWarning, stacklevel=4)
 
     def _learn_target(self, y: pd.DataFrame, weights: np.ndarray) -> tuple[Target, np.ndarray]:
         return ClassTarget.of(y)

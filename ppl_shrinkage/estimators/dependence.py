@@ -9,7 +9,8 @@ import pandas as pd
 from ppl_shrinkage.analysis.forecasts import INTERVAL_LEVELS
 from ppl_shrinkage.analysis.plots.style import Figure, literal, new_figure
 from ppl_shrinkage.estimators.predictor import Predictor
-from ppl_shrinkage.tables.columns import Category
+from ppl_shrinkage.tables.columns import Category, numbers_of
+from ppl_shrinkage.tables.kinds import TIME_DTYPE, Kind
 
 _ROWS, _POINTS, _DRAWS = 64, 24, 96
 _MOST_CATEGORIES, _MOST_CURVES = 12, 5
@@ -18,10 +19,11 @@ _MOST_CATEGORIES, _MOST_CURVES = 12, 5
 def draw_dependence(predictor: Predictor, table: pd.DataFrame, name: str) -> Figure:
     """With the band that holds 90% of the model's draws."""
     column = predictor.encoder.columns[predictor.encoder.names.index(name)]
-    grid = _grid(table[name], column)
+    values = _grid(table[name], column)
+    grid = _places(values)
     rows = table.sample(min(_ROWS, len(table)), random_state=0)
     varied = pd.concat([rows] * len(grid))
-    varied[name] = np.repeat(grid, len(rows))
+    varied[name] = values.repeat(len(rows)).array
     with warnings.catch_warnings(action="ignore"):
         draws = predictor.function_draws(varied, _DRAWS)
     curves = draws.reshape(_DRAWS, len(grid), len(rows), -1).mean(axis=2)
@@ -46,13 +48,21 @@ def draw_dependence(predictor: Predictor, table: pd.DataFrame, name: str) -> Fig
     if len(labels) > 2:
         axes.legend(handles, [literal(labels[index]) for index in moving_most], fontsize="small")
     axes.set_ylabel(f"{quantity} {literal(labels[-1]) if len(labels) <= 2 else 'each'}")
-    axes.set_xlabel(literal(name))
+    axes.set_xlabel(literal(name) + " (hours)" * (column.kind in (Kind.TIME, Kind.DURATION)))
     return figure
 
 
-def _grid(values: pd.Series, column: Any) -> np.ndarray:
+def _grid(values: pd.Series, column: Any) -> pd.Series:
     if isinstance(column, Category):
-        return np.array(column.labels[:_MOST_CATEGORIES], object)
-    levels = np.linspace(0.02, 0.98, _POINTS)
-    grid = np.unique(values.dropna().quantile(levels, interpolation="nearest"))
-    return grid if len(grid) > 1 else np.array([values.min(), values.max()])
+        return pd.Series(column.labels[:_MOST_CATEGORIES], dtype=object)
+    ordered = values.dropna().sort_values()
+    ranks = np.round(np.linspace(0.02, 0.98, _POINTS) * (len(ordered) - 1)).astype(int)
+    grid = ordered.iloc[ranks].drop_duplicates()
+    return grid if len(grid) > 1 else ordered.iloc[[0, -1]]
+
+
+def _places(values: pd.Series) -> np.ndarray:
+    """On the axis, times of day and durations are in hours."""
+    if values.dtype == TIME_DTYPE or values.dtype.kind == "m":
+        return numbers_of(values) / 3600
+    return values.to_numpy("M8[us]" if values.dtype.kind == "M" else None)

@@ -87,6 +87,8 @@ def _encoder(old: Node) -> Node:
 
 
 def _column(old: Node) -> Node:
+    if old["type"] == "LeftOut":
+        return old | {"reason": {"type": "Reason", "value": old["reason"].removeprefix("it is ")}}
     return old | {"time": {"type": "Number", **old["time"]}} if old["type"] == "Date" else old
 
 

@@ -1,19 +1,32 @@
-"""Reading a user's arrays and frames as numbers, dates or labels, with errors that say where."""
+"""A user's arrays and frames as DataFrames, and errors that say which cell is wrong."""
 
-from typing import Any
+from contextlib import suppress
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 MOST_COLUMNS = 20_000
 MOST_CELLS = 10**9
 
 
+@runtime_checkable
+class _Lazy(Protocol):
+    def collect(self) -> Any: ...
+
+
+@runtime_checkable
+class _Convertible(Protocol):
+    def to_pandas(self) -> Any: ...
+
+
 def as_frame(table: Any, what: str) -> pd.DataFrame:
     if sparse.issparse(table):
         raise TypeError(f"{what} is sparse, which is not supported. Pass {what}.toarray().")
-    if not isinstance(table, pd.DataFrame):
+    if not isinstance(table := in_pandas(table), pd.DataFrame):
         table = _frame_of(table, what)
     rows, columns = table.shape
     if rows == 0 or columns == 0:
@@ -36,9 +49,15 @@ def check_size(rows: int, columns: int, what: str) -> None:
         )
 
 
+def in_pandas(data: Any) -> Any:
+    """A table or column of polars, Arrow or xarray, converted. Anything else is as it was."""
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return data
+    data = data.collect() if isinstance(data, _Lazy) else data
+    return data.to_pandas() if isinstance(data, _Convertible) else data
+
+
 def _frame_of(table: Any, what: str) -> pd.DataFrame:
-    if hasattr(table, "to_pandas") and np.ndim(table) == 2:
-        return table.to_pandas()
     try:
         array = np.asanyarray(table)
         if array.dtype.kind == "U" and not isinstance(table, np.ndarray):
@@ -56,7 +75,7 @@ def _frame_of(table: Any, what: str) -> pd.DataFrame:
 def target_frame(y: Any, rows: int, owner: str) -> pd.DataFrame:
     if y is None:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
-    if isinstance(y, pd.Series):
+    if isinstance(y := in_pandas(y), pd.Series):
         y = y.to_frame()
     elif not isinstance(y, pd.DataFrame):
         y = np.asanyarray(y) if hasattr(y, "__array__") else pd.DataFrame(list(y)).to_numpy()
@@ -72,62 +91,31 @@ def names_of_targets(frame: pd.DataFrame) -> list[str]:
 
 
 def is_missing(column: pd.Series) -> np.ndarray:
-    missing = column.isna()
     if column.dtype.kind in "OU":
-        missing |= column.astype(object).isin([""])
-    return missing.to_numpy()
+        return as_text(column).to_numpy(zero_copy_only=False) == ""
+    return column.isna().to_numpy()
 
 
-def numbers_or_nan(column: pd.Series) -> np.ndarray:
-    if column.dtype.kind == "m":
-        column = column.dt.total_seconds()
-    elif column.dtype.kind not in "biuf":
-        column = pd.to_numeric(column.astype(object), errors="coerce")
-    return column.to_numpy(float, na_value=np.nan)
+def as_text(column: pd.Series) -> pa.Array:
+    """Without padding, and "" for a missing value."""
+    if isinstance(column.dtype, pd.ArrowDtype | pd.StringDtype):
+        with suppress(pa.ArrowNotImplementedError):
+            texts = pa.chunked_array(pa.array(column.array)).cast(pa.string()).combine_chunks()
+            return pc.utf8_trim_whitespace(texts).fill_null("")
+    codes, values = distinct(column)
+    texts = [str(value).strip().encode(errors="replace") for value in values]
+    return pa.array([*texts, ""], pa.string()).take(codes % (len(texts) + 1))
 
 
-def read_numbers(column: pd.Series, what: str) -> np.ndarray:
-    """Float64, with NaN where a value is missing."""
-    if column.dtype.kind == "c":
-        raise ValueError(
-            f"Complex data not supported: column {column.name!r} of {what} is complex."
-        )
-    if column.dtype.kind == "M":
-        raise ValueError(f"Column {column.name!r} of {what} holds dates, but must hold numbers.")
-    numbers = numbers_or_nan(column)
-    refuse(column, what, np.isinf(numbers), "an infinite value", "Correct or drop such rows.")
-    remedy = "Correct it, or leave it empty; if these are categories, use astype('category')."
-    is_stray = np.isnan(numbers) & ~is_missing(column)
-    if is_stray.any():
-        read_labels(column[is_stray])  # a list or a dictionary gets its own error
-    refuse(column, what, is_stray, "{!r}, which is no number,", remedy)
-    return numbers
-
-
-def read_dates(column: pd.Series, what: str) -> pd.DatetimeIndex:
-    """In UTC, where they have a time zone."""
-    if isinstance(column.dtype, pd.PeriodDtype):
-        column = column.dt.to_timestamp()
-    parsed = column if column.dtype.kind == "M" else column.astype(str)
-    dates = pd.DatetimeIndex(pd.to_datetime(parsed, errors="coerce", utc=True, format="ISO8601"))
-    remedy = "Write it like 2024-12-31, or leave it empty."
-    refuse(column, what, dates.isna() & ~is_missing(column), "{!r}, which is no date,", remedy)
-    return dates.tz_localize(None)
-
-
-def read_labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Each row's position among the labels, and the labels as text. "" is a missing value."""
+def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Each row's position among the values, or -1 if it is missing, and the values."""
     try:
-        codes, values = pd.factorize(column)
-    except TypeError as error:
+        return pd.factorize(column)
+    except (TypeError, pa.ArrowNotImplementedError) as error:
         raise TypeError(
             f"Column {column.name!r} holds lists or dictionaries, but each cell of the argument "
             "must be a string, a number or a date. Split it into columns."
         ) from error
-    # A missing value makes pandas turn 3 into 3.0, which is still the same category.
-    texts = [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in values]
-    merged, labels = pd.factorize(np.array([*texts, ""], object))
-    return merged[codes], list(labels)
 
 
 def refuse_missing(column: pd.Series, what: str) -> None:

@@ -3,14 +3,22 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from enum import StrEnum
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ppl_shrinkage.storage.codec import Saved
-from ppl_shrinkage.tables import cells
+from ppl_shrinkage.tables.doubts import warn_of_a_code
+from ppl_shrinkage.tables.kinds import TIME_DTYPE, Kind
 from ppl_shrinkage.tables.scaling import Standardiser
+from ppl_shrinkage.tables.spelling.dates import SEVERAL_OFFSETS
+from ppl_shrinkage.tables.spelling.labels import label_key, positions_among, warn_of_twins
+from ppl_shrinkage.tables.spelling.times import DAY
 
 MOST_CATEGORIES = 100_000
 MOST_DUMMIES = 128
@@ -22,11 +30,16 @@ _IDENTIFIER_NAME = re.compile(
     r"|^(index|key|row|row[\W_]?(no|num|number)|unnamed: \d+)$)"
     r"|[a-z](Id|ID)$"
 )
-_SECONDS_IN = {"day": 86_400.0, "week": 7 * 86_400.0, "year": 365.2425 * 86_400}
+_SECONDS_IN = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
 Warn = Callable[[str], None]
 
 
 class Column(Saved, ABC):
+    @property
+    @abstractmethod
+    def kind(self) -> Kind | None:
+        """What later tables must hold there, if anything."""
+
     @property
     @abstractmethod
     def suffixes(self) -> list[str]:
@@ -36,14 +49,33 @@ class Column(Saved, ABC):
     @abstractmethod
     def description(self) -> str: ...
 
+    @property
+    def known_labels(self) -> list[str]:
+        return []
+
     @abstractmethod
-    def encode(self, values: pd.Series, warn: Warn) -> np.ndarray:
+    def measure(self, values: pd.Series, warn: Warn) -> np.ndarray:
+        """One number for each parsed value, with a warning of any that training never saw."""
+
+    @abstractmethod
+    def encode(self, measures: np.ndarray) -> np.ndarray:
         """Shape (rows, inputs), centred on the training rows."""
+
+
+class Reason(Saved, StrEnum):
+    EMPTY = "empty"
+    CONSTANT = "constant"
+    IDENTIFIER = "an identifier"
+    FREE_TEXT = "an identifier or free text"
 
 
 @dataclass(frozen=True)
 class LeftOut(Column):
-    reason: str
+    reason: Reason
+
+    @property
+    def kind(self) -> None:
+        return None
 
     @property
     def suffixes(self) -> list[str]:
@@ -51,10 +83,13 @@ class LeftOut(Column):
 
     @property
     def description(self) -> str:
-        return f"left out: {self.reason}"
+        return f"left out: it is {self.reason}"
 
-    def encode(self, values: pd.Series, warn: Warn) -> np.ndarray:
-        return np.empty((len(values), 0))
+    def measure(self, values: pd.Series, warn: Warn) -> np.ndarray:
+        return np.zeros(len(values), bool)
+
+    def encode(self, measures: np.ndarray) -> np.ndarray:
+        return np.empty((len(measures), 0))
 
 
 @dataclass(frozen=True)
@@ -70,17 +105,27 @@ class Number(Column):
     share_missing: float
     median: float = 0.0
     core_spread: float | None = None
+    #: The range in training, which version 1 did not keep.
+    low: float | None = None
+    high: float | None = None
+    is_duration: bool = False
 
     @classmethod
     def of(cls, numbers: np.ndarray) -> "Number":
         known = numbers[~np.isnan(numbers), None]
         share_missing, scaling = 1 - len(known) / len(numbers), Standardiser.of(known)
-        low, median, high = np.quantile(known, [0.25, 0.5, 0.75]).tolist()
-        core_spread = (high - low) / 1.349
-        if not 0 < _HEAVY_TAILS * core_spread < scaling.spread.item():
-            return cls(scaling.center.item(), scaling.spread.item(), share_missing)
-        scaling = Standardiser.of(np.arcsinh((known - median) / core_spread))
-        return cls(scaling.center.item(), scaling.spread.item(), share_missing, median, core_spread)
+        low, first, median, third, high = np.quantile(known, [0, 0.25, 0.5, 0.75, 1]).tolist()
+        core_spread = (third - first) / 1.349
+        if 0 < _HEAVY_TAILS * core_spread < scaling.spread.item():
+            scaling = Standardiser.of(np.arcsinh((known - median) / core_spread))
+        else:
+            median, core_spread = 0.0, None
+        center, spread = scaling.center.item(), scaling.spread.item()
+        return cls(center, spread, share_missing, median, core_spread, low, high)
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.DURATION if self.is_duration else Kind.NUMBER
 
     @property
     def suffixes(self) -> list[str]:
@@ -88,30 +133,41 @@ class Number(Column):
 
     @property
     def description(self) -> str:
-        return "number" + (", heavy tails compressed" if self.core_spread else "") + self.filling
+        return self.kind.value + ", heavy tails compressed" * bool(self.core_spread) + self.filling
 
     @property
     def filling(self) -> str:
         share = f"{100 * self.share_missing:.2g}%"
         return f", {share} missing (filled in and flagged)" if self.share_missing else ""
 
-    def encode(self, values: pd.Series, warn: Warn) -> np.ndarray:
-        return self.standardise(cells.read_numbers(values, "X"), values.name, warn)
+    def measure(self, values: pd.Series, warn: Warn) -> np.ndarray:
+        return self.checked(numbers_of(values), warn, "{:.6g}".format)
 
-    def standardise(self, numbers: np.ndarray, name: object, warn: Warn) -> np.ndarray:
+    def checked(self, numbers: np.ndarray, warn: Warn, spell: Callable[[float], str]) -> np.ndarray:
+        if not self.share_missing and np.isnan(numbers).any():
+            warn(
+                "has missing values, but had none in training. They are taken as its mean, and the "
+                "intervals do not widen for that."
+            )
+        if self.low is not None and self.high is not None and self.spread:
+            width = np.float64(self.high - self.low)
+            if len(far := numbers[(numbers < self.low - width) | (numbers > self.high + width)]):
+                warn(
+                    f"has values far outside its range in training, {spell(self.low)} to "
+                    f"{spell(self.high)}, such as {spell(far[0])}. Check them and their units: "
+                    "predictions there are guesses, however sure they look."
+                )
+        return numbers
+
+    def encode(self, measures: np.ndarray) -> np.ndarray:
+        numbers = measures.astype(float)
         if self.core_spread:
             numbers = np.arcsinh((numbers - self.median) / self.core_spread)
         missing = np.isnan(numbers)
         scaling = Standardiser(np.array(self.center), np.array(self.spread))
         standard = np.where(missing, 0, scaling.apply(numbers))
-        if self.share_missing:
-            return np.column_stack([standard, _centred(missing, self.share_missing)])
-        if missing.any():
-            warn(
-                f"Column {name!r} has missing values, but had none in training. They are taken as "
-                "its mean, and the intervals do not widen for that."
-            )
-        return standard[:, None]
+        flags = [_centred(missing, self.share_missing)] if self.share_missing else []
+        return np.column_stack([standard, *flags])
 
 
 @dataclass(frozen=True)
@@ -120,18 +176,24 @@ class Date(Column):
 
     time: Number
     cycles: list[str]
+    #: The time zone in training, or "" for none. Version 1 did not keep it.
+    zone: str | None = None
 
     @classmethod
     def of(cls, dates: pd.DatetimeIndex) -> "Date":
         seconds = _seconds(dates)
         span = np.nanmax(seconds) - np.nanmin(seconds)
-        # One turn of a cycle says nothing that the time does not.
+        # Less than one turn of a cycle says nothing that the time does not.
         cycles = [
             name
             for name, period in _SECONDS_IN.items()
-            if span > 1.5 * period and np.nanstd(seconds % period) > 0.02 * period
+            if span > period and np.nanstd(seconds % period) > 0.02 * period
         ]
-        return cls(Number.of(seconds), cycles)
+        return cls(Number.of(seconds), cycles, str(dates.tz or ""))
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.DATE
 
     @property
     def suffixes(self) -> list[str]:
@@ -143,11 +205,55 @@ class Date(Column):
         cycles = f", with the time of {', '.join(self.cycles)}" if self.cycles else ""
         return f"date{cycles}{self.time.filling}"
 
-    def encode(self, values: pd.Series, warn: Warn) -> np.ndarray:
-        seconds = _seconds(cells.read_dates(values, "X"))
-        angles = [2 * np.pi * seconds / _SECONDS_IN[cycle] for cycle in self.cycles]
-        waves = [np.nan_to_num(2**0.5 * wave(a)) for a in angles for wave in (np.sin, np.cos)]
-        return np.column_stack([self.time.standardise(seconds, values.name, warn), *waves])
+    def measure(self, values: pd.Series, warn: Warn) -> np.ndarray:
+        dates = pd.DatetimeIndex(values)
+        if self.zone is not None and bool(self.zone) != bool(dates.tz) and dates.notna().any():
+            dates = self._as_in_training(dates, values.name, warn)
+        return self.time.checked(_seconds(dates), warn, lambda s: str(np.datetime64(int(s), "s")))
+
+    def encode(self, measures: np.ndarray) -> np.ndarray:
+        waves = [_waves(measures, _SECONDS_IN[cycle]) for cycle in self.cycles]
+        return np.hstack([self.time.encode(measures), *waves])
+
+    def _as_in_training(
+        self, dates: pd.DatetimeIndex, name: object, warn: Warn
+    ) -> pd.DatetimeIndex:
+        if self.zone:
+            # An hour that occurs twice counts as the first, and a skipped one as the next.
+            with suppress(LookupError, ValueError):
+                return dates.tz_localize(self.zone, np.ones(len(dates), bool), "shift_forward")
+        elif str(dates.tz) != str(SEVERAL_OFFSETS):
+            warn("has a time zone, but had none in training. Its local times are used.")
+            return dates.tz_localize(None)
+        raise ValueError(
+            f"The dates of column {name!r} had {self.zone or 'no time zone'} in training, but now "
+            f"have {dates.tz or 'no time zone'}. Write them as in training."
+        )
+
+
+@dataclass(frozen=True)
+class TimeOfDay(Column):
+    """The phase of the day, so that 23:59 is next to 00:00."""
+
+    time: Number
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.TIME
+
+    @property
+    def suffixes(self) -> list[str]:
+        return [" sine", " cosine", *self.time.suffixes[1:]]
+
+    @property
+    def description(self) -> str:
+        return f"time of day{self.time.filling}"
+
+    def measure(self, values: pd.Series, warn: Warn) -> np.ndarray:
+        return self.time.checked(numbers_of(values), warn, lambda s: str(timedelta(seconds=s)))
+
+    def encode(self, measures: np.ndarray) -> np.ndarray:
+        return np.hstack([_waves(measures, DAY), self.time.encode(measures)[:, 1:]])
 
 
 @dataclass(frozen=True)
@@ -169,6 +275,14 @@ class Category(Column):
         return cls(list(counts.index), (counts.iloc[:dummies] / counts.sum()).tolist())
 
     @property
+    def kind(self) -> Kind:
+        return Kind.LABEL
+
+    @property
+    def known_labels(self) -> list[str]:
+        return self.labels
+
+    @property
     def suffixes(self) -> list[str]:
         return [f"={label or 'missing'}" for label in self.labels[: len(self.shares)]]
 
@@ -179,66 +293,66 @@ class Category(Column):
         missing = ", one of them for missing values" if "" in self.labels else ""
         return f"{len(self.labels):,} categories{missing}{pooled}"
 
-    def encode(self, values: pd.Series, warn: Warn) -> np.ndarray:
-        codes, labels = cells.read_labels(values)
-        positions = pd.Index(self.labels).get_indexer(labels)[codes]
-        dummies = _centred(positions[:, None] == np.arange(len(self.shares)), np.array(self.shares))
+    def measure(self, values: pd.Series, warn: Warn) -> np.ndarray:
+        labels, codes = (
+            values.cat.categories.astype(object).append(pd.Index([""])),
+            values.cat.codes,
+        )
+        positions = positions_among(self.labels, labels)[codes]
         if (is_new := positions < 0).any():
-            dummies[is_new] = 0
-            label = labels[codes[is_new][0]]
+            label = labels[codes[is_new].iloc[0]]
             warn(
-                f"Column {values.name!r} has categories not seen in training, such as "
+                "has categories not seen in training, such as "
                 f"{repr(label) if label else 'a missing value'}. They are taken as an average one, "
                 "and the intervals do not widen for that."
             )
+        return positions
+
+    def encode(self, measures: np.ndarray) -> np.ndarray:
+        dummies = _centred(measures[:, None] == np.arange(len(self.shares)), np.array(self.shares))
+        dummies[measures < 0] = 0
         return dummies
 
 
-def column_for(values: pd.Series) -> Column:
-    """Choose and fit the encoding of a training column."""
-    known = values[~cells.is_missing(values)]
-    if known.empty:
-        return LeftOut("it is empty")
-    if isinstance(values.dtype, pd.CategoricalDtype):
+def column_for(kind: Kind, values: pd.Series) -> Column:
+    """Fit the encoding of a training column, from its parsed values."""
+    if not values.count():
+        return LeftOut(Reason.EMPTY)
+    if kind is Kind.LABEL:
         return _category_for(values)
-    if pd.api.types.infer_dtype(known) in ("datetime64", "datetime", "date", "period"):
-        return _date_for(values)
-    # Mostly numbers: `read_numbers` then refuses the stray words, which are likely mistakes.
-    if values.dtype.kind in "biufcm" or np.mean(~np.isnan(cells.numbers_or_nan(known))) > 0.5:
-        return _number_for(values)
-    if known.astype(str).str.match(r"\d{4}-\d\d-\d\d").mean() > 0.5:
-        return _date_for(values)
-    return _category_for(values)
-
-
-def _date_for(values: pd.Series) -> Column:
-    column = Date.of(cells.read_dates(values, "X"))
-    return column if column.time.spread or column.time.share_missing else LeftOut("it is constant")
-
-
-def _number_for(values: pd.Series) -> Column:
-    numbers = cells.read_numbers(values, "X")
-    # Distinct whole numbers may well be a year or a price, so the name must agree.
-    is_named_so = _IDENTIFIER_NAME.search(str(values.name))
-    known = numbers[~np.isnan(numbers)]
-    if is_named_so and np.all(known % 1 == 0) and _are_distinct(len(set(known)), len(known)):
-        return LeftOut("it is an identifier")
-    column = Number.of(numbers)
-    return column if column.spread or column.share_missing else LeftOut("it is constant")
+    column: Column
+    if kind is Kind.DATE:
+        column = date = Date.of(pd.DatetimeIndex(values))
+        number = date.time
+    else:
+        numbers = numbers_of(values).astype(float)
+        number = replace(Number.of(numbers), is_duration=kind is Kind.DURATION)
+        column = TimeOfDay(number) if kind is Kind.TIME else number
+    if kind is Kind.NUMBER:
+        # Distinct whole numbers may well be a year or a price, so the name must agree.
+        is_named_so, known = _IDENTIFIER_NAME.search(str(values.name)), numbers[~np.isnan(numbers)]
+        if is_named_so and np.all(known % 1 == 0) and _are_distinct(len(set(known)), len(known)):
+            return LeftOut(Reason.IDENTIFIER)
+        warn_of_a_code(known, values.name)
+    return column if number.spread or number.share_missing else LeftOut(Reason.CONSTANT)
 
 
 def _category_for(values: pd.Series) -> Column:
-    codes, labels = cells.read_labels(values)
-    counts = pd.Series(np.bincount(codes, minlength=len(labels)), labels)
-    if _are_distinct((counts.drop("") > 0).sum(), counts.drop("").sum()):
-        return LeftOut("it is an identifier or free text")
-    counts = counts[counts > 0]
+    if _are_distinct(len(values.cat.categories), values.count()):
+        return LeftOut(Reason.FREE_TEXT)
+    labels = pd.Index(["", *values.cat.categories], object)
+    counts = pd.Series(np.bincount(values.cat.codes.to_numpy(int) + 1), labels)
+    counts = counts[counts > 0].sort_index().sort_values(ascending=False, kind="stable")
+    warn_of_twins(counts.index, values.name, "They count as one; rename them if they differ.")
+    commonest = {"": ""}
+    spellings = [commonest.setdefault(label_key(label), label) for label in counts.index]
+    counts = counts.groupby(np.array(spellings, object)).sum()
     if len(counts) > MOST_CATEGORIES:
         raise ValueError(
             f"Column {values.name!r} has {len(counts):,} categories, over the limit of "
             f"{MOST_CATEGORIES:,}. Group them, or leave the column out."
         )
-    return Category.of(counts) if len(counts) > 1 else LeftOut("it is constant")
+    return Category.of(counts) if len(counts) > 1 else LeftOut(Reason.CONSTANT)
 
 
 def _are_distinct(distinct: int, rows: int) -> bool:
@@ -250,6 +364,19 @@ def _centred(flags: np.ndarray, share: np.ndarray | float) -> np.ndarray:
     return 2 * (flags - np.float32(share))
 
 
+def _waves(seconds: np.ndarray, period: float) -> np.ndarray:
+    angles = 2 * np.pi * seconds / period
+    return np.nan_to_num(2**0.5 * np.column_stack([np.sin(angles), np.cos(angles)]))
+
+
+def numbers_of(values: pd.Series) -> np.ndarray:
+    """Durations and times of day are in seconds."""
+    if values.dtype == TIME_DTYPE:
+        return pa.array(values.array).cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
+    numbers = values.to_numpy()
+    return numbers / np.timedelta64(1, "s") if numbers.dtype.kind == "m" else numbers
+
+
 def _seconds(dates: pd.DatetimeIndex) -> np.ndarray:
-    since_1970 = dates.as_unit("us").to_numpy() - np.datetime64(0, "us")
-    return since_1970 / np.timedelta64(1, "s")
+    """Since 1970, in UTC where they have a time zone."""
+    return (dates.to_numpy("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")

@@ -1,7 +1,7 @@
 """From a user's table to the network's inputs."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -10,10 +10,14 @@ import pandas as pd
 
 from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.tables.cells import check_size
-from ppl_shrinkage.tables.columns import Column, LeftOut, column_for
+from ppl_shrinkage.tables.columns import Column, LeftOut, Reason, column_for
 from ppl_shrinkage.tables.features import MOST_FEATURES, Features
+from ppl_shrinkage.tables.parser import Parser
+from ppl_shrinkage.tables.reading import Origin, Reading
 
 _CELLS_AT_A_TIME = 2**22
+_FRAME = Origin("X")
+_LEFT_OUT_WITH_A_WARNING = (LeftOut(Reason.IDENTIFIER), LeftOut(Reason.FREE_TEXT))
 
 
 @dataclass(frozen=True)
@@ -27,19 +31,25 @@ class Encoder(Saved):
     features: Features
     #: What the command line was told means a missing value, and must at prediction too.
     missing_words: list[str] = field(default_factory=list)
+    #: The decimal mark or date order of each column that was text, for cells that suit either.
+    styles: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> Self:
         """With every input as a feature."""
-        columns = [column_for(values) for _, values in table.items()]
+        parser = Parser(_FRAME, Reading())
+        columns = [column_for(*each) for each in parser.parse(parser.cells(table), {}).values()]
         check_size(len(table), _input_count(columns), "With a column for each category, X")
         for name, column in zip(table.columns, columns, strict=True):
-            if isinstance(column, LeftOut) and "identifier" in column.reason:
+            if column in _LEFT_OUT_WITH_A_WARNING:
                 warnings.warn(f"Column {name!r} is {column.description}.", stacklevel=4)
         is_numbered = table.columns.equals(pd.RangeIndex(table.shape[1]))
         names = [f"x{name}" if is_numbered else str(name) for name in table.columns]
         is_named = all(isinstance(name, str) for name in table.columns)
-        return cls(names, is_named, columns, Features.plain(np.arange(_input_count(columns))))
+        pairs = zip(names, table.columns, strict=True)
+        styles = {name: str(parser.styles[key]) for name, key in pairs if key in parser.styles}
+        features = Features.plain(np.arange(_input_count(columns)))
+        return cls(names, is_named, columns, features, [], styles)
 
     def with_every_input(self) -> Self:
         return replace(self, features=Features.plain(np.arange(_input_count(self.columns))))
@@ -57,6 +67,16 @@ class Encoder(Saved):
             [name + end for name, column in pairs for end in column.suffixes]
         )
 
+    def by_name(self, table: pd.DataFrame) -> pd.DataFrame:
+        """With the fit's columns, in order. Those that no feature reads may be absent."""
+        used = [self.names[position] for position in np.unique(self.owners)]
+        if missing := [f"- {name}\n" for name in used if name not in table.columns]:
+            raise ValueError(
+                f"X lacks columns that the fit uses. These are missing:\n{''.join(missing[:20])}"
+                "Add them, under the names that they had at the fit."
+            )
+        return table if table.columns.tolist() == self.names else table.reindex(columns=self.names)
+
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         """Float32 of shape (rows, features)."""
         x = np.empty((len(table), len(self.features.sources)), np.float32)
@@ -67,19 +87,27 @@ class Encoder(Saved):
     def chunks(self, table: pd.DataFrame) -> Iterator[tuple[int, np.ndarray]]:
         """`encode` in parts, each after its first row's position: dummies can dwarf their table."""
         size = max(256, _CELLS_AT_A_TIME // max(MOST_FEATURES, _input_count(self.columns)))
-        warned: set[int] = set()
+        measures = self._measures(table)
         for start in range(0, len(table), size):
-            yield start, self.features.of(self._inputs(table.iloc[start : start + size], warned))
+            pairs = zip(self.columns, measures, strict=True)
+            blocks = [column.encode(values[start : start + size]) for column, values in pairs]
+            yield start, self.features.of(np.hstack(blocks, dtype=np.float32))
 
-    def _inputs(self, table: pd.DataFrame, warned: set[int]) -> np.ndarray:
-        blocks = []
-        for position, (_, values) in enumerate(table.items()):
-            messages: list[str] = []
-            blocks.append(self.columns[position].encode(values, messages.append))
-            if messages and position not in warned:
-                warned.add(position)
-                warnings.warn(messages[0], stacklevel=2)
-        return np.hstack(blocks, dtype=np.float32)
+    def _measures(self, table: pd.DataFrame) -> list[np.ndarray]:
+        """Columns that no feature reads are never parsed, and count as zeros."""
+        used = {table.columns[position]: position for position in np.unique(self.owners)}
+        styles = {key: self.styles.get(self.names[position], "") for key, position in used.items()}
+        parser = Parser(_FRAME, Reading(missing_words=self.missing_words), styles)
+        cells = {key: each for key, each in parser.cells(table).items() if key in used}
+        kinds = {key: self.columns[position].kind for key, position in used.items()}
+        measures = [np.zeros(len(table), np.int8)] * len(self.columns)
+        for key, (_, values) in parser.parse(cells, kinds).items():
+            measures[used[key]] = self.columns[used[key]].measure(values, _warner(key))
+        return measures
+
+
+def _warner(name: object) -> Callable[[str], None]:
+    return lambda message: warnings.warn(f"Column {name!r} {message}", stacklevel=2)
 
 
 def _input_count(columns: list[Column]) -> int:

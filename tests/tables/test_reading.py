@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -7,10 +8,12 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from ppl_shrinkage.tables.kinds import Kind
+from ppl_shrinkage.tables.parser import Parser
 from ppl_shrinkage.tables.read import table as table_module
-from ppl_shrinkage.tables.read.reading import DateOrder, DecimalMark, Reading
-from ppl_shrinkage.tables.read.table import Table
-from ppl_shrinkage.tables.read.values import Kind, ValueReader
+from ppl_shrinkage.tables.read.formats import open_table
+from ppl_shrinkage.tables.reading import DateOrder, DecimalMark, Reading
+from tests.tables.files import saved, workbook
 
 CLEAN = "size,town,day\n1234.5,Köln,2024-12-31\n-3,Bern,2024-02-01\n,Bern,\n"
 EXPECTED = pd.DataFrame(
@@ -21,36 +24,6 @@ EXPECTED = pd.DataFrame(
     }
 )
 SEMICOLONS = CLEAN.replace(",", ";")
-
-
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    path = tmp_path_factory.mktemp("tables") / "table"
-
-    def read(content, names=None, **flags):
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        table = Table(path, Reading(**flags))
-        reader, cells = (
-            ValueReader(table, Reading(**flags)),
-            table.read(table.find(names or table.names)),
-        )
-        return reader.read(cells, {name: reader.kind_of(cells[name]) for name in cells})
-
-    return read
-
-
-def saved(write):
-    write(buffer := io.BytesIO())
-    return buffer.getvalue()
-
-
-def workbook(**sheets):
-    def write(buffer):
-        with pd.ExcelWriter(buffer) as book:
-            for name, frame in sheets.items():
-                frame.to_excel(book, sheet_name=name, index=False, startrow=2)
-
-    return saved(write)
 
 
 FORMS = {
@@ -156,10 +129,10 @@ def test_what_cannot_be_read_for_sure_is_refused(read, content, message):
 def test_a_later_chunk_cannot_change_the_decimal_mark(tmp_path, monkeypatch):
     monkeypatch.setattr(table_module, "_CELLS_AT_A_TIME", 1)
     (tmp_path / "t").write_text("a;b\n" + "0,5;1\n" * 64 + "1.234;1\n")
-    table = Table(tmp_path / "t", Reading())
-    reader = ValueReader(table, Reading())
-    chunks = [reader.read(cells, {"a": Kind.NUMBER}) for cells in table.chunks(["a"])]
-    assert [chunk.a.iloc[0] for chunk in chunks] == [0.5, 1234]
+    with open_table(tmp_path / "t", Reading()) as table:
+        parser = Parser(table.origin, Reading())
+        chunks = [parser.parse(parser.cells(c), {"a": Kind.NUMBER}) for c in table.chunks(["a"])]
+    assert [chunk["a"][1].iloc[0] for chunk in chunks] == [0.5, 1234]
 
 
 @given(
@@ -182,16 +155,41 @@ def test_any_table_survives_any_way_of_saving_it(read, rows, delimiter, marks, e
     assert found["label"].tolist() == [f"<{label}>" for _, label in rows]
 
 
-@settings(max_examples=150)
-@given(st.binary(max_size=30) | st.text('a1,;. \t"\n\r-/:%e', max_size=40).map(str.encode))
+REFUSALS = (
+    "at least one row|no column names|several columns named|NUL character in line|no known encoding"
+    r"|quotation mark.* line \d|line \d.*quotation mark|Line \d+ of .* has \d+ field"
+    r"|(two ways,|like the others,|infinite value) in line \d"
+)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@settings(max_examples=300)
+@given(
+    st.binary(max_size=30)
+    | st.text('a1,;. \t"\n\r-/:%e', max_size=40).map(str.encode)
+    | st.text("a12,,\n\n.-", max_size=30).map(lambda text: f"x,y\n{text}".encode())
+)
 @example(b"a,b\n1/1/0001,1e999\n")
 def test_any_bytes_give_a_table_or_a_message_that_names_the_file(read, content):
     try:
         table = read(content)
     except ValueError as error:
-        assert "table" in str(error)
-    else:
-        assert table.size > 0
+        assert type(error) is ValueError
+        assert "sample.dat" in str(error)
+        assert re.search(REFUSALS, str(error))
+        return
+    assert table.size > 0
+    if content.isascii() and not re.search(b'["\0-\x08\x0b\x0c\x0e-\x1f]', content):
+        # Every line from the first row on is a row, and every word and digit there is from it.
+        lines = dict(enumerate(content.decode().splitlines(), 1))
+        filled = {n for n, line in lines.items() if n >= table.index[0] and re.search(r"\w", line)}
+        assert filled <= set(table.index) <= set(lines)
+        for _, column in table.items():
+            for line, value in column.dropna().items():
+                if isinstance(value, str):
+                    assert value in lines[line]
+                else:
+                    assert re.search(r"\d", lines[line])
 
 
 @pytest.mark.parametrize("flags", [{}, {"decimal": DecimalMark.COMMA}])

@@ -1,7 +1,6 @@
 """How the default regressor's time and memory grow with the rows."""
 
 import multiprocessing
-import resource
 import sys
 import time
 from collections.abc import Iterator
@@ -28,12 +27,20 @@ def _fit_and_predict(rows: int) -> dict[str, Any]:
     model = ShrinkageRegressor(random_state=0).fit(x[:rows], y[:rows])
     fitted = time.perf_counter()
     mean, _ = model.predict(x[rows:], return_std=True)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
         "rows fitted": rows,
         "seconds to fit": fitted - began,
         "rows predicted": len(mean),
         "seconds to predict": time.perf_counter() - fitted,
-        "peak MB": int(np.ceil(peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024))),
+        "peak MB": _peak_megabytes(),
         "rmse": root_mean_squared_error(y[rows:], mean),
     }
+
+
+def _peak_megabytes() -> float:
+    try:
+        import resource
+    except ImportError:  # Windows has none.
+        return np.nan
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return int(np.ceil(peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)))

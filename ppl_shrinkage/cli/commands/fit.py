@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from ppl_shrinkage.cli import choices, options
-from ppl_shrinkage.tables.read.reading import Reading
+from ppl_shrinkage.tables.reading import Reading
 
 
 def _model(help: str, **limits: Any) -> Any:
@@ -72,6 +72,7 @@ def fit(
     decimal: options.Decimal = None,
     date_order: options.Dates = None,
     missing_words: options.MissingWords = None,
+    kept_words: options.KeptWords = None,
 ) -> None:
     """Fit a table, say how well it can be predicted and by which columns, and save the model."""
     options.check_output(out, table)
@@ -79,13 +80,17 @@ def fit(
         options.check_output(report, table)
         if report.resolve() == out.resolve():
             raise ValueError("--report and --out name the same file. Give each its own.")
-    reading = Reading(delimiter, encoding, header_line, sheet, decimal, date_order, missing_words)
+    reading = Reading(
+        delimiter, encoding, header_line, sheet, decimal, date_order, missing_words, kept_words
+    )
 
     import ppl_shrinkage as ps
     from ppl_shrinkage.cli import summary
     from ppl_shrinkage.cli.report import write_report
     from ppl_shrinkage.cli.training_table import TrainingTable
     from ppl_shrinkage.estimators.assessment import assess
+    from ppl_shrinkage.tables.encoder import Encoder
+    from ppl_shrinkage.tables.read.formats import open_table
 
     settings = {
         "inference": str(inference),
@@ -95,20 +100,31 @@ def fit(
         "steps": steps,
         "random_state": seed,
     }
-    data = TrainingTable.read(table, reading, target, task, ignore or [], categorical or [])
+    with open_table(table, reading) as source:
+        data = TrainingTable.read(source, reading, target, task, ignore or [], categorical or [])
     if data.task is choices.Task.CLASSIFICATION and positive:
         raise ValueError("--positive is for a regression, but the target holds classes. Remove it.")
     estimator: Any = ps.ShrinkageClassifier(**settings)
     if data.task is choices.Task.REGRESSION:
         estimator = ps.ShrinkageRegressor(positive=positive, **settings)
-    estimator.fit(data.x, data.y)
-    predictor = estimator.predictor_
-    predictor.encoder = replace(predictor.encoder, missing_words=missing_words or [])
-    typer.echo(summary.describe_table(data, estimator))
-    assessment = assess(estimator, data.x, data.y, holdout, seed)
-    typer.echo(summary.describe_fit(assessment, estimator))
+
+    def show(encoder: Encoder) -> None:
+        typer.echo(summary.describe_table(data, encoder))
+        typer.echo("Fitting the model...", err=True)
+
+    predictor = estimator.__fit_showing__(show, data.x, data.y).predictor_
+    predictor.encoder = replace(
+        predictor.encoder, missing_words=missing_words or [], styles=data.styles
+    )
     estimator.save(out)
     typer.echo(f"Saved the model to {out}", err=True)
+
+    typer.echo(f"Checking the fit{' against a second one' * (holdout > 0)}...", err=True)
+    assessment = assess(estimator, data.x, data.y, holdout, seed)
+    typer.echo(summary.describe_scores(assessment))
+    typer.echo("Measuring each column's relevance...", err=True)
+    typer.echo(summary.describe_findings(estimator.relevance(), assessment))
     if report is not None:
+        typer.echo("Drawing the report...", err=True)
         write_report(report, data, estimator, assessment)
         typer.echo(f"Saved the report to {report}", err=True)

@@ -10,7 +10,7 @@ import typer
 from ppl_shrinkage.cli import options
 from ppl_shrinkage.support.checks import check_coverage
 from ppl_shrinkage.support.files import atomic_writer
-from ppl_shrinkage.tables.read.reading import Reading
+from ppl_shrinkage.tables.reading import Reading
 
 
 def predict(
@@ -43,17 +43,19 @@ def predict(
             raise ValueError(f"predict writes CSV, so --out cannot end in {out.suffix}. Use .csv.")
     reading = Reading(delimiter, encoding, header_line, sheet, decimal, date_order, missing_words)
 
+    from sklearn.base import is_classifier
+
     from ppl_shrinkage.cli.predictions import as_csv, load_estimator, predict_chunks
-    from ppl_shrinkage.tables.read.table import Table
+    from ppl_shrinkage.tables.read.formats import open_table
 
     estimator = load_estimator(model)
-    if coverage is not None and hasattr(estimator, "classes_"):
+    if coverage is not None and is_classifier(estimator):
         raise ValueError(f"{model} is a classifier, which gives no intervals. Remove --coverage.")
-    source = Table(table, reading)
-    for note in source.notes:
-        typer.echo(note, err=True)
-    chunks = predict_chunks(estimator, source, reading, coverage or 0.9, keep or [])
-    with nullcontext(sys.stdout.buffer) if out is None else atomic_writer(out) as file:
+    output = nullcontext(sys.stdout.buffer) if out is None else atomic_writer(out)
+    with open_table(table, reading) as source, output as file:
+        for note in source.notes:
+            typer.echo(note, err=True)
+        chunks = predict_chunks(estimator.predictor_, source, reading, coverage or 0.9, keep or [])
         for number, chunk in enumerate(chunks):
             file.write(as_csv(chunk, header=number == 0))
         file.flush()

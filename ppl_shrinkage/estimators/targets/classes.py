@@ -11,8 +11,10 @@ from scipy import optimize, special
 from ppl_shrinkage.analysis.export import CLASS, Export
 from ppl_shrinkage.analysis.forecasts import ClassForecast
 from ppl_shrinkage.estimators.targets.base import Calibration, Draws, SeparateFits, Summary, Target
+from ppl_shrinkage.estimators.targets.numbers import NumberTarget
 from ppl_shrinkage.model.likelihoods.classes import BernoulliLikelihood, CategoricalLikelihood
 from ppl_shrinkage.tables import cells
+from ppl_shrinkage.tables.spelling.labels import warn_of_twins
 
 MOST_CLASSES = 1000
 # A normal prior on the log of the logits' factor, which separable rows would send to infinity.
@@ -82,7 +84,7 @@ class ClassTarget(Target):
         column = frame.iloc[:, 0]
         cells.refuse_missing(column, "y")
         if column.dtype.kind in "fc":
-            is_fraction = cells.read_numbers(column, "y") % 1 != 0
+            is_fraction = NumberTarget.read(frame)[:, 0] % 1 != 0
             remedy = "Unknown label type: continuous. Use ShrinkageRegressor, or make them text."
             cells.refuse(column, "y", is_fraction, "the label {!r}", remedy)
         try:
@@ -99,6 +101,10 @@ class ClassTarget(Target):
                 f"y has {len(classes):,} classes, over the limit of {MOST_CLASSES:,}. "
                 "Group them, or use ShrinkageRegressor if y is a quantity."
             )
+        words = [label for label in classes.tolist() if isinstance(label, str)]
+        warn_of_twins(
+            words, column.name, "They count as two classes; respell them if they are one."
+        )
         is_binary = len(classes) == 2
         likelihood = BernoulliLikelihood() if is_binary else CategoricalLikelihood(len(classes))
         target = cls(cells.names_of_targets(frame), likelihood, classes)

@@ -30,7 +30,13 @@ from ppl_shrinkage.model.likelihoods.location_scale import (
 )
 from ppl_shrinkage.support.checks import check_instance
 from ppl_shrinkage.tables import cells
+from ppl_shrinkage.tables.doubts import warn_of_a_code
+from ppl_shrinkage.tables.kinds import Kind
+from ppl_shrinkage.tables.parser import Parser
+from ppl_shrinkage.tables.reading import Origin, Reading
 from ppl_shrinkage.tables.scaling import Standardiser, describe_wild_values
+
+_ORIGIN = Origin("y", remedy="Correct it; to predict classes, use ShrinkageClassifier.")
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,10 @@ class NumberTarget(Target):
         cls, frame: pd.DataFrame, weights: np.ndarray, likelihood: LocationScale | None
     ) -> tuple[Self, np.ndarray]:
         """The target and its training values. A given `likelihood` is in the user's units."""
-        numbers, names = cls.read(frame), cells.names_of_targets(frame)
+        names = cells.names_of_targets(frame)
+        for name, column in zip(names, NumberTarget.read(frame).T, strict=True):
+            warn_of_a_code(column, name)
+        numbers = cls.read(frame)
         scaling = Standardiser.of(numbers, weights)
         likelihood = cls.choose_likelihood(likelihood, numbers, names)
         examples = "GaussianLikelihood or StudentTLikelihood"
@@ -60,12 +69,11 @@ class NumberTarget(Target):
     @staticmethod
     def read(frame: pd.DataFrame) -> np.ndarray:
         """Float64 of shape (rows, targets), before standardising."""
-        for _, column in frame.items():
+        parser = Parser(_ORIGIN, Reading())
+        parsed = parser.parse(parser.cells(frame), dict.fromkeys(frame.columns, Kind.NUMBER))
+        for _, column in parsed.values():
             cells.refuse_missing(column, "y")
-            is_word = np.isnan(cells.numbers_or_nan(column)) & (column.dtype.kind not in "Mc")
-            remedy = "Correct it; to predict classes, use ShrinkageClassifier."
-            cells.refuse(column, "y", is_word, "{!r}, which is no number,", remedy)
-        return np.column_stack([cells.read_numbers(column, "y") for _, column in frame.items()])
+        return np.column_stack([column.to_numpy(float) for _, column in parsed.values()])
 
     @staticmethod
     def choose_likelihood(
@@ -76,7 +84,7 @@ class NumberTarget(Target):
         warnings.warn(
             f"{wild} The fit uses a Student-t likelihood, so its predictions discount them. "
             "Correct any errors; if the target is just skewed, use positive=True (--positive).",
-            stacklevel=5,
+            stacklevel=6,
         )
         return StudentTLikelihood(InputDependentNoise())
 

@@ -1,1 +1,1 @@
-"""Reading tables as people save them. What cannot be read for sure is refused, with a remedy."""
+"""From a file, as people save it, to a frame of its cells with the types that the file has."""

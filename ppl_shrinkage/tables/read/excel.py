@@ -1,4 +1,4 @@
-"""The rows of a sheet of an Excel workbook, with each cell spelt as text."""
+"""A sheet of an Excel workbook, with the type that each cell has."""
 
 import warnings
 import zipfile
@@ -7,64 +7,114 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import iterparse
 
-from ppl_shrinkage.tables.read.header import Row, is_blank
-from ppl_shrinkage.tables.read.numbers import unambiguous
-from ppl_shrinkage.tables.read.reading import Reading
+import pandas as pd
+
+from ppl_shrinkage.tables.read.header import Row
+from ppl_shrinkage.tables.read.rows import RowTable
+from ppl_shrinkage.tables.reading import Origin, Reading
 
 MOST_UNPACKED_BYTES = 4 * 2**30
+_TAG = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
 
 
-class ExcelFile:
+class ExcelTable(RowTable):
+    NOUN, IDLE_FLAGS, ROW_WORD = "an Excel file", ("delimiter", "encoding"), "row"
+
     def __init__(self, path: Path, name: str, reading: Reading) -> None:
-        self._path, self._name = path, name
-        with self._workbook() as book:
-            titles = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            heights = {title: _height_up_to(book[title], 20) for title in titles}
+        self._path, self.origin = path, Origin(name, is_file=True, stores_gaps=False)
+        with self._workbook() as reader:
+            sheets = {s.title: s for s in reader.wb.worksheets if s.sheet_state == "visible"}
+            titles, tables = list(sheets), [t for t, s in sheets.items() if _holds_a_table(s)]
         if reading.sheet is not None and reading.sheet not in titles:
             raise ValueError(f"{name} has no sheet {reading.sheet!r}. Its sheets are {titles}.")
-        tables = [title for title in titles if heights[title] > 1] or titles
-        if reading.sheet is None and len(tables) != 1:
+        if reading.sheet is None and len(tables := tables or titles) != 1:
             raise ValueError(f"{name} has the sheets {tables}. Choose one with --sheet.")
         self._sheet = reading.sheet or tables[0]
         self.notes = [f"The sheet {self._sheet!r} was read."] if titles[1:] else []
+        self._find_merges_and_formulas()
+        self._read_header(reading.header_line)
 
-    def rows(self) -> Iterator[Row]:
-        with self._workbook() as book:
-            yield from _rows(book[self._sheet])
+    def _rows(self) -> Iterator[Row]:
+        return self._without_blanks(self._merged_rows())
+
+    def _fitted(self, line: int, cells: list[Any]) -> list[Any]:
+        return super()._fitted(line, cells + [""] * (len(self.names) - len(cells)))
+
+    def _columns(self, rows: list[list[Any]], positions: list[int]) -> list[Any]:
+        columns = ([None if row[p] == "" else row[p] for row in rows] for p in positions)
+        return [pd.Series(column, dtype=object) for column in columns]
+
+    def _check_readable(self, positions: list[int]) -> None:
+        for position in positions:
+            row, cell = self._uncomputed.get(position, (0, ""))
+            if row > self._header_line:
+                raise ValueError(
+                    f"Column {self.names[position]!r} of {self.origin.name} has formulas with no "
+                    f"stored value, such as in {cell}. Open the workbook in a spreadsheet program, "
+                    "recalculate it and save it."
+                )
+
+    def _merged_rows(self) -> Iterator[tuple[int, list[Any], bool]]:
+        spreading: dict[int, tuple[int, Any]] = {}
+        with self._workbook() as reader:
+            for number, cells in enumerate(_cells(reader.wb[self._sheet]), 1):
+                is_blank = not any(str(cell).strip() for cell in cells)
+                for position, last_row in self._merges.get(number, ()):
+                    spreading[position] = last_row, (cells[position:] or [""])[0]
+                for position, (last_row, value) in spreading.items():
+                    if number <= last_row:
+                        cells += [""] * (position + 1 - len(cells))
+                        cells[position] = value
+                yield number, cells, is_blank
+
+    def _find_merges_and_formulas(self) -> None:
+        """openpyxl tells of neither while it streams values."""
+        from openpyxl.utils import range_boundaries
+
+        #: For each first row, the columns that are merged downwards, with their last rows.
+        self._merges: dict[int, list[tuple[int, int]]] = {}
+        #: For each column, the row and name of its last formula without a value.
+        self._uncomputed: dict[int, tuple[int, str]] = {}
+        with self._workbook() as reader:
+            parts = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
+            for _, element in iterparse(reader.archive.open(parts[self._sheet])):
+                if element.tag == f"{_TAG}mergeCell":
+                    column, first, _, last = range_boundaries(element.get("ref"))
+                    self._merges.setdefault(first, []).append((column - 1, last))
+                elif element.tag == f"{_TAG}row":
+                    for cell in element.iterfind(f"{_TAG}c[@r][{_TAG}f]"):
+                        if not cell.findtext(f"{_TAG}v") and cell.get("t") != "str":
+                            column, row, _, _ = range_boundaries(cell.attrib["r"])
+                            self._uncomputed[column - 1] = row, cell.attrib["r"]
+                    element.clear()
 
     @contextmanager
     def _workbook(self) -> Iterator[Any]:
-        from openpyxl import load_workbook
+        from openpyxl.reader.excel import ExcelReader
 
         try:
             with self._path.open("rb") as file:
                 if sum(m.file_size for m in zipfile.ZipFile(file).infolist()) > MOST_UNPACKED_BYTES:
                     raise ValueError("it unpacks to more than the limit of 4 GiB")
+                reader = ExcelReader(file, read_only=True, data_only=True)
                 with warnings.catch_warnings(action="ignore"):  # they speak of styles
-                    book = load_workbook(file, read_only=True, data_only=True)
-                yield book
+                    reader.read()
+                yield reader
         except Exception as error:  # zipfile, the XML parser and openpyxl each raise several kinds
             raise ValueError(
-                f"Cannot read {self._name} as an Excel workbook ({error}). "
+                f"Cannot read {self.origin.name} as an Excel workbook ({error}). "
                 "Save the table as .xlsx or CSV."
             ) from error
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
+def _cells(sheet: Any) -> Iterator[list[Any]]:
     sheet.reset_dimensions()  # some programs state them wrongly
-    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        cells = list(map(_as_text, values))
-        if not is_blank(cells):
-            yield number, cells
+    return (["" if v is None else v for v in row] for row in sheet.iter_rows(values_only=True))
 
 
-def _as_text(value: Any) -> str:
-    if isinstance(value, float):
-        return unambiguous(str(value))
-    return "" if value is None else str(value)
-
-
-def _height_up_to(sheet: Any, most: int) -> int:
-    """The number of rows with several cells: a sheet of notes has none."""
-    return sum(sum(map(bool, cells)) > 1 for _, cells in islice(_rows(sheet), most))
+def _holds_a_table(sheet: Any) -> bool:
+    """Whether two of its first rows have several cells: a sheet of notes has none."""
+    widths = (sum(cell != "" for cell in cells) for cells in _cells(sheet))
+    return sum(width > 1 for width in islice(filter(None, widths), 20)) > 1

@@ -1,28 +1,48 @@
-"""The columns of a Parquet file, with each cell spelt as text."""
+"""A Parquet file, with the types that it has."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ppl_shrinkage.tables.read.numbers import unambiguous
+from ppl_shrinkage.tables.cells import check_size
+from ppl_shrinkage.tables.read.table import Table
+from ppl_shrinkage.tables.reading import Origin, Reading
 
 
-class ParquetFile:
-    def __init__(self, path: Path, name: str) -> None:
-        self._name = name
+class ParquetTable(Table):
+    NOUN, IDLE_FLAGS = "a Parquet file", ("delimiter", "encoding", "header_line", "sheet")
+
+    def __init__(self, path: Path, name: str, reading: Reading) -> None:
+        self.origin, self.notes = Origin(name, is_file=True, declares_types=True), []
         with self._reading():
             self._file = pq.ParquetFile(path)
         # pandas stores an unnamed index under such a name.
-        self.names = [n for n in self._file.schema_arrow.names if not n.startswith("__index_level")]
-        self.row_count = self._file.metadata.num_rows
+        self._fields = [
+            f for f in self._file.schema_arrow if not f.name.startswith("__index_level")
+        ]
+        self._name_columns([field.name for field in self._fields])
 
-    def batches(self, rows: int, names: list[str]) -> Iterator[list[pa.Array]]:
+    def read(self, names: list[str]) -> pd.DataFrame:
+        check_size(self._file.metadata.num_rows, len(names), self.origin.name)
+        return super().read(names)
+
+    def _check_readable(self, positions: list[int]) -> None:
+        if nested := [self.names[p] for p in positions if pa.types.is_nested(self._fields[p].type)]:
+            raise ValueError(
+                f"Column {nested[0]!r} holds lists or records. Leave it out with --ignore."
+            )
+
+    def _frames(self, size: int, positions: list[int]) -> Iterator[pd.DataFrame]:
+        names, done = {p: self._fields[p].name for p in positions}, 0
         with self._reading():
-            for batch in self._file.iter_batches(rows, columns=names):
-                yield [_as_text(batch[name], name) for name in names]
+            for batch in self._file.iter_batches(size, columns=list(names.values())):
+                index = pd.RangeIndex(done + 1, (done := done + len(batch)) + 1, name="row")
+                columns = {p: _in_pandas(batch[name]) for p, name in names.items()}
+                yield pd.DataFrame(columns, index, copy=False)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -30,17 +50,10 @@ class ParquetFile:
             yield
         except (pa.ArrowException, OSError) as error:
             cause = " ".join(str(error).split())
-            raise ValueError(f"Cannot read {self._name} as Parquet: {cause}") from error
+            raise ValueError(f"Cannot read {self.origin.name} as Parquet: {cause}") from error
 
 
-def _as_text(column: pa.Array, name: str) -> pa.Array:
-    if pa.types.is_nested(column.type):
-        raise ValueError(f"Column {name!r} holds lists or records. Leave it out with --ignore.")
-    if pa.types.is_duration(column.type):
-        column = pa.array(column.to_pandas().dt.total_seconds())
-    if getattr(column.type, "extension_name", "") == "pandas.period":
-        column = pa.array(column.to_pandas().dt.to_timestamp())
-    texts = column.cast(pa.string()).fill_null("")
-    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
-        return pa.array(list(map(unambiguous, texts.to_pylist())), pa.string())
-    return texts
+def _in_pandas(column: pa.Array) -> pd.api.extensions.ExtensionArray:
+    """In Arrow's types where they serve, since NumPy's would round a long code beside a gap."""
+    is_special = isinstance(column.type, pa.BaseExtensionType) or pa.types.is_duration(column.type)
+    return column.to_pandas().array if is_special else pd.arrays.ArrowExtensionArray(column)

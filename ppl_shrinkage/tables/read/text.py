@@ -1,13 +1,19 @@
-"""The rows of a delimited text file."""
+"""A delimited text file."""
 
-import codecs
 import csv
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ppl_shrinkage.tables.read.encoding import checked_encoding, find_encoding
 from ppl_shrinkage.tables.read.header import (
     ROWS_SAMPLED,
     Row,
@@ -15,105 +21,120 @@ from ppl_shrinkage.tables.read.header import (
     holds_only_numbers,
     is_blank,
 )
-from ppl_shrinkage.tables.read.reading import Reading
+from ppl_shrinkage.tables.read.quotes import Doubt, doubt_about_quotes
+from ppl_shrinkage.tables.read.rows import RowTable
+from ppl_shrinkage.tables.reading import Origin, Reading
 
 # In order of preference, as a file with semicolons often has commas inside its numbers.
 DELIMITERS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 _ONE_COLUMN = "\x1f"
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _LONGEST_LINE = 2**24
-_BLOCK_BYTES = 2**20
+_IF_NOT_TEXT = (
+    "It may be neither a text table, an Excel workbook (.xlsx) nor a Parquet file. Unpack it if it "
+    "is compressed, or save it in one of those forms."
+)
 
 
-class TextFile:
-    """Attributes:
-    notes: What was worked out that the user may want to check.
-    """
+class TextTable(RowTable):
+    NOUN, IDLE_FLAGS, ROW_WORD = "a text file", ("sheet",), "line"
 
     def __init__(self, path: Path, name: str, reading: Reading) -> None:
-        self._path, self._name = path, name
-        self.encoding = _checked(reading.encoding) or self._guess_encoding()
-        self.delimiter = _chosen(reading.delimiter) or self._guess_delimiter(reading.header_line)
-        self.notes = []
-        if self.encoding == "cp1252" and reading.encoding is None:
+        self._path, self._name, self.notes = path, name, []
+        self._encoding = checked_encoding(reading.encoding) or find_encoding(path)
+        if self._encoding is None:
+            raise ValueError(
+                f"{name} is in no known encoding: name it with --encoding. {_IF_NOT_TEXT}"
+            )
+        if self._encoding == "cp1252" and reading.encoding is None:
             self.notes.append("It is not UTF-8, so it was read as Windows-1252 (see --encoding).")
+        self._delimiter = _chosen(reading.delimiter) or self._guess_delimiter(reading.header_line)
+        self.origin = Origin(
+            name,
+            is_file=True,
+            stores_gaps=False,
+            stores_numbers=False,
+            prefers_point=self._delimiter not in ";\t",
+        )
+        self._read_header(reading.header_line)
 
-    def rows(self) -> Iterator[Row]:
-        return self._split(self._lines(), self.delimiter)
+    def _rows(self) -> Iterator[Row]:
+        return self._without_blanks(self._checked_records())
+
+    def _columns(self, rows: list[list[Any]], positions: list[int]) -> list[Any]:
+        cells, width = pa.array(list(chain.from_iterable(rows)), pa.string()), len(rows[0])
+        starts = np.arange(0, len(cells), width)
+        return [pd.arrays.ArrowExtensionArray(cells.take(starts + p)) for p in positions]
+
+    def _checked_records(self) -> Iterator[tuple[int, list[str], bool]]:
+        for start, cells, lines in self._split(self._lines(), self._delimiter):
+            if lines[1:] and (doubt := doubt_about_quotes(lines, cells, self._delimiter)):
+                message = (
+                    f"A quotation mark opens in line {start} of {self._name} and joins it with "
+                    f"what look like other rows, up to line {start + len(lines) - 1}. Remove it "
+                    "if it is a stray one."
+                )
+                if doubt is Doubt.GRAVE:
+                    raise ValueError(f"{message} If the cell is so long, save the table as .xlsx.")
+                warnings.warn(message, stacklevel=1)
+            yield start, cells, _is_blank_row(cells, self._delimiter, start)
 
     def _lines(self) -> Iterator[str]:
         try:
-            with self._path.open(encoding=self.encoding) as file:
-                while line := file.readline(_LONGEST_LINE):
-                    if "\0" in line or len(line) == _LONGEST_LINE:
-                        raise self._not_text()
+            with self._path.open(encoding=self._encoding) as file:
+                for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
+                    if "\0" in line:
+                        remedy = _IF_NOT_TEXT if number == 1 else "Remove it."
+                        raise ValueError(
+                            f"{self._name} has a NUL character in line {number}, which is no text. "
+                            + remedy
+                        )
+                    if len(line) == _LONGEST_LINE:
+                        raise ValueError(
+                            f"{self._name} has more characters in line {number} than the limit of "
+                            f"{_LONGEST_LINE:,}. Shorten it, or save the table as Parquet."
+                        )
                     yield line.lstrip("\ufeff").rstrip("\x1a")
         except UnicodeError as error:
             raise ValueError(
-                f"{self._name} is not {self.encoding} text. Name its encoding with --encoding."
+                f"{self._name} is not {self._encoding} text. Name its encoding with --encoding."
             ) from error
 
-    def _split(self, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    def _split(
+        self, lines: Iterable[str], delimiter: str
+    ) -> Iterator[tuple[int, list[str], list[str]]]:
+        """Each record's first line number, its cells and its lines."""
         if delimiter == " ":
             lines = (line.replace("\t", " ").strip().removeprefix("# ") + "\n" for line in lines)
-        ran_out = False
+        taken: list[str] = []
 
         def watched() -> Iterator[str]:
-            nonlocal ran_out
-            yield from lines
-            ran_out = True
+            for line in lines:
+                taken.append(line)
+                yield line
+            if taken:
+                raise csv.Error("a quotation mark opens there, and none closes")
 
-        reader, start = csv.reader(watched(), delimiter=delimiter, skipinitialspace=True), 1
+        start = 1
         try:
-            for cells in reader:
-                if ran_out:
-                    raise csv.Error("a quotation mark opens there, and none closes")
-                # In a table of one column, "" is how a missing value is written.
-                if not is_blank(cells) or (
-                    delimiter == _ONE_COLUMN and cells == [""] and start > 1
-                ):
-                    yield start, cells
-                start = reader.line_num + 1
+            for cells in csv.reader(watched(), delimiter=delimiter, skipinitialspace=True):
+                yield start, cells, taken
+                start, taken = start + len(taken), []
         except csv.Error as error:
             raise ValueError(
                 f"Cannot read line {start} of {self._name}: {error}. Check its quotation marks."
             ) from error
 
-    def _guess_encoding(self) -> str:
-        with self._path.open("rb") as file:
-            block = file.read(_BLOCK_BYTES)
-            for mark, encoding in _MARKS.items():
-                if block.startswith(mark):
-                    return encoding
-            even, odd = block[::2].count(0), block[1::2].count(0)
-            if abs(even - odd) > len(block) / 4:
-                return "utf-16-be" if even > odd else "utf-16-le"
-            if even or odd:
-                raise self._not_text()
-            decoder = codecs.getincrementaldecoder("utf-8")()
-            try:
-                while block:
-                    decoder.decode(block)
-                    block = file.read(_BLOCK_BYTES)
-                decoder.decode(b"", final=True)
-            except UnicodeDecodeError:
-                return "cp1252"
-        return "utf-8"
-
     def _guess_delimiter(self, header_line: int | None) -> str:
         skipped = max(0, (header_line or 0) - 1)
         lines = list(islice(self._lines(), skipped, skipped + ROWS_SAMPLED))
+        text = "".join(lines).replace("\t", "\t ")  # Tabs may stand for spaces.
 
         def merit(delimiter: str) -> tuple[bool, int]:
             rows: list[Row] = []
             # The sample may end inside quotes. Reading the file reports any real fault.
             with suppress(ValueError):
-                rows.extend(self._split(lines, delimiter))
+                for start, cells, _ in self._split(lines, delimiter) if delimiter in text else ():
+                    rows += [] if is_blank(cells) else [(start, cells)]
             widths = Counter(len(cells) for _, cells in rows)
             width = max(widths, key=lambda width: (widths[width], width), default=0)
             if width < 2:
@@ -128,19 +149,10 @@ class TextFile:
         is_one_column = merits[best][1] == 0 or not (merits[best][0] or best in first_line)
         return _ONE_COLUMN if is_one_column else best
 
-    def _not_text(self) -> ValueError:
-        return ValueError(
-            f"{self._name} is neither a text table, an Excel workbook (.xlsx) nor a Parquet file. "
-            "Unpack it if it is compressed, or save it in one of those forms."
-        )
 
-
-def _checked(encoding: str | None) -> str | None:
-    try:
-        "a".encode(encoding or "utf-8")
-    except LookupError as error:
-        raise ValueError(f"--encoding {encoding} is unknown. Try utf-8 or cp1250.") from error
-    return encoding
+def _is_blank_row(cells: list[str], delimiter: str, line: int) -> bool:
+    """In a table of one column, "" is how a missing value is written."""
+    return is_blank(cells) and not (delimiter == _ONE_COLUMN and cells == [""] and line > 1)
 
 
 def _chosen(delimiter: str | None) -> str | None:

@@ -1,0 +1,1 @@
+"""How people write each kind of value. Nothing here knows of files, frames or errors."""
