@@ -109,7 +109,7 @@ def _as_target(
             )
         return y.astype(object), Task.CLASSIFICATION
     y = y / np.timedelta64(1, "s") if kind is Kind.DURATION else y.astype(float)
-    if task is Task.CLASSIFICATION or (task is None and set(y.unique()) == {0, 1}):
+    if task is Task.CLASSIFICATION or (task is None and y.isin([0, 1]).all() and y.nunique() == 2):
         is_boolean = matches(as_text(cells), "^(?i:true|false)$").all()
         return y.astype(bool if is_boolean else int), Task.CLASSIFICATION
     return y, Task.REGRESSION

@@ -48,9 +48,9 @@ class Cells:
     def texts(self) -> pa.Array:
         """Null where a number or a date would be missing."""
         texts = as_text(self.column)
-        is_gap = pc.is_in(lower := pc.utf8_lower(texts), _NO_VALUE)
+        is_gap = pc.is_in(lower := pc.ascii_lower(texts), _NO_VALUE)
         if self._words:  # -999.0 is -999
-            lower = pc.replace_substring_regex(lower, _IDLE_ZEROS, r"\1")
+            lower = pc.replace_substring_regex(pc.utf8_lower(lower), _IDLE_ZEROS, r"\1")
             is_gap = pc.or_(is_gap, pc.is_in(lower, pa.array(self._words)))
         return pc.if_else(is_gap, None, texts) if is_gap.true_count else texts
 
@@ -60,13 +60,16 @@ class Cells:
 
     @property
     def is_known(self) -> np.ndarray:
+        if self.column.dtype.kind in "iuf":
+            return ~np.isnan(self.without_codes(self.column.to_numpy(float, na_value=np.nan)))
         return self.texts.is_valid().to_numpy(zero_copy_only=False)
 
     def without_codes(self, numbers: np.ndarray) -> np.ndarray:
         """With NaN for any number that the user calls missing."""
         if not self._words:
             return numbers
-        codes = pd.to_numeric(self._words, errors="coerce").astype(np.result_type(numbers, "f"))
+        codes = pd.to_numeric(self._words, errors="coerce").astype(float)
+        codes = np.append(codes, codes[codes % 1 != 0].astype(np.float32))
         return np.where(np.isin(numbers, codes), np.nan, numbers)
 
     def sample(self) -> pa.Array:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from ppl_shrinkage.tables.cells import as_text, distinct, refuse
 from ppl_shrinkage.tables.kinds import TIME_DTYPE, Cells, Kind, kind_of
 from ppl_shrinkage.tables.reading import DateOrder, DecimalMark, Origin, Reading
-from ppl_shrinkage.tables.spelling.dates import read_dates, zone_of
+from ppl_shrinkage.tables.spelling.dates import SEVERAL_OFFSETS, read_dates, zones_of
 from ppl_shrinkage.tables.spelling.labels import MISSING_WORDS
 from ppl_shrinkage.tables.spelling.numbers import matches, read_numbers
 from ppl_shrinkage.tables.spelling.times import DAY, read_seconds
@@ -133,9 +133,7 @@ class Parser:
             values = self._in_style(cells, kind, meanings, table)
             self._refuse_strays(cells, kind, pd.isna(values))
             if kind is Kind.DATE:
-                zone = zone_of(_distinct_texts(cells)[1].dropna())
-                dates = pd.DatetimeIndex(values)
-                return dates if zone is None else dates.tz_localize("UTC").tz_convert(zone)
+                return _in_their_zone(pd.DatetimeIndex(values), cells)
         elif kind is Kind.DATE:
             return pd.DatetimeIndex(column).as_unit("us")
         elif kind is not Kind.TIME and column.dtype.kind not in "OU":
@@ -192,6 +190,19 @@ class Parser:
 def _distinct_texts(cells: Cells) -> tuple[np.ndarray, pd.Series]:
     encoded = cells.texts.dictionary_encode("encode")
     return encoded.indices.to_numpy(), pd.Series(encoded.dictionary.to_pylist(), dtype=object)
+
+
+def _in_their_zone(in_utc: pd.DatetimeIndex, cells: Cells) -> pd.DatetimeIndex:
+    zones = zones_of(_distinct_texts(cells)[1])
+    if zones <= {None}:
+        return in_utc
+    if None in zones:
+        warnings.warn(
+            f"Column {cells.column.name!r} has some dates with a time zone and some without, "
+            "which are taken as UTC.",
+            stacklevel=2,
+        )
+    return in_utc.tz_localize("UTC").tz_convert(SEVERAL_OFFSETS if len(zones) > 1 else zones.pop())
 
 
 def _stored_numbers(column: pd.Series, what: str) -> np.ndarray:

@@ -187,10 +187,10 @@ def test_columns_follow_scikit_learn_s_convention():
     model = regressor().fit(named(X), pd.Series(Y, name="price"))
     assert model.target_names_ == ["price"]
     assert model.predict_uncertainty(named(X)[5:7]).index.tolist() == [5, 6]
-    with pytest.raises(ValueError, match="same order"):
-        model.predict(named(X)[["junk", "signal"]])
-    with pytest.raises(ValueError, match="missing:\n- junk"):
-        model.predict(named(X)[["signal"]])
+    for table in (named(X)[["junk", "signal"]], named(X)[["signal"]], named(X).assign(more="x")):
+        np.testing.assert_array_equal(model.predict(table), model.predict(named(X)))
+    with pytest.raises(ValueError, match="missing:\n- signal"):
+        model.predict(named(X)[["junk"]])
 
 
 def test_a_diverging_fit_raises_and_leaves_the_earlier_one(model):

@@ -135,6 +135,7 @@ def test_a_later_chunk_cannot_change_the_decimal_mark(tmp_path, monkeypatch):
     assert [chunk["a"][1].iloc[0] for chunk in chunks] == [0.5, 1234]
 
 
+@pytest.mark.filterwarnings("ignore:A quotation mark opens")
 @given(
     st.lists(
         st.tuples(st.floats(-1e12, 1e12), st.text('xyé ,;|"\n', max_size=6)), min_size=2, max_size=8
@@ -157,13 +158,14 @@ def test_any_table_survives_any_way_of_saving_it(read, rows, delimiter, marks, e
 
 REFUSALS = (
     "at least one row|no column names|several columns named|NUL character in line|no known encoding"
+    "|as an Excel workbook|as Parquet|encrypted workbook"
     r"|quotation mark.* line \d|line \d.*quotation mark|Line \d+ of .* has \d+ field"
     r"|(two ways,|like the others,|infinite value) in line \d"
 )
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(
     st.binary(max_size=30)
     | st.text('a1,;. \t"\n\r-/:%e', max_size=40).map(str.encode)

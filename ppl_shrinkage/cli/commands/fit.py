@@ -92,6 +92,11 @@ def fit(
     from ppl_shrinkage.tables.encoder import Encoder
     from ppl_shrinkage.tables.read.formats import open_table
 
+    is_improper = prior in (choices.Structure.WEIGHT_ARD, choices.Structure.SPARSE_VD)
+    if is_improper and inference is not choices.Inference.SVI:
+        raise ValueError(
+            f"--prior {prior} is improper, so it cannot be sampled. Use another, or svi."
+        )
     settings = {
         "inference": str(inference),
         "prior": choices.build_prior(prior, dropout, rate, parametrization),

@@ -129,12 +129,13 @@ class TextTable(RowTable):
         lines = list(islice(self._lines(), skipped, skipped + ROWS_SAMPLED))
         text = "".join(lines).replace("\t", "\t ")  # Tabs may stand for spaces.
 
-        def merit(delimiter: str) -> tuple[bool, int]:
+        def merit(delimiter: str, pieces: list[list[str]]) -> tuple[bool, int]:
             rows: list[Row] = []
-            # The sample may end inside quotes. Reading the file reports any real fault.
-            with suppress(ValueError):
-                for start, cells, _ in self._split(lines, delimiter) if delimiter in text else ():
-                    rows += [] if is_blank(cells) else [(start, cells)]
+            for piece in pieces if delimiter in text else ():
+                # The sample may end inside quotes. Reading the file reports any real fault.
+                with suppress(ValueError):
+                    for start, cells, _ in self._split(piece, delimiter):
+                        rows += [] if is_blank(cells) else [(start, cells)]
             widths = Counter(len(cells) for _, cells in rows)
             width = max(widths, key=lambda width: (widths[width], width), default=0)
             if width < 2:
@@ -143,7 +144,9 @@ class TextTable(RowTable):
             has_names = header_line is not None or not holds_only_numbers(header)
             return has_names and len(header) > 1, widths[width]
 
-        merits = {delimiter: merit(delimiter) for delimiter in DELIMITERS.values()}
+        # Line by line too, or a stray quotation mark would hide rows from the true delimiter.
+        ways = [[lines], [[line] for line in lines]] if '"' in text else [[lines]]
+        merits = {d: max(merit(d, pieces) for pieces in ways) for d in DELIMITERS.values()}
         best = max(merits, key=merits.__getitem__)
         first_line = next((line for line in lines if line.strip()), "")
         is_one_column = merits[best][1] == 0 or not (merits[best][0] or best in first_line)

@@ -51,11 +51,10 @@ def read_dates(texts: pd.Series, any_iso: bool) -> dict[DateOrder, np.ndarray]:
     return dict(zip(DateOrder, (day_first.to_numpy(), month_first.to_numpy()), strict=True))
 
 
-def zone_of(texts: pd.Series) -> tzinfo | None:
-    offsets = texts.str.extract(_OFFSET)[0].fillna("").unique()
-    if len(offsets) > 1:
-        return SEVERAL_OFFSETS
-    return pd.Timestamp(f"2000-01-01 00:00{offsets[0]}").tz if len(offsets) else None
+def zones_of(texts: pd.Series) -> set[tzinfo | None]:
+    offsets = texts.str.extract(_OFFSET)[0].dropna()
+    zones = {pd.Timestamp(f"2000-01-01 00:00{offset}").tz for offset in offsets.unique()}
+    return zones | ({None} if len(offsets) < texts.count() else set())
 
 
 def _in_full(year: str) -> str:

@@ -17,7 +17,6 @@ _SPELLINGS = {
     "(?i)^true$": "1",
     "(?i)^false$": "0",
 }
-_SUITS_A_COMMA = r"^[-+]?(?:[^.]*|[1-9]\d{0,2}\.\d{3})$"
 
 
 def plain_numbers(texts: pa.Array) -> np.ndarray | None:
@@ -31,8 +30,11 @@ def plain_numbers(texts: pa.Array) -> np.ndarray | None:
 def read_numbers(texts: pa.Array, plain: np.ndarray | None) -> dict[DecimalMark, np.ndarray]:
     """What the cells mean under each decimal mark, with NaN where they mean no number."""
     if plain is not None:
-        thousands = np.where(matches(texts, _SUITS_A_COMMA), np.round(1000 * plain), np.nan)
-        with_comma = np.where(matches(texts, r"\."), thousands, plain)
+        point = pc.find_substring(texts, ".").to_numpy(zero_copy_only=False)
+        decimals = pc.binary_length(texts).to_numpy(zero_copy_only=False) - point - 1
+        is_like_thousands = (decimals == 3) & (abs(plain) >= 1) & (abs(plain) < 1000)
+        thousands = np.round(1000 * np.where(is_like_thousands, plain, np.nan))
+        with_comma = np.where(point < 0, plain, thousands)
         return {DecimalMark.POINT: plain, DecimalMark.COMMA: with_comma}
     for pattern, replacement in _SPELLINGS.items():
         texts = pc.replace_substring_regex(texts, pattern, replacement)

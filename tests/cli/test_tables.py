@@ -1,0 +1,184 @@
+"""What `fit` and `predict` do with awkward tables, outputs and interruptions."""
+
+import io
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import ppl_shrinkage as ps
+from ppl_shrinkage.cli.training_table import TrainingTable
+from ppl_shrinkage.estimators.base import ShrinkageEstimator
+from ppl_shrinkage.support.files import atomic_writer, check_writable
+from ppl_shrinkage.tables.read import table as table_module
+from ppl_shrinkage.tables.read.formats import open_table
+from ppl_shrinkage.tables.reading import Reading
+
+SAVED_MODEL = Path(__file__).parents[1] / "saved" / "format1-ensemble.zip"
+TINY = "fit t.csv --target y --out m --members 1 --steps 50 --holdout 0".split()
+ROWS = np.arange(40)
+TABLE = pd.DataFrame(
+    {
+        "name": [f"item {row}" for row in ROWS],
+        "size": ROWS % 7,
+        "day": pd.date_range("2020-02-01", periods=40).strftime("%d/%m/%Y"),
+        "hour": [f"{row % 24}:00:00" for row in ROWS],
+        "took": pd.to_timedelta(3 * ROWS, "h"),
+        "grade": np.resize(["Average", "NA", "Good"], 40),
+        "y": np.resize(["NA", "EU", "Na", "SA"], 40),
+    }
+)
+
+
+@pytest.mark.slow
+def test_a_model_from_a_file_is_saved_first_and_takes_that_table_in_any_form(run, monkeypatch):
+    def interrupted(_):
+        raise MemoryError
+
+    TABLE.to_csv("t.csv", index=False)
+    monkeypatch.setattr(ShrinkageEstimator, "relevance", interrupted)
+    status, out, err = run(*TINY, "--keep", "NA")
+    assert status == 1
+    for said in ("day    date, with", "hour   time of day", "took   duration", "4 classes"):
+        assert said in out
+    assert [line.split()[0] for line in err.splitlines() if not line.startswith("Warning")] == [
+        *("Fitting", "Saved", "Checking", "Measuring", "Error:")
+    ]
+
+    model = ps.load("m")
+    assert model.classes_.tolist() == ["EU", "NA", "Na", "SA"]
+    expected = pd.read_csv(io.StringIO(run("predict", "m", "t.csv")[1])).iloc[:, 1:]
+    text = pd.read_csv("t.csv", keep_default_na=False)
+    for table in (text, text.iloc[:, :0:-1], pl.LazyFrame(TABLE.to_dict("list")), pa.table(TABLE)):
+        np.testing.assert_allclose(model.predict_proba(table), expected, atol=1e-6)
+    density = model.log_predictive_density(pl.from_pandas(text).lazy(), pl.Series(TABLE.y.tolist()))
+    np.testing.assert_array_equal(density, model.log_predictive_density(text, TABLE.y))
+
+    # Its date suits either order, and its last row says "Average" once.
+    TABLE[:1].to_csv("one.csv", index=False)
+    _, out, err = run("predict", "m", "one.csv")
+    np.testing.assert_allclose(pd.read_csv(io.StringIO(out)).iloc[:, 1:], expected[:1], atol=1e-6)
+    assert "read as dmy, as in training" in err
+
+
+def training_table(table, **flags):
+    table.to_csv("t.csv", index=False)
+    with open_table(Path("t.csv"), reading := Reading(**flags)) as source:
+        return TrainingTable.read(source, reading, "y", None, [], [])
+
+
+def test_an_exact_na_in_the_target_is_dropped_with_a_count_and_the_flag(run):
+    data = training_table(TABLE)
+    assert set(data.y) == {"EU", "Na", "SA"}
+    assert "10 of them say NA: if that is a class, pass --keep NA." in data.notes[0]
+
+
+def test_a_code_in_the_target_is_named_before_training_and_can_be_declared(run):
+    y = np.where(ROWS % 6, 0.1 + ROWS / 4, -200)
+    assert training_table(TABLE.assign(y=y), missing_words=["-200"]).y.tolist() == list(y[y > 0])
+    with (
+        pytest.warns(UserWarning, match="'y0' has the value -200 in 7 rows.*--na -200"),
+        pytest.raises(ValueError, match="steps"),
+    ):
+        ps.ShrinkageRegressor(steps=0).fit(ROWS[:, None], y)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("id,junk,signal\n" + "a,1,2\n" * 64 + "Total,64,128\n", "summary, in line 66"),
+        ("id,junk,signal\n" + "a,1,2\n" * 63 + "Total,63,126\n", "summary, in line 65"),
+        ("junk,signal\nkg,m\n1,2\n", "'kg', which is no number like the others, in line 2"),
+        ("junk,signal,y\n-,-,MPa\n1,2,3\n", "'MPa', which is no number like the others, in line 2"),
+    ],
+    ids=range(4),
+)
+def test_totals_and_units_get_no_prediction(run, monkeypatch, content, message):
+    monkeypatch.setattr(table_module, "_CELLS_AT_A_TIME", 1)
+    Path("new.csv").write_text(content)
+    status, out, err = run("predict", SAVED_MODEL, "new.csv")
+    assert (status, message in err) == (1, True)
+    assert len(out.splitlines()) == (65 if "66" in message else 0)
+
+
+def test_a_kept_column_of_parquet_is_written_as_it_is(run):
+    ids = pd.array([2**60 + 1, None], "Int64")
+    pd.DataFrame({"id": ids, "junk": 0, "signal": 1}).to_parquet("new")
+    lines = run("predict", SAVED_MODEL, "new", "--keep", "id")[1].splitlines()
+    assert [line.split(",")[0] for line in lines] == ["id", str(2**60 + 1), ""]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/fd")
+def test_an_output_that_is_an_open_log_is_appended_to(tmp_path, capfd):
+    (log := tmp_path / "log").write_text("old\n")
+    with log.open("a") as stream:
+        for path in (f"/dev/fd/{stream.fileno()}", "/dev/stdout"):
+            print("before", flush=True)
+            check_writable(path)
+            with atomic_writer(path) as file:
+                file.write(b"new\n")
+    assert log.read_text() == "old\nnew\n"
+    assert capfd.readouterr().out == "before\nbefore\nnew\n"
+
+
+@pytest.mark.slow
+def test_every_module_loads_without_the_resource_module():
+    code = (
+        "import sys, pkgutil, importlib; sys.modules['resource'] = None\n"
+        "import ppl_shrinkage as p\n"
+        "for m in pkgutil.walk_packages(p.__path__, 'ppl_shrinkage.'):\n"
+        "    m.name.endswith('__main__') or importlib.import_module(m.name)"
+    )
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
+def test_ctrl_c_while_a_program_compiles_exits_with_130(tmp_path):
+    TABLE.to_csv(tmp_path / "t.csv", index=False)
+    # A process that starts in the background inherits no handler.
+    code = "import signal as s; s.signal(2, s.default_int_handler); import ppl_shrinkage.__main__"
+    with subprocess.Popen(
+        [sys.executable, "-c", code, *TINY[:6]],
+        cwd=tmp_path,
+        env=os.environ | {"JAX_LOG_COMPILES": "1"},
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        # The first program that is slow to lower is one of training, and slow to compile too.
+        for line in process.stderr:
+            if (took := re.search(r"to MLIR .* in (\S+) sec", line)) and float(took[1]) > 0.1:
+                break
+        time.sleep(0.2)
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 130
+    assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
+
+
+@pytest.mark.slow
+def test_the_report_draws_the_effects_of_times_durations_and_zoned_dates(run):
+    rng = np.random.default_rng(0)
+    hour, took, day = rng.integers(24, size=(3, 300))
+    table = pd.DataFrame(
+        {
+            "hour": [f"{h}:00" for h in hour],
+            "took": pd.to_timedelta(3 * took, "h"),
+            "day": pd.Timestamp("2024-01-01", tz="Asia/Tokyo") + pd.to_timedelta(day, "D"),
+            "y": 10 * np.sin(hour * np.pi / 12) + took + day,
+        }
+    )
+    table.to_csv("t.csv", index=False)
+    status, _, err = run(*TINY, "--steps", 600, "--report", "r.html")
+    assert status == 0, err
+    assert Path("r.html").read_text("utf-8").count('alt="Effect of') == 3
