@@ -12,6 +12,7 @@ from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.tables.cells import check_size
 from ppl_shrinkage.tables.columns import Column, LeftOut, Reason, column_for
 from ppl_shrinkage.tables.features import MOST_FEATURES, Features
+from ppl_shrinkage.tables.kinds import Cells
 from ppl_shrinkage.tables.parser import Parser
 from ppl_shrinkage.tables.reading import Origin, Reading
 
@@ -95,14 +96,13 @@ class Encoder(Saved):
 
     def _measures(self, table: pd.DataFrame) -> list[np.ndarray]:
         """Columns that no feature reads are never parsed, and count as zeros."""
-        used = {table.columns[position]: position for position in np.unique(self.owners)}
-        styles = {key: self.styles.get(self.names[position], "") for key, position in used.items()}
+        styles = dict(zip(table.columns, map(self.styles.get, self.names), strict=True))
         parser = Parser(_FRAME, Reading(missing_words=self.missing_words), styles)
-        cells = {key: each for key, each in parser.cells(table).items() if key in used}
-        kinds = {key: self.columns[position].kind for key, position in used.items()}
+        used = {at: Cells(table.iloc[:, at], self.missing_words) for at in np.unique(self.owners)}
+        parsed = parser.parse(used, {at: self.columns[at].kind for at in used})
         measures = [np.zeros(len(table), np.int8)] * len(self.columns)
-        for key, (_, values) in parser.parse(cells, kinds).items():
-            measures[used[key]] = self.columns[used[key]].measure(values, _warner(key))
+        for at, (_, values) in parsed.items():
+            measures[at] = self.columns[at].measure(values, _warner(values.name))
         return measures
 
 

@@ -47,7 +47,7 @@ class Parser:
     """
 
     def __init__(
-        self, origin: Origin, reading: Reading, fitted_styles: Mapping[Any, str] | None = None
+        self, origin: Origin, reading: Reading, fitted_styles: Mapping[Any, Any] | None = None
     ) -> None:
         self.styles: dict[Hashable, Any] = {}
         self._origin, self._fitted_styles = origin, fitted_styles or {}
@@ -74,7 +74,10 @@ class Parser:
                     raise
                 warnings.warn(f"{error} Until then, it is taken as labels.", stacklevel=2)
                 kind, values = Kind.LABEL, self.labels(cells.column)
-            parsed[name] = kind, pd.Series(values, cells.column.index, name=name, copy=False)
+            parsed[name] = (
+                kind,
+                pd.Series(values, cells.column.index, name=cells.column.name, copy=False),
+            )
         return parsed
 
     def labels(self, column: pd.Series) -> pd.Categorical:
@@ -87,7 +90,7 @@ class Parser:
         else:  # A missing value makes pandas turn 3 into 3.0, which is still the same category.
             whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
             texts = pd.Series([str(value) for value in whole], dtype=object)
-        usual = () if self._origin.stores_gaps else set(MISSING_WORDS) - set(self._kept)
+        usual = set(MISSING_WORDS) - set(self._kept) if self._origin.is_file else ()
         is_gap = texts.isin(["", *usual])
         if self._words:
             is_gap |= texts.str.lower().isin([word.strip().lower() for word in self._words])
@@ -124,32 +127,28 @@ class Parser:
         return meanings
 
     def _values(self, cells: Cells, kind: Kind, meanings: Meanings, table: Mapping) -> Any:
-        column, name = cells.stored, self._origin.name
         if kind is Kind.LABEL:
             return self.labels(cells.column)
+        column = cells.stored
+        if (kind, column.dtype.kind) in ((Kind.DATE, "M"), (Kind.DURATION, "m")):
+            return pd.DatetimeIndex(column) if kind is Kind.DATE else pd.TimedeltaIndex(column)
         if kind is Kind.TIME and column.dtype == TIME_DTYPE:
             return column.array
         if meanings:
             values = self._in_style(cells, kind, meanings, table)
-            self._refuse_strays(cells, kind, pd.isna(values))
-            if kind is Kind.DATE:
-                return _in_their_zone(pd.DatetimeIndex(values), cells)
-        elif kind is Kind.DATE:
-            return pd.DatetimeIndex(column).as_unit("us")
-        elif kind is not Kind.TIME and column.dtype.kind not in "OU":
-            values = _stored_numbers(column, name)
-        else:
+        elif kind is Kind.TIME or column.dtype.kind in "OU":
             codes, texts = _distinct_texts(cells)
             values = read_seconds(texts)[codes]
-            self._refuse_strays(cells, kind, np.isnan(values))
-        refuse(column, name, np.isinf(values), "an infinite value", "Correct or drop such rows.")
+        else:
+            values = _stored_numbers(column, self._origin.name)
+        self._refuse_strays(cells, kind, values)
+        if kind is Kind.DATE:
+            return _in_their_zone(pd.DatetimeIndex(values), cells)
         if kind is Kind.TIME:
             ticks = pa.array(np.round(1e6 * (values % DAY)), from_pandas=True).cast(pa.int64())
             return pd.array(ticks.cast(TIME_DTYPE.pyarrow_dtype), TIME_DTYPE)
-        values = cells.without_codes(values)
-        return (
-            values if kind is Kind.NUMBER else np.round(1e6 * values.astype(float)).astype("m8[us]")
-        )
+        numbers = cells.without_codes(values)
+        return numbers if kind is Kind.NUMBER else pd.to_timedelta(numbers.astype(float), "s")
 
     def _in_style(self, cells: Cells, kind: Kind, meanings: Meanings, table: Mapping) -> np.ndarray:
         name, origin = cells.column.name, self._origin
@@ -179,12 +178,14 @@ class Parser:
         self.styles[name] = style = styles.pop()
         return meanings[style]
 
-    def _refuse_strays(self, cells: Cells, kind: Kind, has_no_value: np.ndarray) -> None:
-        if has_no_value.any():
-            others = " like the others" if self._origin.is_file else ""
-            problem, is_stray = f"{{!r}}, which is no {kind.value}{others},", cells.is_known
-            remedy = self._origin.remedy or _FOR_A_STRAY[self._origin.is_file]
-            refuse(cells.column, self._origin.name, has_no_value & is_stray, problem, remedy)
+    def _refuse_strays(self, cells: Cells, kind: Kind, values: np.ndarray) -> None:
+        column, origin = cells.column, self._origin
+        if (has_no_value := np.isnan(values)).any():
+            others = " like the others" if origin.is_file else ""
+            problem = f"{{!r}}, which is no {kind.value}{others},"
+            remedy = origin.remedy or _FOR_A_STRAY[origin.is_file]
+            refuse(column, origin.name, has_no_value & cells.is_known, problem, remedy)
+        refuse(column, origin.name, np.isinf(values), "an infinite value", "Correct or drop it.")
 
 
 def _distinct_texts(cells: Cells) -> tuple[np.ndarray, pd.Series]:
@@ -213,7 +214,7 @@ def _stored_numbers(column: pd.Series, what: str) -> np.ndarray:
     if column.dtype.kind == "M":
         raise ValueError(f"Column {column.name!r} of {what} holds dates, but must hold numbers.")
     if column.dtype.kind == "m":
-        return column.to_numpy("m8[us]", na_value=np.timedelta64("NaT")) / np.timedelta64(1, "s")
+        return pd.TimedeltaIndex(column).to_numpy() / np.timedelta64(1, "s")
     if isinstance(column.dtype, np.dtype):  # A copy in float64 could dwarf the table.
         return column.to_numpy()
     return column.to_numpy(float, na_value=np.nan)

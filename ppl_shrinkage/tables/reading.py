@@ -41,8 +41,6 @@ class Origin:
 
     name: str
     is_file: bool = False
-    #: Whether it can store a gap as such, so that the label "NA" is none.
-    stores_gaps: bool = True
     #: Whether it can store a number as such, which no decimal mark concerns.
     stores_numbers: bool = True
     #: Whether its writer chose each column's type, so that a column of text is meant as text.

@@ -94,6 +94,11 @@ def test_text_dates_are_dates_and_one_row_is_read_as_in_training(form):
     np.testing.assert_array_equal(encoder.encode(frame(days[:1].strftime(form))), inputs(days)[:1])
 
 
+def test_iso_dates_may_give_only_the_hour():
+    values = ["2020-01-01T10", "2020-01-02T11", "2020-01-05T23"]
+    np.testing.assert_array_equal(inputs(values), inputs(pd.to_datetime(values)))
+
+
 def test_one_row_keeps_the_decimal_mark_of_training():
     encoder = fitted(["1.234", "0,5", "2.000,5"])
     assert encoder.encode(frame(["1.234"])) == inputs([1234, 0.5, 2000.5])[0]

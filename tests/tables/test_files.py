@@ -119,17 +119,22 @@ def test_parquet_keeps_its_own_types(read):
         "code": ["01234", "7"],
         "zip": ["10115", "20095"],
         "level": pa.array(["1.5", "2.5"]).dictionary_encode(),
-        "region": ["NA", "EU"],
+        "region": ["Na", "EU"],
         "price": pa.array([Decimal("1.234"), None]),
         "at": [dt.time(18), dt.time(6, 30)],
         "took": [dt.timedelta(days=2), None],
     }
     found = read(saved(lambda file: pq.write_table(pa.table(columns), file)))
     assert found.iloc[0].tolist() == [
-        *("01234", "10115", "1.5", "NA"),
+        *("01234", "10115", "1.5", "Na"),
         *(1.234, dt.time(18), pd.Timedelta(days=2)),
     ]
     assert read("code\n01234\n7\n").code.tolist() == [1234, 7]
+
+
+@pytest.mark.parametrize("zone", ["Z", " GMT", " +0000", "+00:00"])
+def test_utc_in_any_spelling(read, zone):
+    assert read(f"a,b\n1 Dec 2020 10:00{zone},1\n").a[2] == pd.Timestamp("2020-12-01 10:00Z")
 
 
 def sheet_of(*rows, merged=()):

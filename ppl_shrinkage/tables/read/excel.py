@@ -23,7 +23,7 @@ class ExcelTable(RowTable):
     NOUN, IDLE_FLAGS, ROW_WORD = "an Excel file", ("delimiter", "encoding"), "row"
 
     def __init__(self, path: Path, name: str, reading: Reading) -> None:
-        self._path, self.origin = path, Origin(name, is_file=True, stores_gaps=False)
+        self._path, self.origin = path, Origin(name, is_file=True)
         with self._workbook() as reader:
             sheets = {s.title: s for s in reader.wb.worksheets if s.sheet_state == "visible"}
             titles, tables = list(sheets), [t for t, s in sheets.items() if _holds_a_table(s)]

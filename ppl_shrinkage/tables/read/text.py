@@ -48,13 +48,8 @@ class TextTable(RowTable):
         if self._encoding == "cp1252" and reading.encoding is None:
             self.notes.append("It is not UTF-8, so it was read as Windows-1252 (see --encoding).")
         self._delimiter = _chosen(reading.delimiter) or self._guess_delimiter(reading.header_line)
-        self.origin = Origin(
-            name,
-            is_file=True,
-            stores_gaps=False,
-            stores_numbers=False,
-            prefers_point=self._delimiter not in ";\t",
-        )
+        prefers_point = self._delimiter not in ";\t"
+        self.origin = Origin(name, is_file=True, stores_numbers=False, prefers_point=prefers_point)
         self._read_header(reading.header_line)
 
     def _rows(self) -> Iterator[Row]:

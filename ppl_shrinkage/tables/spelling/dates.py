@@ -8,7 +8,7 @@ import pandas as pd
 from ppl_shrinkage.tables.reading import DateOrder
 
 _TIME = r"(?P<time>[ T,]+\d\d?:\d\d.*)?"
-_YEAR_FIRST = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?{_TIME}"
+_YEAR_FIRST = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?(?:T\d.*|{_TIME})"
 _YEAR_LAST = rf"(?P<first>\d\d?)(?P<gap>[-/.])(?P<second>\d\d?)[-/.](?P<year>\d{{4}}|\d\d){_TIME}"
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*"
 _DAY_AND_MONTH = rf"(?:\d\d?[- ]{_MONTH}|{_MONTH}\.? \d\d?)"
@@ -16,7 +16,7 @@ _NAMED_MONTH = rf"(?:\w+, )?{_DAY_AND_MONTH}[-, ]+(?:\d{{4}}|\d\d){_TIME}"
 _SHORT_YEAR_AFTER_A_NAME = rf"^((?:\w+, )?{_DAY_AND_MONTH}[-, ]+)(\d\d)(?!\d)"
 # POSIX reads the years 69 to 99 as 1969 to 1999.
 _FIRST_SHORT_YEAR = "69"
-_OFFSET = r"\d:\d\d[\d:.]*(?i: ?[ap]m)? ?(Z|(?:UTC|GMT)?[-+]\d\d?:?(?:\d\d)?|UTC|GMT)$"
+_OFFSET = r"(?:\d:|T)\d\d[\d:.]*(?i: ?[ap]m)? ?(Z|(?:UTC|GMT)?[-+]\d\d?:?(?:\d\d)?|UTC|GMT)$"
 #: The zone of dates that were written with several offsets, which give their zone no name.
 SEVERAL_OFFSETS = timezone(timedelta(0), "several offsets from UTC")
 
@@ -53,7 +53,8 @@ def read_dates(texts: pd.Series, any_iso: bool) -> dict[DateOrder, np.ndarray]:
 
 def zones_of(texts: pd.Series) -> set[tzinfo | None]:
     offsets = texts.str.extract(_OFFSET)[0].dropna()
-    zones = {pd.Timestamp(f"2000-01-01 00:00{offset}").tz for offset in offsets.unique()}
+    moments = (pd.Timestamp(f"2000-01-01 00:00 {offset}") for offset in offsets.unique())
+    zones = {timezone(moment.utcoffset()) for moment in moments}
     return zones | ({None} if len(offsets) < texts.count() else set())
 
 

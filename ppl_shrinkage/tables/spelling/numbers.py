@@ -22,9 +22,10 @@ _SPELLINGS = {
 def plain_numbers(texts: pa.Array) -> np.ndarray | None:
     """The numbers, if every cell is null or written as a program would, such as -1234.5."""
     try:
-        return texts.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        numbers = texts.cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
+    return numbers if np.isnan(numbers).sum() == texts.null_count else None
 
 
 def read_numbers(texts: pa.Array, plain: np.ndarray | None) -> dict[DecimalMark, np.ndarray]:
