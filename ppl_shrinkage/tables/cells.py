@@ -100,8 +100,10 @@ def as_text(column: pd.Series) -> pa.Array:
     """Without padding, and "" for a missing value."""
     if isinstance(column.dtype, pd.ArrowDtype | pd.StringDtype):
         with suppress(pa.ArrowNotImplementedError):
-            texts = pa.chunked_array(pa.array(column.array)).cast(pa.string()).combine_chunks()
-            return pc.utf8_trim_whitespace(texts).fill_null("")
+            texts = pa.array(column.array)
+            texts = texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
+            texts = pc.utf8_trim_whitespace(texts.cast(pa.string()))
+            return texts.fill_null("") if texts.null_count else texts
     codes, values = distinct(column)
     texts = [str(value).strip().encode(errors="replace") for value in values]
     return pa.array([*texts, ""], pa.string()).take(codes % (len(texts) + 1))

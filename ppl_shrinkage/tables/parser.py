@@ -82,11 +82,11 @@ class Parser:
 
     def labels(self, column: pd.Series) -> pd.Categorical:
         codes, values = distinct(column)
-        values = pd.Series(
-            values.categories[values.codes] if values.dtype == "category" else values
-        )
+        values = values.categories[values.codes] if values.dtype == "category" else values
         if self._origin.is_file or isinstance(values.dtype, pd.ArrowDtype):
-            texts = pd.Series(pd.arrays.ArrowExtensionArray(as_text(values)))
+            texts = pd.Series(
+                pd.arrays.ArrowExtensionArray(as_text(pd.Series(values, dtype=values.dtype)))
+            )
         else:  # A missing value makes pandas turn 3 into 3.0, which is still the same category.
             whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
             texts = pd.Series([str(value) for value in whole], dtype=object)

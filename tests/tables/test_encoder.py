@@ -201,6 +201,8 @@ def test_a_version_1_column_is_read_as_it_was_fitted():
     assert encoded(Number(0.0, 1.0, 0.0), ["01234", "7"]) == [1234, 7]
     for labels in (["31/12/2020", "30/12/2020"], ["Lyon", "lyon"], ["18:00:00", "19:00:00"]):
         assert encoded(Category(labels, [0.5]), labels) == [1, -1]
+    took = pd.Series([dt.timedelta(hours=1), dt.timedelta(hours=2)], dtype=object)
+    assert encoded(Category(["1:00:00", "2:00:00"], [0.5]), took) == [1, -1]
     assert encoded(Category(["", "K"], [0.5]), ["Na", "K"]) == [1, -1]
 
 

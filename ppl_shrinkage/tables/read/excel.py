@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import iterparse
 
+import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.tables.read.header import Row
@@ -42,9 +43,11 @@ class ExcelTable(RowTable):
     def _fitted(self, line: int, cells: list[Any]) -> list[Any]:
         return super()._fitted(line, cells + [""] * (len(self.names) - len(cells)))
 
-    def _columns(self, rows: list[list[Any]], positions: list[int]) -> list[Any]:
-        columns = ([None if row[p] == "" else row[p] for row in rows] for p in positions)
-        return [pd.Series(column, dtype=object) for column in columns]
+    def _columns(self, rows: Iterator[list[Any]], positions: list[int]) -> list[Any]:
+        cells = np.array(
+            [[None if row[p] == "" else row[p] for p in positions] for row in rows], object
+        )
+        return [pd.Series(column, dtype=object) for column in cells.T]
 
     def _check_readable(self, positions: list[int]) -> None:
         for position in positions:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from itertools import dropwhile, islice
+from itertools import chain, dropwhile, islice
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -25,7 +25,7 @@ class RowTable(Table):
         """Those that are not blank. An empty cell is ""."""
 
     @abstractmethod
-    def _columns(self, rows: list[list[Any]], positions: list[int]) -> list[Any]:
+    def _columns(self, rows: Iterator[list[Any]], positions: list[int]) -> list[Any]:
         """The arrays of those columns, from rows that are as wide as the table."""
 
     def _fitted(self, line: int, cells: list[Any]) -> list[Any]:
@@ -36,14 +36,21 @@ class RowTable(Table):
                 f"but there are {width} columns. Correct or remove it, quote any cell that holds "
                 "the delimiter, or see --delimiter and --header-line."
             )
-        return cells[:width]
+        return cells if len(cells) == width else cells[:width]
 
     def _frames(self, size: int, positions: list[int]) -> Iterator[pd.DataFrame]:
         rows = dropwhile(lambda row: row[0] <= self._header_line, self._rows())
-        while batch := {line: self._fitted(line, cells) for line, cells in islice(rows, size)}:
-            columns = dict(zip(positions, self._columns([*batch.values()], positions), strict=True))
-            index = pd.Index(list(batch), name=self.ROW_WORD)
-            yield pd.DataFrame(columns, copy=False).set_axis(index)
+        lines: list[int] = []
+
+        def batch(first: Row) -> Iterator[list[Any]]:
+            lines.clear()
+            for line, cells in chain([first], islice(rows, size - 1)):
+                lines.append(line)
+                yield self._fitted(line, cells)
+
+        for first in rows:
+            columns = dict(zip(positions, self._columns(batch(first), positions), strict=True))
+            yield pd.DataFrame(columns, copy=False).set_axis(pd.Index(lines, name=self.ROW_WORD))
 
     def _without_blanks(self, rows: Iterator[tuple[int, list[Any], bool]]) -> Iterator[Row]:
         blank, is_in_data = None, False

@@ -5,13 +5,14 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ppl_shrinkage.tables.read.encoding import checked_encoding, find_encoding
 from ppl_shrinkage.tables.read.header import (
@@ -55,9 +56,10 @@ class TextTable(RowTable):
     def _rows(self) -> Iterator[Row]:
         return self._without_blanks(self._checked_records())
 
-    def _columns(self, rows: list[list[Any]], positions: list[int]) -> list[Any]:
-        cells, width = pa.array(list(chain.from_iterable(rows)), pa.string()), len(rows[0])
-        starts = np.arange(0, len(cells), width)
+    def _columns(self, rows: Iterator[list[Any]], positions: list[int]) -> list[Any]:
+        # Arrow splits a row faster than it converts the row's cells, and no cell holds a NUL.
+        cells = pc.split_pattern(pa.array(map("\0".join, rows), pa.string()), "\0").flatten()
+        starts = np.arange(0, len(cells), len(self.names))
         return [pd.arrays.ArrowExtensionArray(cells.take(starts + p)) for p in positions]
 
     def _checked_records(self) -> Iterator[tuple[int, list[str], bool]]:
