@@ -59,7 +59,7 @@ class Parser:
 
     def parse(
         self, table: Mapping[Hashable, Cells], given: Mapping[Any, Kind | None]
-    ) -> dict[Hashable, tuple[Kind, pd.Series]]:
+    ) -> dict[Any, tuple[Kind, pd.Series]]:
         """Each column's kind, which is worked out unless it is given, and its values."""
         kinds = {name: given.get(name) or kind_of(c, self._origin) for name, c in table.items()}
         # A column that could be read either way follows the others, so it waits for them.

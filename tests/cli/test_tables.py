@@ -92,6 +92,14 @@ def test_a_code_in_the_target_is_named_before_training_and_can_be_declared(run):
         ps.ShrinkageRegressor(steps=0).fit(ROWS[:, None], y)
 
 
+def test_twin_classes_are_named_before_training():
+    with (
+        pytest.warns(UserWarning, match="twins, such as 'Yes' and 'yes'. They count as two"),
+        pytest.raises(ValueError, match="steps"),
+    ):
+        ps.ShrinkageClassifier(steps=0).fit(ROWS[:, None], np.resize(["Yes", "yes", "no"], 40))
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
