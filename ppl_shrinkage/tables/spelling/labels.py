@@ -46,10 +46,13 @@ def positions_among(known: Sequence[str], labels: pd.Index) -> np.ndarray:
     return positions
 
 
-def _keys(label: str) -> list[str | int | float]:
+def _keys(label: str) -> list[object]:
     """A code may come back as a number: without its leading zeros, or in single precision."""
     key = label_key(label)
     if re.fullmatch(r"[-+]?\d{1,30}", key):
         return [key, int(key)]
+    # Releases of pandas spell a duration differently.
+    if re.fullmatch(r"(\d{1,4} days?,? )?\d\d?:[0-5]\d:[0-5]\d", key):
+        return [key, pd.Timedelta(key)]
     is_fraction = re.fullmatch(r"[-+]?\d{0,6}\.\d+(e-\d+)?", key)
     return [key, float(np.float32(key))] if is_fraction else [key]
