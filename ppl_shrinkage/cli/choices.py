@@ -17,7 +17,7 @@ class Structure(StrEnum):
     SPARSE_VD = "sparse-vd"
 
 
-class Task(StrEnum):
+class TargetKind(StrEnum):
     REGRESSION = "regression"
     CLASSIFICATION = "classification"
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.cli.choices import Task
+from ppl_shrinkage.cli.choices import TargetKind
 from ppl_shrinkage.cli.training_table import TrainingTable
 from ppl_shrinkage.estimators.assessment import Assessment
 from ppl_shrinkage.tables.columns import Number
@@ -54,7 +54,7 @@ def describe_findings(relevance: pd.DataFrame, assessment: Assessment) -> str:
 
 
 def headline(data: TrainingTable) -> str:
-    what = "a number" if data.task is Task.REGRESSION else f"{data.y.nunique():,} classes"
+    what = "a number" if data.task is TargetKind.REGRESSION else f"{data.y.nunique():,} classes"
     return (
         f"Read {len(data.x):,} rows and {data.x.shape[1]:,} input column(s) from {data.name}. "
         f"The target is {_printable(data.y.name)}: {what} (see --task)."

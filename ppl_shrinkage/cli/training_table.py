@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.cli.choices import Task
+from ppl_shrinkage.cli.choices import TargetKind
 from ppl_shrinkage.tables.cells import as_text
 from ppl_shrinkage.tables.kinds import Cells, Kind, kind_of
 from ppl_shrinkage.tables.parser import Parser
@@ -23,7 +23,7 @@ class TrainingTable:
     name: str
     x: pd.DataFrame
     y: pd.Series
-    task: Task
+    task: TargetKind
     #: Sentences on what was skipped or guessed.
     notes: list[str]
     #: As for `Encoder`.
@@ -35,7 +35,7 @@ class TrainingTable:
         table: Table,
         reading: Reading,
         target: str,
-        task: Task | None,
+        task: TargetKind | None,
         ignored: list[str],
         categorical: list[str],
     ) -> "TrainingTable":
@@ -76,10 +76,10 @@ class TrainingTable:
         return cls(name, x, y, task, notes, styles)
 
 
-def _kind_of_target(cells: Cells, held: Kind, task: Task | None, parser: Parser) -> Kind:
-    if task is Task.REGRESSION:
+def _kind_of_target(cells: Cells, held: Kind, task: TargetKind | None, parser: Parser) -> Kind:
+    if task is TargetKind.REGRESSION:
         return Kind.DURATION if held is Kind.DURATION else Kind.NUMBER
-    if task is Task.CLASSIFICATION:
+    if task is TargetKind.CLASSIFICATION:
         labels = as_text(pd.Series(parser.labels(cells.column).categories))
         return held if held is Kind.NUMBER and matches(labels, _WHOLE_NUMBER).all() else Kind.LABEL
     if held is Kind.DATE:
@@ -99,17 +99,19 @@ def _skipping(skipped: pd.Series, kind: Kind) -> str:
 
 
 def _as_target(
-    kind: Kind, y: pd.Series, cells: pd.Series, task: Task | None
-) -> tuple[pd.Series, Task]:
+    kind: Kind, y: pd.Series, cells: pd.Series, task: TargetKind | None
+) -> tuple[pd.Series, TargetKind]:
     if kind is Kind.LABEL:
         if task is None and y.nunique() > max(20, len(y) / 2):
             raise ValueError(
                 f"The target {y.name!r} is text with {y.nunique():,} different values, such as "
                 f"{y.iloc[0]!r}. Make them plain numbers, or pass --task classification."
             )
-        return y.astype(object), Task.CLASSIFICATION
+        return y.astype(object), TargetKind.CLASSIFICATION
     y = y / np.timedelta64(1, "s") if kind is Kind.DURATION else y.astype(float)
-    if task is Task.CLASSIFICATION or (task is None and y.isin([0, 1]).all() and y.nunique() == 2):
+    if task is TargetKind.CLASSIFICATION or (
+        task is None and y.isin([0, 1]).all() and y.nunique() == 2
+    ):
         is_boolean = matches(as_text(cells), "^(?i:true|false)$").all()
-        return y.astype(bool if is_boolean else int), Task.CLASSIFICATION
-    return y, Task.REGRESSION
+        return y.astype(bool if is_boolean else int), TargetKind.CLASSIFICATION
+    return y, TargetKind.REGRESSION

@@ -11,7 +11,7 @@ from scipy import stats
 from sklearn.base import clone, is_classifier
 from sklearn.linear_model import BayesianRidge, LogisticRegression
 
-from ppl_shrinkage.analysis.diagnostics import Diagnosis, run_checks
+from ppl_shrinkage.analysis.diagnostics import Diagnosis
 from ppl_shrinkage.analysis.forecasts import (
     INTERVAL_LEVELS,
     ClassForecast,
@@ -19,6 +19,7 @@ from ppl_shrinkage.analysis.forecasts import (
     NumberForecast,
 )
 from ppl_shrinkage.analysis.questions import diagnose, forecast
+from ppl_shrinkage.analysis.view import view_of
 from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.estimators.recipe.folds import DealtSplit, Folds
 
@@ -54,7 +55,7 @@ def assess(estimator: Any, x: pd.DataFrame, y: pd.Series, share: float, seed: in
     except (ValueError, FloatingPointError) as error:  # it must not cost the first fit
         return Assessment(diagnose(estimator), failure=str(error))
     scores = pd.DataFrame({"model": _scores(held_out), "linear baseline": _scores(baseline)})
-    return Assessment(run_checks(estimator.predictor_.posterior, held_out, 0), held_out, scores)
+    return Assessment(view_of(estimator).diagnosis(held_out), held_out, scores)
 
 
 def _choose_rows(predictor: Predictor, y: pd.Series, share: float, seed: int) -> np.ndarray:

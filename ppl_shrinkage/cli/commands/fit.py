@@ -20,7 +20,7 @@ def fit(
     out: Annotated[Path, typer.Option(help="Where to save the model.")],
     report: Annotated[Path | None, typer.Option(help="Also write this HTML page.")] = None,
     task: Annotated[
-        choices.Task | None,
+        choices.TargetKind | None,
         typer.Option(help="By default, text or a 0/1 target is classified."),
     ] = None,
     positive: Annotated[
@@ -107,10 +107,10 @@ def fit(
     }
     with open_table(table, reading) as source:
         data = TrainingTable.read(source, reading, target, task, ignore or [], categorical or [])
-    if data.task is choices.Task.CLASSIFICATION and positive:
+    if data.task is choices.TargetKind.CLASSIFICATION and positive:
         raise ValueError("--positive is for a regression, but the target holds classes. Remove it.")
     estimator: Any = ps.ShrinkageClassifier(**settings)
-    if data.task is choices.Task.REGRESSION:
+    if data.task is choices.TargetKind.REGRESSION:
         estimator = ps.ShrinkageRegressor(positive=positive, **settings)
 
     def show(encoder: Encoder) -> None:
