@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl_shrinkage.analysis.arviz_versions import container
 from ppl_shrinkage.inference.observations import (
-    counted_entries,
+    counted_targets,
     is_factor,
     log_joint,
     observed_sites,
@@ -75,9 +75,8 @@ class Export:
         return export
 
     def labelled(self, coords: Mapping[str, Any], dims: Mapping[str, Sequence[str]]) -> Self:
-        variables = {name for arrays in self.groups.values() for name in arrays}
         for name, axes in dims.items():
-            check_choice("A name in dims", name, sorted(variables))
+            check_choice("A name in dims", name, sorted(self._variables))
             self.dims[name] = [axes] if isinstance(axes, str) else list(axes)
         self.coords |= {name: np.asarray(labels) for name, labels in coords.items()}
         self.wanted_coords = set(coords)
@@ -104,10 +103,14 @@ class Export:
             check_choice("A name in coords", name, known)
         return container({name: d for name, d in datasets.items() if d}, self.attributes)
 
+    @property
+    def _variables(self) -> set[str]:
+        return {name for arrays in self.groups.values() for name in arrays}
+
     def _dims_of(self, name: str, leading: tuple[str, ...], count: int) -> list[str]:
         known = [*leading, *self.dims.get(name, [])]
         rest = [f"{name}_dim_{axis - len(leading)}" for axis in range(len(known), count)]
-        taken = self.groups["posterior"].keys() | self.groups["posterior_predictive"].keys()
+        taken = self._variables
         return [d.replace("/", ".") + "_index" * (d in taken) for d in (known + rest)[:count]]
 
     def _describe(self, fit: Posterior, positions: np.ndarray) -> None:
@@ -125,19 +128,16 @@ class Export:
     def _add_data(self, fit: Posterior) -> None:
         def read(draw: Draw) -> Any:
             sites = {k: s for k, s in observed_sites(draw.run().sites).items() if not is_factor(s)}
-            return {
-                name: (site["value"], counted_entries(site["fn"])) for name, site in sites.items()
-            }
+            return {name: (site["value"], counted_targets(site)) for name, site in sites.items()}
 
         self.groups["observed_data"] = {}
         for name, ((values,), (is_counted,)) in fit.map_draws(read, 1)().items():
             self.groups["observed_data"][name] = values
             if not is_counted.all():
                 self._leave_out_masked(name, is_counted)
-        taken = {name for arrays in self.groups.values() for name in arrays}
         self.groups["constant_data"], names = {}, fit.record.column_names
         for name, values, has_rows in _named_arrays(fit):
-            if name not in taken:
+            if name not in self._variables:
                 self.groups["constant_data"][name] = values
                 self.dims[name] = [ROW, *[COLUMN] * (name == "x" and values.ndim == 2)] * has_rows
         if names and len(set(names)) == len(names):
@@ -148,13 +148,9 @@ class Export:
         axis, data = f"{name}_entry", self.groups["observed_data"]
         self.dims[name], self.coords[axis] = [axis], np.flatnonzero(is_counted)
         data[name] = data[name][is_counted]
-        for group in self.groups.keys() & {
-            "log_likelihood",
-            "posterior_predictive",
-            "prior_predictive",
-        }:
-            if name in self.groups[group]:
-                self.groups[group][name] = self.groups[group][name][:, :, is_counted]
+        for group, arrays in self.groups.items():
+            if name in arrays and group not in _UNDRAWN_GROUPS:
+                arrays[name] = arrays[name][:, :, is_counted]
 
 
 def _read(run: Run, structure: ModelStructure) -> Any:
@@ -177,15 +173,9 @@ def _named_arrays(fit: Posterior) -> Iterator[tuple[str, np.ndarray, bool]]:
     """Each array among the model's arguments, and whether it has rows. The first argument is x."""
     parameters = list(inspect.signature(fit.model).parameters.values())
     names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-    names = [
-        "x",
-        *names[1:],
-        *(f"argument_{i + 1}" for i in range(len(names) or 1, len(fit.inputs.rows))),
-    ]
-    for arguments, has_rows in (
-        (dict(zip(names, fit.inputs.rows, strict=False)), True),
-        (fit.inputs.keywords, False),
-    ):
+    names += [f"argument_{i + 1}" for i in range(len(names), len(fit.inputs.rows))]
+    by_row = dict(zip(["x", *names[1:]], fit.inputs.rows, strict=False))
+    for arguments, has_rows in ((by_row, True), (fit.inputs.keywords, False)):
         for path, values in jax.tree.leaves_with_path(arguments):
             yield jax.tree_util.keystr(path, simple=True, separator="_"), values, has_rows
 
@@ -224,9 +214,6 @@ def _dims(fit: Posterior, groups: Mapping[str, Arrays]) -> dict[str, list[str]]:
             if not is_shared and values.shape[2:3] == (fit.inputs.row_count,):
                 dims.setdefault(name, [ROW, *after_rows])
     for name, plates in structure.given.plates.items():
-        known = dims.get(name, [])
-        dims[name] = (
-            known
-            + [plate or f"{name}_dim_{axis}" for axis, plate in enumerate(plates)][len(known) :]
-        )
+        known = dims.setdefault(name, [])
+        known += [plate or f"{name}_dim_{axis}" for axis, plate in enumerate(plates)][len(known) :]
     return dims

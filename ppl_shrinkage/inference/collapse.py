@@ -52,19 +52,17 @@ class Explained(NamedTuple):
 
         *arrays, has_targets = fit.map_draws(read, _DRAWS, key)(inputs)
         kept = np.flatnonzero(has_targets[0, :rows])
-        if len(kept) == 0:
-            raise NoForecastError("A mask hides a target of every row.")
         responses, observed, means = (array[:, kept].astype(float) for array in arrays)
+        if len(kept) == 0 or not np.isfinite(responses).all():
+            raise NoForecastError("They are not finite, or a mask hides a target of every row.")
         spread = max(observed[0].var(axis=0).sum(), 1e-30)
         # The covariance of two independent halves is free of the draws' own noise.
         halves = [half.mean(0) - half.mean(axis=(0, 1)) for half in np.array_split(responses, 2)]
         variance = max(0.0, np.mean(halves[0] * halves[1], axis=0).sum())
-        # A lone argument can only be the target.
-        columns = jax.tree.leaves(inputs.rows[:1] if inputs.rows[1:] else ())
-        x = np.column_stack(
-            [np.empty((len(kept), 0)), *(a[kept].reshape(len(kept), -1) for a in columns)]
-        )
-        found = _predictable_variance(x, observed[0] - means.mean(axis=0))
+        first = jax.tree.leaves(inputs.rows[0])
+        x = np.hstack([array[kept].reshape(len(kept), -1) for array in first])
+        is_target = np.isclose(x, observed[0, :, :1]).all(axis=0)
+        found = _predictable_variance(x[:, ~is_target], observed[0] - means.mean(axis=0))
         return cls(math.sqrt(variance / spread), found / spread)
 
     def checks(self, remedy: str, most_missed: float = _MOST_MISSED) -> Iterator[Check]:
@@ -95,9 +93,8 @@ def units_on(fit: Posterior) -> tuple[float, int]:
         if f"{site}.log_alpha" in params:
             is_sure = params[f"{site}.log_alpha"] < -math.log(4)
         else:
-            is_sure = np.abs(params[f"{site}.mean"]) > 2 * np.exp(
-                params.get(f"{site}.log_std", -np.inf)
-            )
+            std = np.exp(params.get(f"{site}.log_std", -np.inf))
+            is_sure = np.abs(params[f"{site}.mean"]) > 2 * std
         on += is_sure.any(axis=tuple(1 + a for a in layer.axes_within_a_unit)).sum() / fit.members
         total += layer.inputs
     return on, total
@@ -130,7 +127,7 @@ def warn_if_collapsed(fit: Posterior, table: Inputs) -> None:
     if table.row_count > _MOST_ROWS and fit.structure.takes_any_rows:
         order = np.random.default_rng(0).permutation(fit.inputs.row_count)
         table = table.map_rows(lambda array: array[np.resize(order, _MOST_ROWS)])
-    with suppress(NoForecastError):
+    with suppress(NoForecastError, NotImplementedError):  # It must not cost a finished fit.
         for check in Explained.of(fit, table, rows, 0).checks(remedies(fit), _MOST_MISSED_UNASKED):
             if check.problem:
                 warnings.warn(check.problem, stacklevel=3)
@@ -143,9 +140,8 @@ def _observed_and_mean(site: Site) -> tuple[Array, Array]:
     except NoForecastError:
         mean = jnp.full((), jnp.nan)
     value = jax.nn.one_hot(value, mean.shape[-1]) if is_categorical(site) else value
-    return value.reshape(len(value), -1), jnp.broadcast_to(mean, value.shape).reshape(
-        len(value), -1
-    )
+    mean = jnp.broadcast_to(mean, value.shape)
+    return value.reshape(len(value), -1), mean.reshape(len(value), -1)
 
 
 def _predictable_variance(x: np.ndarray, residuals: np.ndarray) -> float:

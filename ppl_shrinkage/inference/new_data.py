@@ -78,7 +78,8 @@ def _names(table: Any) -> list[str] | None:
     """Of a pandas, polars or Arrow table."""
     if isinstance(table, pd.DataFrame | pd.Series):  # whose labels are attributes too
         return list(map(str, table.columns)) if table.ndim == 2 else None
-    return getattr(table, "column_names", None) or getattr(table, "columns", None)
+    names = getattr(table, "column_names", getattr(table, "columns", None))
+    return names if isinstance(names, list) and hasattr(table, "shape") else None
 
 
 def _are_numbered(names: list[str]) -> bool:

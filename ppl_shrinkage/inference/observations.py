@@ -89,10 +89,15 @@ def log_joint(sites: Mapping[str, Site]) -> Any:
     return sum(jnp.sum(log_likelihood(site)) for site in samples)
 
 
+def counted_targets(site: Site) -> Array:
+    """Which entries of an observed site's log density no mask hides."""
+    return jnp.broadcast_to(counted_entries(site["fn"]), log_likelihood(site).shape)
+
+
 def rows_with_targets(sites: Mapping[str, Site], rows: int) -> Array:
     """Which rows have no entry that a mask hides."""
     masks = [
-        jnp.broadcast_to(counted_entries(sites[name]["fn"]), density.shape).reshape(rows, -1)
+        counted_targets(sites[name]).reshape(rows, -1)
         for name, density in site_log_likelihoods(sites).items()
         if density.shape[:1] == (rows,)
     ]

@@ -28,7 +28,7 @@ from ppl_shrinkage.inference.svi.weighing import Bound, estimate_bound
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.storage.archive import write_archive
-from ppl_shrinkage.storage.codec import Saved, description, encode
+from ppl_shrinkage.storage.codec import Saved, description, encode, is_ours
 from ppl_shrinkage.support.checks import check_count, check_instance
 from ppl_shrinkage.support.compilation import Compiled
 from ppl_shrinkage.support.files import PathLike
@@ -174,7 +174,7 @@ class Posterior(Saved):
                 "may depend on them. Leave out compact=True."
             )
         # `load` asks for a model that holds the user's code.
-        saved = replace(self, model=description(self.model) and self.model)
+        saved = replace(self, model=self.model if is_ours(self.model) else None)
         write_archive(path, FILE_KIND, encode(saved.without_rows() if compact else saved))
 
     def bound(self, *, key: Any, draws: int = 1000) -> Bound:

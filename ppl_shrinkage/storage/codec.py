@@ -103,6 +103,11 @@ def description(value: Any) -> str | None:
         return None
 
 
+def is_ours(value: Any) -> bool:
+    """Whether it is one of this package's objects, with no user's code inside."""
+    return isinstance(value, Saved) and description(value) is not None
+
+
 def _has_type(value: Any, wanted: Any) -> bool:
     kind, parts = get_origin(wanted) or wanted, get_args(wanted)
     if kind in (Union, UnionType):

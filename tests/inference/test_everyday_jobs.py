@@ -161,6 +161,13 @@ def test_a_new_group_has_the_population_s_spread_and_the_export_its_plate(method
     assert new.std() == pytest.approx(effects.std(ddof=1), rel=0.1)
     assert abs(np.corrcoef(new, other)[0, 1]) < 0.1
 
+    if method is ps.fit_svi:
+        stock = numpyro.infer.Predictive(
+            intercepts, guide=fit.guide, params=fit.params, num_samples=9
+        )
+        drawn = jax.jit(lambda key: stock(key, np.array([3]), groups=42))(jax.random.key(0))
+        np.testing.assert_allclose(drawn["mean"], effects[3], atol=0.5)
+
     names = [f"town {number}" for number in range(40)]
     export = ps.to_arviz(fit, draws=50, coords={"towns": names}, dims={"mean": ["visit"]})
     found = export["posterior"]["effect"].sel(towns="town 3").mean()

@@ -5,9 +5,11 @@ import math
 import tempfile
 import timeit
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 import ppl_shrinkage as ps
@@ -22,6 +24,7 @@ _PRIORS = {"sparse-vd": ps.SparseVD(), "weight-ard": ps.WeightARD()}
 # The true bound, at 1, keeps too many weights for the goal.
 _KL_WEIGHT, _TIMES_FEWER_WEIGHTS = 1.7, 50
 _TOLERANCES = (0.001, 0.003, 0.006, 0.01, 0.02)
+_ROWS_AT_A_TIME = 256
 _UNSIGNED_BYTES = b"\0\0\x08"
 
 
@@ -67,11 +70,14 @@ def _row(name: str, fit: ps.Posterior, x: np.ndarray, y: np.ndarray) -> dict[str
         fit, size = ps.load(path), path.stat().st_size
     network: Any = fit.model
     draws = 1 if fit.guide.family.point_estimates else _DRAWS
-    columns = network.columns or range(x.shape[1])
-    probabilities = fit.map_draws(lambda draw: draw.run().sites[PROBABILITIES]["value"], draws)
+    columns, params = list(network.columns or range(x.shape[1])), jax.device_put(fit.stacked_params)
+    narrow = replace(fit, model=replace(network, columns=None))
+    probabilities = narrow.map_draws(lambda draw: draw.run().sites[PROBABILITIES]["value"], draws)
 
     def predict() -> np.ndarray:
-        return probabilities(Inputs((x,))).mean(axis=0).argmax(axis=1)
+        blocks = np.array_split(x.take(columns, axis=1), -(-len(x) // _ROWS_AT_A_TIME))
+        by_block = [probabilities(Inputs((block,)), params=params).mean(axis=0) for block in blocks]
+        return np.concatenate(by_block).argmax(axis=1)
 
     matrices = map(Member.of(network, fit.params).weights, network.layer_names)
     return {

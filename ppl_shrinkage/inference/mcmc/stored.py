@@ -12,7 +12,7 @@ from ppl_shrinkage.inference.record import Record
 from ppl_shrinkage.inference.source import Arrays, Check, Draw, Source
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.trace import Model, ReplayedRun, Run
-from ppl_shrinkage.storage.codec import description
+from ppl_shrinkage.storage.codec import is_ours
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -27,7 +27,7 @@ class StoredChains(Source):
     is_sampled: ClassVar[bool] = True
 
     def __saved_state__(self) -> dict[str, Any]:
-        return {**vars(self), "sampler": description(self.sampler) and self.sampler}
+        return {**vars(self), "sampler": self.sampler if is_ours(self.sampler) else None}
 
     @property
     def name(self) -> str:

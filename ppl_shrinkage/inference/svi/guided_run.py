@@ -147,7 +147,8 @@ class GuidedRun(Run):
         if has_grown:
             padded = jnp.zeros(shape).at[tuple(map(slice, fitted_shape))].set(factor.sample(stream))
             fitted = transform(padded)[tuple(map(slice, fitted_shape[: len(prior.batch_shape)]))]
-            msg["value"] = with_new_members(msg, fitted, self.stream)
+            value = with_new_members(msg, fitted, self.stream)
+            self._set(msg, SiteDraw(value, dist.Delta(value, event_dim=prior.event_dim), 0.0))
             return
 
         if isinstance(factor, Point):

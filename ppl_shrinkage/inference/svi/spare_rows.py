@@ -13,7 +13,7 @@ from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guided_run import UNCONSTRAINED
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.storage.codec import description
+from ppl_shrinkage.storage.codec import is_ours
 from ppl_shrinkage.support.compilation import Compiled
 from ppl_shrinkage.support.randomness import RandomStream
 
@@ -39,8 +39,8 @@ def ignores_spare_rows(
     model: Model, structure: ModelStructure, inputs: Inputs, capacity: int
 ) -> bool:
     """Shapes do not show a model that pools or counts its rows, so two paddings are compared."""
-    if description(model):
-        return True  # one of this package's networks
+    if is_ours(model):
+        return True
     try:
         structure.check_rows_are_separable()
     except ValueError:
