@@ -78,8 +78,8 @@ class Export:
         for name, axes in dims.items():
             check_choice("A name in dims", name, sorted(self._variables))
             self.dims[name] = [axes] if isinstance(axes, str) else list(axes)
-        self.coords |= {name: np.asarray(labels) for name, labels in coords.items()}
-        self.wanted_coords = set(coords)
+        self.coords |= {self._dim_name(name): np.asarray(labels) for name, labels in coords.items()}
+        self.wanted_coords = set(map(self._dim_name, coords))
         return self
 
     def build(self) -> Any:
@@ -110,8 +110,11 @@ class Export:
     def _dims_of(self, name: str, leading: tuple[str, ...], count: int) -> list[str]:
         known = [*leading, *self.dims.get(name, [])]
         rest = [f"{name}_dim_{axis - len(leading)}" for axis in range(len(known), count)]
-        taken = self._variables
-        return [d.replace("/", ".") + "_index" * (d in taken) for d in (known + rest)[:count]]
+        return list(map(self._dim_name, (known + rest)[:count]))
+
+    def _dim_name(self, name: str) -> str:
+        is_taken = name in self.groups["posterior"] or name in self.groups["posterior_predictive"]
+        return name.replace("/", ".") + "_index" * is_taken
 
     def _describe(self, fit: Posterior, positions: np.ndarray) -> None:
         self.attributes |= {"inference_library": "ppl-shrinkage", **fit.source.attributes()}
@@ -137,9 +140,12 @@ class Export:
                 self._leave_out_masked(name, is_counted)
         self.groups["constant_data"], names = {}, fit.record.column_names
         for name, values, has_rows in _named_arrays(fit):
-            if name not in self._variables:
+            if name not in {ROW, COLUMN, *self._variables}:
                 self.groups["constant_data"][name] = values
-                self.dims[name] = [ROW, *[COLUMN] * (name == "x" and values.ndim == 2)] * has_rows
+                self.dims[name] = [
+                    ROW,
+                    *[COLUMN] * (values is fit.inputs.rows[0] and values.ndim == 2),
+                ] * has_rows
         if names and len(set(names)) == len(names):
             self.coords[COLUMN] = names
 
@@ -170,11 +176,11 @@ def _read(run: Run, structure: ModelStructure) -> Any:
 
 
 def _named_arrays(fit: Posterior) -> Iterator[tuple[str, np.ndarray, bool]]:
-    """Each array among the model's arguments, and whether it has rows. The first argument is x."""
+    """Each array argument, and whether it has rows. The first is called x, unless another is."""
     parameters = list(inspect.signature(fit.model).parameters.values())
     names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
     names += [f"argument_{i + 1}" for i in range(len(names), len(fit.inputs.rows))]
-    by_row = dict(zip(["x", *names[1:]], fit.inputs.rows, strict=False))
+    by_row = dict(zip(names if "x" in names else ["x", *names[1:]], fit.inputs.rows, strict=False))
     for arguments, has_rows in ((by_row, True), (fit.inputs.keywords, False)):
         for path, values in jax.tree.leaves_with_path(arguments):
             yield jax.tree_util.keystr(path, simple=True, separator="_"), values, has_rows

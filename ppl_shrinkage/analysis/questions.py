@@ -69,7 +69,8 @@ def prune(fit: Any, *data: Any, tolerance: float = DEFAULT_TOLERANCE, key: Any =
     Under `WeightARD` or `SparseVD`, the weights with log α ≥ 3 go first. Then blocks, inputs and
     units go, the least useful first, while the predictions stay within `tolerance`. Each leaves
     its average behind in the biases. The copy still takes all the original columns, and keeps no
-    training rows. Its `pruned` (for an estimator, `pruned_`) says what went.
+    training rows. Its `pruned` (for an estimator, `pruned_`) says what went. Of an
+    importance-weighted fit, it prunes the guide, and keeps that guide's predictions.
 
     Args:
         fit: A `Posterior`, or a fitted estimator.
@@ -94,7 +95,7 @@ def to_arviz(
     It has the groups `posterior`, `prior`, `posterior_predictive`, `prior_predictive`,
     `log_likelihood`, `observed_data`, `constant_data` and `sample_stats`. An improper prior has no
     prior groups. A fit that is no posterior has no `log_likelihood`, since PSIS-LOO would be wrong;
-    an ensemble has `out_of_fold` in its place. The attributes say what is missing, and why.
+    an estimator's ensemble has `out_of_fold` in its place. The attributes say what is missing.
 
     Args:
         fit: A `Posterior`, or a fitted estimator.

@@ -56,9 +56,8 @@ class Explained(NamedTuple):
         if len(kept) == 0 or not np.isfinite(responses).all():
             raise NoForecastError("They are not finite, or a mask hides a target of every row.")
         spread = max(observed[0].var(axis=0).sum(), 1e-30)
-        # The covariance of two independent halves is free of the draws' own noise.
-        halves = [half.mean(0) - half.mean(axis=(0, 1)) for half in np.array_split(responses, 2)]
-        variance = max(0.0, np.mean(halves[0] * halves[1], axis=0).sum())
+        # A response follows the noise too, but may be on another scale than the targets.
+        variance = np.nanmax([0.0, _variance_over_rows(responses), _variance_over_rows(means)])
         first = jax.tree.leaves(inputs.rows[0])
         x = np.hstack([array[kept].reshape(len(kept), -1) for array in first])
         is_target = np.isclose(x, observed[0, :, :1]).all(axis=0)
@@ -131,6 +130,13 @@ def warn_if_collapsed(fit: Posterior, table: Inputs) -> None:
         for check in Explained.of(fit, table, rows, 0).checks(remedies(fit), _MOST_MISSED_UNASKED):
             if check.problem:
                 warnings.warn(check.problem, stacklevel=3)
+
+
+def _variance_over_rows(draws: np.ndarray) -> float:
+    """Of their mean. The covariance of two independent halves is free of the draws' own noise."""
+    with np.errstate(invalid="ignore"):
+        first, second = (half.mean(0) - half.mean((0, 1)) for half in np.array_split(draws, 2))
+        return np.mean(first * second, axis=0).sum()
 
 
 def _observed_and_mean(site: Site) -> tuple[Array, Array]:

@@ -44,6 +44,19 @@ def in_known_order(
     return jax.tree.map_with_path(ordered, (tuple(data), dict(keywords or {})))
 
 
+def warn_of_new_columns(fitted: Inputs, new: Inputs, sizes: Collection[int]) -> None:
+    """A plate over the columns would grow with them, and give the fitted members other columns."""
+    before = dict(jax.tree.leaves_with_path(fitted.rows))
+    for path, values in jax.tree.leaves_with_path(new.rows):
+        old, now = np.shape(before.get(path, values))[1:], np.shape(values)[1:]
+        if any(a in sizes and b > a for a, b in zip(old, now, strict=False)):
+            warnings.warn(
+                f"A row of {argument_name(path)} has shape {now}, but had {old} in the fit. A site "
+                "in a plate of that size gets its last entries from its prior. Check the columns.",
+                stacklevel=4,
+            )
+
+
 def warn_of_new_indices(fitted: Inputs, new: Inputs, sizes: Collection[int]) -> None:
     """Where whole numbers suited an axis of one of these sizes in training, and no longer do."""
     # A keyword that had such a size, as its value or its length, says what that has become.
@@ -69,7 +82,7 @@ def warn_of_new_indices(fitted: Inputs, new: Inputs, sizes: Collection[int]) -> 
 
 
 def _size(value: Any) -> int | None:
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) and value.ndim:
         return len(value)
     return int(value) if isinstance(value, Integral) else None
 

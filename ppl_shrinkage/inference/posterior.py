@@ -13,7 +13,11 @@ from jax import Array, lax
 from scipy import special
 
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.new_data import in_known_order, warn_of_new_indices
+from ppl_shrinkage.inference.new_data import (
+    in_known_order,
+    warn_of_new_columns,
+    warn_of_new_indices,
+)
 from ppl_shrinkage.inference.observations import (
     row_log_likelihood,
 )
@@ -182,12 +186,15 @@ class Posterior(Saved):
         `log_hyperprior`: the log density of the point scales, which `value` leaves out.
 
         It is the true bound on the unweighted rows, whatever KL weight trained the fit. For
-        `ImportanceWeightedELBO` it is that objective's, and for several members their mean.
+        `ImportanceWeightedELBO` it is that objective's, and for several members their mean. Under
+        an improper prior it is known only up to a constant.
         """
         self.factors("bound")
         self.record.check_has_rows("bound")
         if self.guide.family.point_estimates:
             raise ValueError("Point estimates bound no evidence. Fit with ShrinkageELBO.")
+        if self.structure.is_tempered:
+            raise ValueError("The model scales its likelihood, so it has no evidence. Remove that.")
         return estimate_bound(self, key, draws)
 
     def as_function(self, *, key: Any, draws: int = 64) -> Callable[..., dict[str, Array]]:
@@ -196,13 +203,16 @@ class Posterior(Saved):
         `f(x)["y"]`, of shape (draws, rows, ...), is that site's mean under each draw, or for a
         categorical site its probabilities. The deterministic sites are there too.
         """
-        outcomes, params = self.structure.outcomes, jax.device_put(self._shared_params())
+        outcomes = self.structure.outcomes
+        params, keywords = jax.device_put((self._shared_params(), self.inputs.keywords))
         addresses, key_data = self._addresses(draws, key), as_key_data(key)
         over_draws = self._over_draws(lambda draw: outcome_means(draw.run(), outcomes))
 
         @jax.jit
         def function(*data: Any) -> dict[str, Array]:
-            return over_draws(params, replace(self.inputs, rows=data), key_data, addresses)
+            inputs = Inputs(data, keywords)
+            warn_of_new_columns(self.inputs, inputs, self.structure.own_site_sizes)
+            return over_draws(params, inputs, key_data, addresses)
 
         return function
 
@@ -280,6 +290,7 @@ class Posterior(Saved):
         """For the engine: `data`, with the fit's keyword arguments."""
         data, keywords = in_known_order(self.record.known_frames, data, model_kwargs)
         inputs = Inputs.of(data, {**self.inputs.shared, **keywords})
+        warn_of_new_columns(self.inputs, inputs, self.structure.own_site_sizes)
         if self.record.has_rows:
             warn_of_new_indices(self.inputs, inputs, self.structure.own_site_sizes)
         return inputs

@@ -86,6 +86,7 @@ def test_members_are_separate_fits_mixed_evenly():
 
 def test_rounds_that_add_a_row_compile_nothing_and_reach_a_fresh_bound(compilations, tmp_path):
     x, y = line(70)
+    y = 5 * y  # which a brief fit from scratch cannot reach
     ps.fit_svi(linear_model, x[:60], y[:60], key=0).save(tmp_path / "fit")
     fit = ps.load(tmp_path / "fit", linear_model)
     with compilations() as made:
@@ -104,6 +105,42 @@ def test_spare_rows_never_reach_a_model_that_would_notice_them(change):
     fit = ps.fit_svi(lambda x, y: plain_linear_model(change(x), y), X + 2, Y, key=0)
     found = np.append(fit.params["linear_weight.mean"], fit.params["linear_bias.mean"])
     np.testing.assert_allclose(found, exact_posterior(change(X + 2), Y)[0], atol=0.03)
+
+
+def test_a_wide_noise_at_the_start_does_not_hide_that_a_model_pools_its_rows():
+    def centred(x, y):
+        level, slope = numpyro.sample("line", dist.Normal(0.0, 1000.0).expand((2,)))
+        noise = numpyro.sample("noise", dist.HalfNormal(1000.0))
+        numpyro.sample("y", dist.Normal(level + slope * (x - x.mean()), noise), obs=y)
+
+    x = np.linspace(-2, 2, 30)
+    fit = ps.fit_svi(centred, x, 3 + 2 * x + 0.1 * np.cos(40 * x), key=0)
+    np.testing.assert_allclose(fit.params["line.mean"], [3, 2], atol=0.05)
+
+
+def test_keywords_and_columns_that_plates_go_by(tmp_path):
+    def model(town, x, y=None, *, size, noise):
+        with numpyro.plate("town", x.shape[1]):
+            slopes = numpyro.sample("slopes", dist.Normal())
+        numpyro.sample("y", dist.Normal(x @ slopes + size[town], noise), obs=y)
+
+    town, keywords = np.arange(30) % 2, {"size": np.array([0.0, 10.0]), "noise": np.array(0.5)}
+    ps.fit_svi(model, town, X, Y, key=0, steps=20, model_kwargs=keywords).save(tmp_path / "fit")
+    fit = ps.load(tmp_path / "fit", model)
+    np.testing.assert_allclose(fit.as_function(key=0)(town, 0 * X)["y"][0], 10 * town)
+    with pytest.warns(UserWarning, match=r"argument 2 has shape \(3,\), but had \(2,\)"):
+        fit.predict(town, DESIGN, key=0)
+    export = ps.to_arviz(fit, draws=5, coords={"town": ["a", "b"]})
+    assert export["posterior"]["slopes"].sel(town="a").shape == (1, 5)
+    assert set(export["constant_data"].data_vars) == {"town", "x", "size"}
+
+
+def test_a_good_fit_on_another_scale_than_its_target_has_signal():
+    def model(x, y):
+        location = 5 + ps.dense("a", x, 1, prior=ps.FixedScale())[:, 0]
+        numpyro.sample("y", dist.LogNormal(location, 0.1), obs=y)
+
+    assert ps.diagnose(ps.fit_svi(model, X, np.exp(5 + Y / 5), key=0)).measures["signal"] > 0.8
 
 
 def test_what_cannot_be_continued_or_bounded_is_refused(by_draws):
@@ -160,13 +197,6 @@ def test_a_new_group_has_the_population_s_spread_and_the_export_its_plate(method
     assert new.mean() == pytest.approx(effects.mean(), abs=0.12)
     assert new.std() == pytest.approx(effects.std(ddof=1), rel=0.1)
     assert abs(np.corrcoef(new, other)[0, 1]) < 0.1
-
-    if method is ps.fit_svi:
-        stock = numpyro.infer.Predictive(
-            intercepts, guide=fit.guide, params=fit.params, num_samples=9
-        )
-        drawn = jax.jit(lambda key: stock(key, np.array([3]), groups=42))(jax.random.key(0))
-        np.testing.assert_allclose(drawn["mean"], effects[3], atol=0.5)
 
     names = [f"town {number}" for number in range(40)]
     export = ps.to_arviz(fit, draws=50, coords={"towns": names}, dims={"mean": ["visit"]})

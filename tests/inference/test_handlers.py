@@ -148,3 +148,12 @@ def test_a_site_with_an_improper_prior_and_inputs_of_three_axes_are_exported():
     assert "prior" not in export
     assert "improper" in export["posterior"].attrs["prior_note"]
     np.testing.assert_array_equal(export["constant_data"]["x"], x)
+
+
+def test_a_sampler_takes_a_masked_prior_as_flat():
+    def flat(y):
+        level = numpyro.sample("level", dist.Normal().mask(False))
+        numpyro.sample("y", dist.Normal(level, 3.0), obs=y)
+
+    draws = ps.fit_nuts(flat, np.full(9, 8.0), key=0).params["level"]
+    np.testing.assert_allclose([draws.mean(), draws.std()], [8, 1], atol=0.12)

@@ -12,7 +12,7 @@ from numpyro.infer.util import constrain_fn, potential_energy
 from numpyro.primitives import Messenger
 
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.observations import Site, counted_entries, is_masked
+from ppl_shrinkage.inference.observations import Site, counted_entries
 from ppl_shrinkage.inference.source import Arrays
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.storage.codec import Saved
@@ -29,7 +29,7 @@ class LogDensity:
     inputs: Inputs
 
     def __call__(self, position: Position) -> Array:
-        model = _AnchorMasked(self.model, position)
+        model = _AnchorUnused(self.model, position)
         energy = potential_energy(model, self.inputs.rows, self.inputs.shared, position)
         return -energy - model.energy
 
@@ -68,10 +68,10 @@ class Sampler(Saved, ABC):
         return {}
 
 
-class _AnchorMasked(Messenger):
-    """A masked entry of a latent site, as `obs_mask` makes, has no density, so it would drift.
+class _AnchorUnused(Messenger):
+    """`obs_mask` makes a latent value for the observed rows too, which has no density and no use.
 
-    It gets a standard normal, which changes nothing that the rest of the model may rely on.
+    It would drift for ever, so it gets a standard normal.
     """
 
     def __init__(self, model: Model, position: Position) -> None:
@@ -79,7 +79,7 @@ class _AnchorMasked(Messenger):
         self._position, self.energy = position, jnp.zeros(())
 
     def postprocess_message(self, msg: Site) -> None:
-        if msg["type"] == "sample" and msg["name"] in self._position and is_masked(msg["fn"]):
+        if msg.get("name") in self._position and msg["name"].endswith("_unobserved"):
             is_counted, point = counted_entries(msg["fn"]), self._position[msg["name"]]
             squares = (point**2).reshape(*is_counted.shape, -1).sum(axis=-1)
             self.energy += 0.5 * jnp.sum(jnp.where(is_counted, 0.0, squares))

@@ -21,7 +21,12 @@ from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.svi.optimizer import checked_optimizer, cosine_adam
-from ppl_shrinkage.inference.svi.spare_rows import capacity_for, ignores_spare_rows, with_spare_rows
+from ppl_shrinkage.inference.svi.spare_rows import (
+    capacity_for,
+    ignored_spare_rows,
+    may_have_spare_rows,
+    with_spare_rows,
+)
 from ppl_shrinkage.inference.svi.training import TrainingLoop
 from ppl_shrinkage.inference.svi.weighing import as_its_objective_defines
 from ppl_shrinkage.inference.trace import Model
@@ -123,32 +128,31 @@ def fit_svi(
         guide = EMGuide(model, init_std=defaults.init_std)
     optimizer = cosine_adam(defaults.learning_rate) if optimizer is None else optimizer
 
-    table, rows = inputs, inputs.row_count
-    capacity = capacity_for(rows, init.record.row_capacity if init else 0)
-    if batch_size is None and ignores_spare_rows(model, structure, inputs, capacity):
-        table = with_spare_rows(inputs, capacity)
-        row_weights = pad_rows(np.ones(rows) if row_weights is None else row_weights, capacity)
-    loop = TrainingLoop(
-        guide,
-        objective,
-        checked_optimizer(optimizer),
-        table,
-        row_weights,
-        batch_size,
-        members=members,
-    )
-    key_data = np.asarray(as_key_data(key))
-    params, history = loop.run(key_data, steps, progress, init.stacked_params if init else None)
+    optimizer, key_data = checked_optimizer(optimizer), np.asarray(as_key_data(key))
+    departure = objective.departure(guide) if weights is None else Departure.WEIGHTED_ROWS
 
-    record = replace(
-        Record.of(history, began, inputs, frames),
-        departure=objective.departure(guide) if weights is None else Departure.WEIGHTED_ROWS,
-        kl_weight=objective.kl_weight,
-        row_capacity=capacity,
-    )
-    fit = Posterior(model, VariationalMembers(guide.family), params, inputs, record, structure)
-    each = None if row_weights is None else row_weights[None]
-    fit = as_its_objective_defines(fit, objective, table, each, key_data)
+    def trained(table: Inputs, row_weights: np.ndarray | None) -> Posterior:
+        loop = TrainingLoop(
+            guide, objective, optimizer, table, row_weights, batch_size, None, members
+        )
+        params, history = loop.run(key_data, steps, progress, init.stacked_params if init else None)
+        record = Record.of(history, began, inputs, frames)
+        record = replace(
+            record, departure=departure, kl_weight=objective.kl_weight, row_capacity=table.row_count
+        )
+        fit = Posterior(model, VariationalMembers(guide.family), params, inputs, record, structure)
+        each = None if row_weights is None else row_weights[None]
+        return as_its_objective_defines(fit, objective, table, each, key_data)
+
+    fit, rows = None, inputs.row_count
+    capacity = capacity_for(rows, init.record.row_capacity if init else 0)
+    if batch_size is None and may_have_spare_rows(structure):
+        table = with_spare_rows(inputs, capacity)
+        fit = trained(
+            table, pad_rows(np.ones(rows) if row_weights is None else row_weights, capacity)
+        )
+    if fit is None or not ignored_spare_rows(fit, capacity):
+        fit = trained(table := inputs, row_weights)
     warn_if_collapsed(fit, table)
     return fit
 

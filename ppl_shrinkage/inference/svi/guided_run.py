@@ -33,7 +33,7 @@ class GuidedRun(Run):
         params: The variational parameters, or None to make up initial ones.
             A user's site without parameters is left to its prior.
         allows_discrete: Whether to list discrete latent sites in `discrete_sites`, not refuse them.
-        outcome_stream: For what has no factor, if that is not to come from `stream`.
+        outcome_stream: When predicting: for what has no factor, such as a plate's new members.
 
     Attributes:
         factors: The variational distribution of each site that this handler set.
@@ -50,7 +50,7 @@ class GuidedRun(Run):
         outcome_stream: RandomStream | None = None,
     ) -> None:
         super().__init__(outcome_stream or stream)
-        self._latent_stream = stream
+        self._latent_stream, self._is_predicting = stream, outcome_stream is not None
         self._initialising = params is None
         self._family = family
         self._drawing = drawing or Drawing()
@@ -141,14 +141,13 @@ class GuidedRun(Run):
             start = _starting_point(msg, transform, shape, self._latent_stream["start"][name])
             self.params |= self._family.initial_params(name, start)
         fitted_shape = self.params[f"{name}.mean"].shape
-        has_grown = has_new_members(msg, fitted_shape, shape)
+        has_grown = self._is_predicting and has_new_members(msg, fitted_shape, shape)
         factor = self._family.factor(self.params, name, fitted_shape if has_grown else shape)
         stream = self._latent_stream[name]
         if has_grown:
             padded = jnp.zeros(shape).at[tuple(map(slice, fitted_shape))].set(factor.sample(stream))
             fitted = transform(padded)[tuple(map(slice, fitted_shape[: len(prior.batch_shape)]))]
-            value = with_new_members(msg, fitted, self.stream)
-            self._set(msg, SiteDraw(value, dist.Delta(value, event_dim=prior.event_dim), 0.0))
+            msg["value"] = with_new_members(msg, fitted, self.stream)
             return
 
         if isinstance(factor, Point):

@@ -1,25 +1,21 @@
 """Rows of weight 0 after a full batch, so that a table can grow without being compiled again."""
 
 import math
+from typing import cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import log_likelihood, observed_sites, sum_by_row
+from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.source import Draw
 from ppl_shrinkage.inference.structure import ModelStructure
-from ppl_shrinkage.inference.svi.guide import EMGuide
-from ppl_shrinkage.inference.svi.guided_run import UNCONSTRAINED
-from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.inference.svi.guided_run import GuidedRun
 from ppl_shrinkage.storage.codec import is_ours
-from ppl_shrinkage.support.compilation import Compiled
-from ppl_shrinkage.support.randomness import RandomStream
 
 _FEWEST_SPARE_ROWS = 32
-# Wide enough that no latent site sits at 0, where it could hide a term.
-_PROBE_STD = 0.3
 
 
 def capacity_for(rows: int, earlier: int = 0) -> int:
@@ -35,27 +31,32 @@ def with_spare_rows(inputs: Inputs, capacity: int, filler: int = -1) -> Inputs:
     return inputs.map_rows(lambda array: array[order])
 
 
-def ignores_spare_rows(
-    model: Model, structure: ModelStructure, inputs: Inputs, capacity: int
-) -> bool:
-    """Shapes do not show a model that pools or counts its rows, so two paddings are compared."""
-    if is_ours(model):
-        return True
+def may_have_spare_rows(structure: ModelStructure) -> bool:
     try:
         structure.check_rows_are_separable()
     except ValueError:
         return False
-    if any(name.endswith(UNCONSTRAINED) for name in structure.given.params):
-        return False  # A `numpyro.param` often starts at 0.
+    return True
 
-    def densities(table: Inputs) -> Array:
-        guide, stream = EMGuide(model, init_std=_PROBE_STD), RandomStream(jnp.zeros(2, jnp.uint32))
-        run = guide.run(table.bind(model), None, stream)
+
+def ignored_spare_rows(fit: Posterior, capacity: int) -> bool:
+    """Shapes do not show a model that pools or counts its rows, so two paddings are compared.
+
+    That needs the fitted values: at the start, a wide noise or a 0 can hide any such term.
+    """
+    if is_ours(fit.model):
+        return True
+
+    def densities(draw: Draw) -> Array:
+        run, rows = cast(GuidedRun, draw.run()), draw.inputs.row_count
         sites = observed_sites(run.sites).items()
-        by_row = [sum_by_row(name, log_likelihood(site), table.row_count) for name, site in sites]
-        return jnp.append(run.kl, jnp.stack(by_row, axis=1))
+        by_row = [sum_by_row(name, log_likelihood(site), rows) for name, site in sites]
+        return jnp.append(run.kl, jnp.stack(by_row).sum(axis=0))
 
-    tables = with_spare_rows(inputs, capacity), with_spare_rows(inputs, 2 * capacity, filler=0)
-    short, long = jax.device_get(Compiled(lambda tables: list(map(densities, tables)))(tables))
-    real = 1 + inputs.row_count * len(structure.given.log_likelihoods)
-    return np.allclose(short[:real], long[:real], rtol=1e-4, atol=1e-4)
+    def under_both(draw: Draw, other: Inputs) -> list[Array]:
+        return [densities(draw), densities(draw._replace(inputs=other))]
+
+    tables = with_spare_rows(fit.inputs, capacity), with_spare_rows(fit.inputs, 2 * capacity, 0)
+    found = fit.map_draws(under_both, 2 * fit.members)(*tables)
+    short, long = (values[:, : 1 + fit.inputs.row_count] for values in found)
+    return np.allclose(short, long, rtol=1e-4, atol=1e-3)
