@@ -124,7 +124,7 @@ def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
             if is_subsampled_plate(site):
                 raise ValueError(
                     f"The plate {name!r} subsamples, but fit_svi makes its own batches, and a "
-                    "sampler needs every row. Remove subsample_size; fit_svi takes a batch_size."
+                    "sampler needs every row. Remove subsample_size; pass batch_size to fit_svi."
                 )
             if site["type"] in ("sample", "deterministic") and site.get("cond_indep_stack"):
                 plates[name] = _plates_of(site)

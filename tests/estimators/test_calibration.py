@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from ppl_shrinkage.estimators.targets.base import SeparateFits
-from ppl_shrinkage.estimators.targets.student_t import Moments, VarianceCalibration
+from ppl_shrinkage.estimators.targets.student_t import Mixture, Moments, VarianceCalibration
 
 
 def test_it_recovers_the_scale_and_the_tail_that_made_the_errors():
@@ -62,3 +62,10 @@ def test_exact_levels_that_are_predicted_well_keep_narrow_intervals():
     y = rng.integers(50, size=(4000, 1)).astype(float)
     stds = calibrated_stds(y, y + 0.05 * rng.normal(size=y.shape), np.ones_like(y))
     np.testing.assert_allclose(stds, 0.05, rtol=0.1)
+
+
+@pytest.mark.parametrize("df", [2.5, 40.0, np.inf])
+def test_the_density_is_scipy_s_far_into_the_tails(df):
+    y, scale = np.array([[-1e6], [0.3], [40.0]]), np.full((1, 3, 1), 0.2)
+    found = Mixture(np.ones((1, 3, 1)), scale, np.array([df]), None, None).log_density(y)
+    np.testing.assert_allclose(found, stats.t.logpdf(y[:, 0], df, 1, 0.2), rtol=1e-10)

@@ -10,6 +10,8 @@ from scipy.optimize.elementwise import find_root
 from ppl_shrinkage.estimators.targets.base import Calibration, Draws, SeparateFits
 
 _AS_GOOD_AS_GAUSSIAN = 1e9
+# A density, unlike a draw, must be Gaussian far out in the tails too.
+_FINITE_DF = 1e100
 # The search is over log(df - 2) and the logs of the three factors. Weak normal priors on them
 # matter only where there are a few dozen rows.
 _PRIOR_MEAN = np.array([2.0, 0.0, 0.0, -2.0])
@@ -46,8 +48,11 @@ class Mixture:
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
         """Of all of a row's targets together: shape (rows,)."""
-        by_component = stats.t.logpdf(y, self.df, self.location, self.scale).sum(axis=-1)
-        return special.logsumexp(by_component, axis=0) - np.log(len(by_component))
+        # A fit calls this thousands of times, and SciPy's checks would take most of its time.
+        squares, df = ((y - self.location) / self.scale) ** 2, np.minimum(self.df, _FINITE_DF)
+        constant = np.log(special.poch(df / 2, 0.5) / np.sqrt(np.pi * df))
+        by_target = constant - (df + 1) / 2 * np.log1p(squares / df) - np.log(self.scale)
+        return np.logaddexp.reduce(by_target.sum(axis=-1)) - np.log(len(by_target))
 
     def below(self, y: np.ndarray) -> np.ndarray:
         """The distribution function of each target: shape (rows, targets)."""
