@@ -13,7 +13,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 # Compiling takes most of the tests' time. The environment reaches their subprocesses too.
-os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / ".jax_cache")
+os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path.home() / ".cache" / "ppl-shrinkage-tests")
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 if jax.__version__.startswith("0.10."):  # A flag that XLA does not know is fatal.
     os.environ.setdefault(

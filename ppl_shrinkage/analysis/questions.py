@@ -48,8 +48,8 @@ def diagnose(fit: Any, *data: Any, key: Any = 0) -> Diagnosis:
 
     NUTS is checked for divergences, saturated trees, and the R-hat and effective sample size of its
     predictions and noise. A variational fit is checked for a bound that is still rising, a
-    network shrunk to nothing, and signal that is called noise. Where
-    leave-one-out applies, the Pareto k are checked too.
+    network shrunk to nothing, and signal that is called noise. Where leave-one-out applies, the
+    Pareto k are checked too.
 
     Args:
         fit: A `Posterior`, or a fitted estimator.
