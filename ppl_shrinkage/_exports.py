@@ -10,6 +10,8 @@ from ppl_shrinkage.analysis.questions import diagnose, prune, relevance, to_arvi
 from ppl_shrinkage.estimators.classifier import ShrinkageClassifier
 from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
 from ppl_shrinkage.inference.mcmc.fit import fit_mcmc, fit_nuts
+from ppl_shrinkage.inference.mcmc.gibbs_hmc import GibbsHMC
+from ppl_shrinkage.inference.mcmc.kernel import ShrinkageKernel
 from ppl_shrinkage.inference.mcmc.sampler import Sampler
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.svi.divergence import DivergenceError
@@ -77,6 +79,7 @@ __all__ = [
     "Flipout",
     "GaussianLikelihood",
     "GaussianNoise",
+    "GibbsHMC",
     "HalfCauchy",
     "HalfCauchyNoise",
     "Hierarchical",
@@ -100,6 +103,7 @@ __all__ = [
     "Sampler",
     "ShrinkageClassifier",
     "ShrinkageELBO",
+    "ShrinkageKernel",
     "ShrinkageRegressor",
     "SparseVD",
     "StudentTLikelihood",

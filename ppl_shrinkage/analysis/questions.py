@@ -100,7 +100,7 @@ def to_arviz(
     Args:
         fit: A `Posterior`, or a fitted estimator.
         draws: For a variational fit, by default 1,000, as one chain, so that no R-hat is computed.
-            For NUTS, the most to keep of each chain; by default all.
+            For a sampled fit, the most to keep of each chain; by default all.
         key: A JAX key or an integer, for the draws.
         coords: Labels for the entries of dimensions, by name. A plate is a dimension of its name.
         dims: Names for a variable's dimensions, after the chain and the draw.

@@ -24,6 +24,7 @@ class TargetKind(StrEnum):
 
 class Inference(StrEnum):
     SVI = "svi"
+    MCMC = "mcmc"
     NUTS = "nuts"
 
 

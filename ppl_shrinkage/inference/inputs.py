@@ -53,6 +53,10 @@ class Inputs(Saved):
             is_leaf=lambda node: isinstance(node, _Constant),
         )
 
+    def equals(self, other: "Inputs") -> bool:
+        own, others = (dict(jax.tree.leaves_with_path((i.rows, i.shared))) for i in (self, other))
+        return own.keys() == others.keys() and all(_is_equal(own[at], others[at]) for at in own)
+
     def map_rows(self, function: Callable[[Any], Any]) -> "Inputs":
         return replace(self, rows=jax.tree.map(function, self.rows))
 
@@ -106,6 +110,10 @@ def _row_arrays(rows: tuple[Any, ...]) -> tuple[Any, ...]:
     if 0 in lengths.values():
         raise ValueError("The data has no rows.")
     return rows
+
+
+def _is_equal(one: Any, other: Any) -> bool:
+    return np.array_equal(one, other, equal_nan=np.asarray(one).dtype.kind == "f")
 
 
 def argument_name(path: Any) -> str:

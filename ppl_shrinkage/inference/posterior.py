@@ -44,10 +44,10 @@ _MOST_DENSITIES_AT_A_TIME = 2**24
 
 @dataclass(eq=False, repr=False)
 class Posterior(Saved):
-    """A fitted model, as `fit_svi` and `fit_nuts` return it and `load` restores it.
+    """A fitted model, as `fit_svi` and `fit_mcmc` return it and `load` restores it.
 
     Every method takes a `key` (a JAX key or an integer). With one key, draw i is the same
-    function in `sample`, `predict` and `log_predictive_density`, whatever the rows. A NUTS fit
+    function in `sample`, `predict` and `log_predictive_density`, whatever the rows. A sampled fit
     hands out its stored draws, spread over the chains, and repeats them if asked for more.
 
     `model` is the NumPyro model that was fitted. What is marked "for the engine" may change.
@@ -76,7 +76,7 @@ class Posterior(Saved):
 
     @property
     def inference(self) -> str:
-        """How it was fitted: "svi", "nuts", or the name of another sampler, in lower case."""
+        """How it was fitted: "svi", "mcmc", "nuts", or another sampler's name, in lower case."""
         return self.source.name
 
     @property
@@ -89,7 +89,7 @@ class Posterior(Saved):
         """`{site}.mean` and `{site}.log_std` for each factor, and any `numpyro.param` values.
 
         They suit `numpyro.infer.Predictive(model, guide=posterior.guide, params=...)`. For a
-        NUTS fit they are each latent site's draws, of shape (chains, draws, ...). Several
+        sampled fit they are each latent site's draws, of shape (chains, draws, ...). Several
         members' have a leading axis of members.
         """
         is_stacked = self.source.is_sampled or self.members > 1
@@ -106,8 +106,8 @@ class Posterior(Saved):
         """One row a step, with loss = fit + kl_weight × kl, in nats for the whole data set.
 
         `fit` is the batch's estimate of the negative expected log-likelihood. `kl` includes the
-        negative log hyperprior, so it can fall below 0. A NUTS fit has one row for each chain and
-        draw, with `diverging`, `n_steps`, `acceptance_rate`, `step_size`, `energy` and `lp`.
+        negative log hyperprior, so it can fall below 0. A sampled fit has one row for each chain
+        and draw, with `diverging`, `n_steps`, `acceptance_rate`, `step_size`, `energy` and `lp`.
         """
         self.record.check_has_rows("The history")
         return self.source.history_frame(self.record.history)
@@ -304,7 +304,7 @@ class Posterior(Saved):
 
     def without_rows(self) -> "Posterior":
         """For the engine: with one row of zeros for its data, and no history."""
-        record = replace(self.record, history={}, has_rows=False)
+        record = replace(self.record, history={}, chain_states=[], has_rows=False)
         return replace(self, inputs=self.inputs.blank_row(), record=record)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -337,7 +337,7 @@ class Posterior(Saved):
 
 
 def check_init(init: Any, model: Model) -> Posterior:
-    check_instance("init", init, Posterior, "a Posterior from fit_svi")
+    check_instance("init", init, Posterior, "a Posterior, such as fit_svi returns")
     if init.model != model:
         raise ValueError("init was fitted to another model. Pass a fit of this one.")
     return init

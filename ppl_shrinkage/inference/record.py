@@ -64,6 +64,8 @@ class Record(Saved):
     row_capacity: int = 0
     #: The column names of each data frame that the fit was given, by its place in the arguments.
     frame_columns: dict[str, list[str]] = field(default_factory=dict)
+    #: The leaves of the chains' last states, from which `fit_mcmc` can go on.
+    chain_states: list[np.ndarray] = field(default_factory=list)
 
     @classmethod
     def of(cls, history: Any, began: float, inputs: Inputs, frames: dict[str, list[str]]) -> Self:

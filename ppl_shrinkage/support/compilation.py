@@ -36,7 +36,8 @@ class Compiled:
 
     def __call__(self, *args: Any) -> Any:
         leaves, structure = jax.tree.flatten(args)
-        types = (jax.default_device.value, *map(_type_and_place, leaves))
+        settings = jax.default_device.value, jax.default_matmul_precision.value
+        types = (*settings, *map(_type_and_place, leaves))
         if (structure, types) not in self._by_signature:
             self._by_signature[structure, types] = self._compile(leaves, structure, types)
         program, output_structure = self._by_signature[structure, types]

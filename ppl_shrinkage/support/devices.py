@@ -21,6 +21,12 @@ def team_count(members: int) -> int:
     return next((members // size for size in sizes if members % size == 0), 1)
 
 
+def chain_teams(chains: int) -> list[np.ndarray]:
+    """The chains that run as one batch: all of an accelerator's, but on a CPU each alone."""
+    teams = chains if jax.default_backend() == "cpu" else min(chains, jax.local_device_count())
+    return np.array_split(np.arange(chains), teams)
+
+
 def spread_over_devices(tree: Any, members: int, axis: int | None) -> Any:
     """Cut each array along its member `axis`; with None, give every device a copy.
 

@@ -14,6 +14,8 @@ from jax import Array, lax
 Shape = tuple[int, ...]
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+# Each succeeds 19 times in 20 or more.
+_GAMMA_TRIES = 12
 _KEY_PARITY = np.uint32(0x1BD11BDA)
 
 
@@ -72,6 +74,16 @@ class RandomStream:
 
     def normal(self, shape: Shape) -> Array:
         return self._generate(shape, _to_normal).astype(float)
+
+    def gamma(self, concentration: Array) -> Array:
+        """Of rate 1 (Marsaglia and Tsang, 2000). JAX's sampler loops over elements on a CPU."""
+        shape, offset = (_GAMMA_TRIES, *concentration.shape), concentration + 2 / 3
+        normal = self["normal"].normal(shape)
+        cube = (1 + normal / jnp.sqrt(9 * offset)) ** 3
+        log_chance = normal**2 / 2 + offset * (1 - cube + jnp.log(cube))
+        first = jnp.argmax(jnp.log(self["accept"].uniform(shape)) < log_chance, 0, keepdims=True)
+        one_higher = offset * jnp.take_along_axis(cube, first, 0)[0]
+        return one_higher * self["lower"].uniform(concentration.shape) ** (1 / concentration)
 
     def signs(self, shape: Shape) -> Array:
         return self._generate(shape, _to_sign).astype(float)

@@ -35,11 +35,11 @@ together, shards = train(key_data)
 assert shards == {(2, 2, 1)}, shards
 np.testing.assert_allclose(train(key_data[2:3])[0][0], together[2], atol=1e-4)
 
-used, run_chain = set(), Chains._run_chain
+used, run_chain = set(), Chains._run_team
 def watched_chain(self, placed, *rest):
     used.update(placed[0].potential_energy.devices())
     return run_chain(self, placed, *rest)
-Chains._run_chain = watched_chain
+Chains._run_team = watched_chain
 fit = ps.fit_nuts(linear_model, x, y, key=0, warmup=100, draws=50)
 assert len(used) == 2 and abs(fit.sample(key=0)["linear_weight"][:, 0].mean() - 2) < 0.2
 """

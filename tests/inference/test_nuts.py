@@ -3,7 +3,6 @@ import pytest
 from numpyro.diagnostics import effective_sample_size
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.benchmark.studies import ranks
 from tests.helpers import exact_posterior, line, plain_linear_model
 
 X, Y = line(20, noise=0.5)
@@ -65,17 +64,6 @@ def test_the_parametrizations_agree_within_monte_carlo_error():
     (one, error), (other, other_error) = map(predictions, (ps.Expanded(), ps.Hierarchical()))
     assert np.all(np.abs(one - other) < 4 * np.sqrt(error + other_error))
     assert np.sqrt(error).max() < 0.03
-
-
-@pytest.mark.slow
-def test_simulated_ranks_are_uniform():
-    assert min(row["p-value of uniformity"] for row in ranks.measure(50, seed=0)) > 0.01
-
-
-@pytest.mark.slow
-def test_simulated_ranks_would_show_a_wrong_prior():
-    noisier = ranks.measure(25, 0, lambda x: ranks.tiny_network(x, typical_noise=1.5))
-    assert next(noisier)["p-value of uniformity"] < 1e-3
 
 
 @pytest.mark.parametrize(

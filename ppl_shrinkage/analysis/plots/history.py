@@ -12,7 +12,7 @@ _POINTS = 200
 
 
 def plot_history(fit: Any) -> Figure:
-    """The loss and its two terms over the steps; for NUTS, each chain's log density.
+    """The loss and its two terms over the steps; for a sampled fit, each chain's log density.
 
     The loss is averaged over short stretches, and an ensemble's over its members. `fit` is a
     `Posterior` or a fitted estimator. It returns a Matplotlib figure.

@@ -4,6 +4,8 @@ import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.harness.methods import Method, Regressor
 from ppl_shrinkage.benchmark.harness.paper import DRAWS, UnderDropout, VariationalEM
 from ppl_shrinkage.benchmark.harness.peers import GaussianProcess, NGBoost, StockNumPyro
+from ppl_shrinkage.benchmark.harness.sampled import SampledNetwork
+from ppl_shrinkage.inference.mcmc.nuts import NUTS
 
 PAPER_METHODS: dict[str, Method] = {
     "ard": VariationalEM(ps.ARD),
@@ -25,6 +27,9 @@ METHODS: dict[str, Method] = {
     "nuts-hierarchical": Regressor(
         {"inference": "nuts", "prior": ps.ARD(parametrization=ps.Hierarchical())}
     ),
+    "mcmc": Regressor({"inference": "mcmc"}),
+    "mcmc-network": SampledNetwork(ps.GibbsHMC()),
+    "nuts-network": SampledNetwork(NUTS()),
     "ngboost": NGBoost(),
     "gp": GaussianProcess(),
     "numpyro-stock": StockNumPyro(),

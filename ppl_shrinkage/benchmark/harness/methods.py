@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.analysis.mixing import Mixing
 from ppl_shrinkage.analysis.questions import forecast
 from ppl_shrinkage.analysis.view import view_of
+from ppl_shrinkage.benchmark.harness.mixing import mixing_scores
 from ppl_shrinkage.benchmark.harness.splits import Scores, Split
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.storage.codec import encode
@@ -67,12 +67,7 @@ class Regressor(Method):
         draws = posterior.members * model.predictor_.draws_per_member
         scores["draw_mae"] = split.draw_mae(model.sample_functions(split.x_test, draws))
         if posterior.source.is_sampled:
-            mixing = Mixing.of(posterior, Inputs.of(view.arguments(split.x_test)))
-            scores |= {
-                "divergences": float(posterior.history["diverging"].sum()),
-                "r_hat": mixing.r_hat,
-                "effective_draws_per_second": mixing.effective_draws / posterior.record.seconds,
-            }
+            scores |= mixing_scores(posterior, Inputs.of(view.arguments(split.x_test)))
         return [scores]
 
     def _regressor(self, seed: int, budget: Budget) -> ps.ShrinkageRegressor:

@@ -15,6 +15,9 @@ _SCORES_OF_SOME_METHODS = {
     "divergences": "mean",
     "r_hat": "max",
     "effective_draws_per_second": "mean",
+    "median_r_hat": "median",
+    "r_hat_95": "median",
+    "median_effective_draws_per_second": "median",
 }
 _PANELS_A_ROW = 3
 

@@ -1,10 +1,12 @@
-"""Simulation-based calibration of NUTS on a tiny ARD network (Talts et al., 2018).
+"""Simulation-based calibration of the samplers on tiny networks (Talts et al., 2018).
 
 Draw a network from the prior and targets from the network. If the sampler is right, the true value
 of anything has a uniform rank among its posterior draws.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import jax
@@ -12,48 +14,86 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax import Array
-from numpyro.infer import Predictive
+from jax import Array, lax
+from numpyro import handlers
 from scipy import stats
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.mcmc.chains import Chains
-from ppl_shrinkage.inference.mcmc.fit import random_start
 from ppl_shrinkage.inference.mcmc.nuts import NUTS
-from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.inference.mcmc.sampler import LogDensity
+from ppl_shrinkage.inference.mcmc.starts import random_start
+from ppl_shrinkage.support.randomness import as_key_data
 
-_ROWS, _KEPT, _THINNING, _BINS = 12, 49, 6, 5
-_QUANTITIES = ("noise", "prediction")
-
-
-def tiny_network(x: Array, y: Array | None = None, typical_noise: float = 0.5) -> None:
-    prior = ps.ARD(ps.InverseGamma(3.0, 2.0))
-    # The last row is a new one, with no target.
-    hidden = jnp.tanh(ps.dense("hidden", jnp.vstack([x, jnp.ones(2)]), 3, prior=prior))
-    mean = ps.dense("output", hidden, 1, prior=prior)[:, 0]
-    numpyro.deterministic("prediction", mean[-1])
-    noise = numpyro.sample("noise", dist.LogNormal(np.log(typical_noise), 0.4))
-    with numpyro.plate("rows", len(x)):
-        numpyro.sample("y", dist.Normal(mean[:-1], noise), obs=y)
+_ROWS, _WARMUP, _KEPT, _THINNING, _BINS = 12, 200, 49, 6, 5
+_HYPERPRIORS = (ps.InverseGamma(3.0, 2.0), ps.HalfCauchy(0.5))
 
 
-def measure(simulations: int, seed: int, truth: Model = tiny_network) -> Iterator[dict[str, Any]]:
+@dataclass(frozen=True)
+class TinyNetwork:
+    """Three tanh units, and a residual block if the prior scales one."""
+
+    prior: ps.Prior
+    typical_noise: float = 0.5
+
+    def __call__(self, x: Array, y: Array | None = None) -> None:
+        plain = self.prior.outside_blocks()
+        # The last row is a new one, with no target.
+        hidden = jnp.tanh(ps.dense("hidden", jnp.vstack([x, jnp.ones(2)]), 3, prior=plain))
+        if plain != self.prior:
+            hidden += jnp.tanh(ps.dense("block", hidden, 3, prior=self.prior))
+        mean = ps.dense("output", hidden, 1, prior=plain)[:, 0]
+        noise = numpyro.sample("noise", dist.LogNormal(np.log(self.typical_noise), 0.4))
+        with numpyro.plate("rows", len(x)):
+            y = numpyro.sample("y", dist.Normal(mean[:-1], noise), obs=y)
+        numpyro.deterministic("prediction", mean[-1])
+        numpyro.deterministic("log_likelihood", dist.Normal(mean[:-1], noise).log_prob(y).sum())
+
+
+def measure(sampler: str, simulations: int, seed: int) -> Iterator[dict[str, Any]]:
+    """NUTS on one prior, or the default sampler on all twelve."""
+    if sampler == "nuts":
+        yield from calibrate(NUTS(), TinyNetwork(ps.ARD(_HYPERPRIORS[0])), simulations, seed)
+        return
+    forms = ps.Expanded(), ps.Hierarchical()
+    choices = product((ps.ARD, ps.ADD, ps.ARDADD), _HYPERPRIORS, forms)
+    for index, (structure, hyperprior, form) in enumerate(choices):
+        name = f"{structure.__name__}, {type(hyperprior).__name__}, {type(form).__name__}"
+        model = TinyNetwork(structure(hyperprior, parametrization=form))
+        rows = calibrate(ps.GibbsHMC(steps=50), model, simulations, 12 * seed + index)
+        yield from ({"prior": name, **row} for row in rows)
+
+
+def calibrate(
+    sampler: ps.Sampler,
+    model: TinyNetwork,
+    simulations: int,
+    seed: int,
+    truth: TinyNetwork | None = None,
+) -> Iterator[dict[str, Any]]:
     """`truth` makes the data. Any other than the fitted model should fail."""
-    rng = np.random.default_rng(seed)
-    x = rng.normal(size=(_ROWS, 2)).astype(np.float32)
-    simulate = jax.jit(Predictive(truth, num_samples=simulations))
-    worlds = jax.device_get(simulate(jax.random.key(seed), x))
-    chains, start = Chains(tiny_network, NUTS(), 200, _KEPT * _THINNING), random_start(tiny_network)
-    ranks: dict[str, list[int]] = {name: [] for name in _QUANTITIES}
-    for index, y in enumerate(worlds["y"]):
-        keys, inputs = rng.integers(2**32, size=(2, 2), dtype=np.uint32), Inputs.of((x, y))
-        latent, _ = chains.run(keys[:1], [start(keys[1], inputs)], inputs, progress=False)
-        draws = _with_prediction({k: v[0, ::_THINNING] for k, v in latent.items()}, x)
-        for name in _QUANTITIES:
-            ranks[name].append(int(np.sum(np.asarray(draws[name]) < worlds[name][index])))
-    for name, found in ranks.items():
-        counts = np.bincount(np.array(found) * _BINS // (_KEPT + 1), minlength=_BINS)
+    x = np.random.default_rng(seed).normal(size=(_ROWS, 2)).astype(np.float32)
+
+    def ranks(key: Array) -> dict[str, Array]:
+        world_key, start_key, chain_key = jax.random.split(key, 3)
+        world = handlers.trace(handlers.seed(truth or model, world_key)).get_trace(x)
+        density = LogDensity(model, Inputs((x, world["y"]["value"])))
+        start = random_start(model, as_key_data(start_key), density.inputs)
+
+        def draw(state: Any, key: Array) -> Any:
+            state, position, _ = sampler.step(key, state, density, _WARMUP)
+            return state, _quantities(density.sites(position))
+
+        keys = jax.random.split(chain_key, _WARMUP + _KEPT * _THINNING)
+        _, draws = lax.scan(draw, sampler.init(start, density, _WARMUP), keys)
+        return {
+            name: jnp.sum(draws[name][_WARMUP::_THINNING] < true)
+            for name, true in _quantities(world).items()
+        }
+
+    keys = jax.random.split(jax.random.key(seed), simulations)
+    for name, found in jax.jit(jax.vmap(ranks))(keys).items():
+        counts = np.bincount(np.asarray(found) * _BINS // (_KEPT + 1), minlength=_BINS)
         yield {
             "quantity": name,
             "ranks in each fifth": " ".join(map(str, counts)),
@@ -61,6 +101,9 @@ def measure(simulations: int, seed: int, truth: Model = tiny_network) -> Iterato
         }
 
 
-@jax.jit
-def _with_prediction(latent: dict[str, Array], x: Array) -> dict[str, Array]:
-    return Predictive(tiny_network, latent, return_sites=_QUANTITIES)(jax.random.key(0), x)
+def _quantities(sites: dict[str, Any]) -> dict[str, Array]:
+    """With the first input's scale and any block's, which relabelling the units leaves alone."""
+    names = ("noise", "prediction", "log_likelihood", "hidden_unit", "block_block")
+    return {
+        name: site["value"].ravel()[0] for name, site in sites.items() if name.startswith(names)
+    }

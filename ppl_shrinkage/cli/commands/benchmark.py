@@ -25,7 +25,8 @@ def benchmark(
         list[str] | None,
         typer.Option(
             help="default; paper, for ard, add, ard-add, dropout, dropout-iw and dropout-tail; em, "
-            "iw-elbo, nuts, nuts-hierarchical; ngboost, gp, numpyro-stock. Repeatable too."
+            "iw-elbo, mcmc, nuts, nuts-hierarchical; mcmc-network, nuts-network; ngboost, gp, "
+            "numpyro-stock. Repeatable too."
         ),
     ] = None,
     splits: Annotated[

@@ -40,7 +40,7 @@ def fit(
     ] = 0.2,
     seed: options.Seed = 0,
     inference: Annotated[
-        choices.Inference, _model("nuts samples one network's exact posterior, slowly.")
+        choices.Inference, _model("mcmc samples one network's exact posterior; nuts more slowly.")
     ] = choices.Inference.SVI,
     steps: Annotated[
         int | None, _model("Training steps, or a chain's length; by default set for you.", min=1)

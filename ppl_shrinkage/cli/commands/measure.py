@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from ppl_shrinkage.cli.options import DataFolder, Json, Seed
+from ppl_shrinkage.support.checks import check_choice
 from ppl_shrinkage.support.progress import progress_bar
 
 measure = typer.Typer(help="Repeat the manual's measurements.", no_args_is_help=True)
@@ -64,13 +65,28 @@ def svi(seed: Seed = 0, as_json: Json = False) -> None:
 @measure.command()
 def sbc(
     simulations: Annotated[int, typer.Option(min=25, help="Data sets to draw and fit.")] = 1000,
+    sampler: Annotated[str, typer.Option(help="nuts, or mcmc under twelve priors.")] = "nuts",
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Simulation-based calibration of NUTS on a tiny ARD network."""
+    """Simulation-based calibration of a sampler on tiny networks."""
     from ppl_shrinkage.benchmark.studies import ranks
 
-    _show(ranks.measure(simulations, seed), as_json)
+    check_choice("--sampler", sampler, ("nuts", "mcmc"))
+    _show(ranks.measure(sampler, simulations, seed), as_json)
+
+
+@measure.command()
+def em(
+    data_dir: DataFolder = None,
+    draws: Annotated[int, typer.Option(min=8, help="Of each of the sampler's chains.")] = 4000,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Variational EM and the importance-weighted ELBO against the exact posterior, on Boston."""
+    from ppl_shrinkage.benchmark.studies import verdict
+
+    _show(verdict.measure(data_dir, draws, seed), as_json)
 
 
 @measure.command()

@@ -12,7 +12,7 @@ from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.targets.base import Target
 from ppl_shrinkage.inference.mcmc.fit import fit_mcmc
-from ppl_shrinkage.inference.mcmc.sampler import Sampler
+from ppl_shrinkage.inference.mcmc.sampler import Sampler, chain_lengths
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.tables.encoder import Encoder
@@ -58,17 +58,17 @@ class Recipe(ABC):
 @dataclass(frozen=True)
 class SampledRecipe(Recipe):
     sampler: Sampler
-    #: Of each chain, half of it warm-up.
-    length: int
+    #: Of each chain, warm-up included; None for the sampler's default.
+    length: int | None
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> Predictor:
         if np.ptp(rows.weights) > 0:
             raise ValueError(
-                "NUTS samples the exact posterior, in which every row counts once. "
+                f"{self.sampler.name} samples the exact posterior, in which every row counts once. "
                 "Leave out sample_weight, or use variational EM."
             )
-        (key, key_data), warmup = two_keys(rng), self.length // 2
-        settings: Any = {"warmup": warmup, "draws": self.length - warmup, "progress": self.progress}
+        key, key_data = two_keys(rng)
+        settings: Any = {**chain_lengths(self.sampler, self.length), "progress": self.progress}
         fit = fit_mcmc(self.network, rows.x, rows.y, key=key, sampler=self.sampler, **settings)
         kept = rows.in_first_folds(1, MOST_ROWS_KEPT, rng)
         return self.predictor(fit, kept, key_data, min(self.draws, len(fit.history)))

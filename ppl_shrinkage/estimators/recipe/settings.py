@@ -8,7 +8,7 @@ from ppl_shrinkage.estimators.recipe.base import Recipe, SampledRecipe
 from ppl_shrinkage.estimators.recipe.ensemble import FOLDS, EnsembleRecipe, default_steps
 from ppl_shrinkage.estimators.recipe.members import MemberRecipe
 from ppl_shrinkage.estimators.targets.base import Target
-from ppl_shrinkage.inference.mcmc.fit import DRAWS, WARMUP
+from ppl_shrinkage.inference.mcmc.gibbs_hmc import GibbsHMC
 from ppl_shrinkage.inference.mcmc.nuts import NUTS
 from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.model.network import Network
@@ -27,6 +27,7 @@ _PRIORS = {
     "weight-ard": WeightARD,
     "sparse-vd": SparseVD,
 }
+_SAMPLERS = {"mcmc": GibbsHMC(), "nuts": NUTS()}
 # The screen has dropped the useless columns, and among the rest a gentler prior predicts better.
 _ENSEMBLE_PRIOR = ARD(InverseGamma(3.0, 0.3))
 _BATCH_SIZE, _LEARNING_RATE = 64, 0.01
@@ -36,7 +37,7 @@ _Subject = tuple[Network, Encoder, Target]
 
 def build_recipe(settings: Any, encoder: Encoder, target: Target, rows: int) -> Recipe:
     """`settings` is an estimator, read for its arguments."""
-    check_choice("inference", settings.inference, ("svi", "nuts"))
+    check_choice("inference", settings.inference, ("svi", *_SAMPLERS))
     for name in ("members", "steps", "batch_size", "draws"):
         if getattr(settings, name) is not None:
             check_count(name, getattr(settings, name))
@@ -45,7 +46,7 @@ def build_recipe(settings: Any, encoder: Encoder, target: Target, rows: int) -> 
     if settings.screen not in (None, True, False):
         raise ValueError(f"screen must be True, False or None, but it is {settings.screen!r}.")
     network = _network(settings, target)
-    build = _sampled if settings.inference == "nuts" else _variational
+    build = _sampled if settings.inference in _SAMPLERS else _variational
     return build(settings, (network, encoder, target), rows)
 
 
@@ -59,7 +60,7 @@ def _network(settings: Any, target: Target) -> Network:
         prior = _PRIORS[prior]()
     check_prior("prior", prior)
     if blocks is None:
-        # A block has five times the weights of the rest, which NUTS pays for at every gradient.
+        # A block has five times the weights of the rest, which a sampler pays at every gradient.
         # With no hidden layer, the user means a linear model.
         is_cheap = settings.inference == "svi" and np.size(settings.hidden) > 0
         blocks = int(is_cheap or BLOCK in prior.scale_priors())
@@ -82,13 +83,16 @@ def _sampled(settings: Any, subject: _Subject, rows: int) -> Recipe:
         "screen": "samples one network on all the columns",
     }
     harmless = {"members": 1, "screen": False}
+    sampler = _SAMPLERS[settings.inference]
     for name, reason in reasons.items():
         if getattr(settings, name) not in (None, harmless.get(name)):
-            raise ValueError(f"NUTS {reason}, so it takes no {name}. Leave that out, or use svi.")
-    length = settings.steps or WARMUP + DRAWS
-    check_count("With NUTS, steps", length, minimum=8)
+            raise ValueError(
+                f"{sampler.name} {reason}, so it takes no {name}. Leave that out, or use svi."
+            )
+    if settings.steps is not None:
+        check_count(f"With {sampler.name}, steps", settings.steps, minimum=8)
     return SampledRecipe(
-        *subject, settings.draws or _SAMPLED_DRAWS, settings.verbose, NUTS(), length
+        *subject, settings.draws or _SAMPLED_DRAWS, settings.verbose, sampler, settings.steps
     )
 
 

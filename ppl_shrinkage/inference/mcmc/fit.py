@@ -1,43 +1,106 @@
 """Sample a NumPyro model's exact posterior."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from numpyro.distributions.transforms import biject_to
 
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.mcmc.chains import Chains
+from ppl_shrinkage.inference.mcmc.gibbs_hmc import GibbsHMC
 from ppl_shrinkage.inference.mcmc.nuts import NUTS
-from ppl_shrinkage.inference.mcmc.sampler import Position, Sampler
+from ppl_shrinkage.inference.mcmc.sampler import Sampler
+from ppl_shrinkage.inference.mcmc.starts import starts
 from ppl_shrinkage.inference.mcmc.stored import StoredChains
 from ppl_shrinkage.inference.new_data import frame_columns
-from ppl_shrinkage.inference.observations import has_improper_prior
 from ppl_shrinkage.inference.posterior import Posterior, check_init
 from ppl_shrinkage.inference.record import Record
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.guide import EMGuide
-from ppl_shrinkage.inference.trace import Model, Run
+from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.support.checks import check_count, check_instance
-from ppl_shrinkage.support.compilation import Compiled
-from ppl_shrinkage.support.randomness import RandomStream, as_key_data
+from ppl_shrinkage.support.randomness import as_key_data
 
-# Wider than a variational fit starts, so that chains begin apart and R-hat means something.
-_START_STD = 0.3
-CHAINS, WARMUP, DRAWS = 4, 500, 500
+_CHAINS = 4
+
+
+def fit_mcmc(
+    model: Model,
+    *data: Any,
+    key: Any,
+    chains: int | None = None,
+    warmup: int | None = None,
+    draws: int | None = None,
+    thin: int | None = None,
+    init: Posterior | None = None,
+    sampler: Sampler | None = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+    progress: bool | None = None,
+) -> Posterior:
+    """Sample the exact posterior of `model(*data, **model_kwargs)`, scales included.
+
+    The chains run in parallel, over the cores or the devices. Check the result with `diagnose`.
+
+    Args:
+        model: A NumPyro model with proper priors and continuous latent sites.
+        *data: As for `fit_svi`.
+        key: A JAX key, or an integer seed.
+        chains: The number of chains; by default 4.
+        warmup: Draws a chain that tune the sampler, and are dropped; by default 250.
+        draws: Draws a chain after those; by default 1,000.
+        thin: Keep one draw in this many. By default all, or as many as fit in 256 MB.
+        init: A fit of the same model. If `fit_mcmc` made it on these rows, its chains go on where
+            they stopped, and the result holds the old draws and then the new. Otherwise, or given
+            a `warmup`, another sampler or another number of chains, new chains start from its
+            draws. Those may all share one mode, which R-hat cannot see.
+        sampler: By default `GibbsHMC()`. Subclass `Sampler` for your own.
+        model_kwargs: Keyword arguments that the model gets whole.
+        progress: Whether to show a bar on standard error; by default, only on a terminal.
+    """
+    began = time.perf_counter()
+    frames = frame_columns(data, model_kwargs)
+    if init is None:
+        inputs = Inputs.of(data, model_kwargs)
+    else:
+        inputs = check_init(init, model).new_inputs(data, model_kwargs)
+        frames |= init.record.known_frames
+    earlier = init if warmup is None and _can_go_on(init, inputs, chains, sampler) else None
+    if earlier is not None:
+        sampler, chains, warmup = _sampler_of(earlier), len(earlier.record.history["lp"]), 0
+    sampler, chains = (
+        GibbsHMC() if sampler is None else sampler,
+        _CHAINS if chains is None else chains,
+    )
+    check_instance("sampler", sampler, Sampler, "GibbsHMC(), or an object of a subclass of Sampler")
+    warmup = sampler.default_warmup if warmup is None else warmup
+    check_count("warmup", warmup, minimum=int(earlier is None))
+    check_count("chains", chains)
+    loop = Chains(model, sampler, warmup, sampler.default_draws if draws is None else draws, thin)
+    structure = ModelStructure.of(EMGuide(model), inputs)
+
+    # Going on with the same key must not repeat the same random numbers.
+    done = [] if earlier is None else [earlier.record.history["lp"].size]
+    rng = np.random.default_rng([*np.asarray(as_key_data(key)), *done])
+    start_keys, keys = rng.integers(2**32, size=(2, chains, 2), dtype=np.uint32)
+    states = earlier.record.chain_states if earlier else None
+    made, states = loop.run(keys, starts(model, init, start_keys, inputs), inputs, progress, states)
+    if earlier is not None:
+        old = earlier.stacked_params, earlier.record.history
+        made = jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=1), old, made)
+    record = replace(Record.of(made[1], began, inputs, frames), chain_states=states)
+    return Posterior(model, StoredChains(sampler.name, sampler), made[0], inputs, record, structure)
 
 
 def fit_nuts(
     model: Model,
     *data: Any,
     key: Any,
-    chains: int = CHAINS,
-    warmup: int = WARMUP,
-    draws: int = DRAWS,
+    chains: int = _CHAINS,
+    warmup: int = NUTS.default_warmup,
+    draws: int = NUTS.default_draws,
     max_tree_depth: int = NUTS.max_tree_depth,
     target_accept: float = NUTS.target_accept,
     init: Posterior | None = None,
@@ -47,7 +110,7 @@ def fit_nuts(
 ) -> Posterior:
     """Sample every latent site of `model(*data, **model_kwargs)`, scales included, with NUTS.
 
-    The chains run in parallel, over the cores or the devices. Check the result with `diagnose`.
+    It is the plain reference. On a network, `fit_mcmc` is far more efficient.
 
     Args:
         model: A NumPyro model with proper priors and continuous latent sites.
@@ -78,91 +141,25 @@ def fit_nuts(
         chains=chains,
         warmup=warmup,
         draws=draws,
+        thin=1,
         init=init,
         model_kwargs=model_kwargs,
         progress=progress,
     )
 
 
-def fit_mcmc(
-    model: Model,
-    *data: Any,
-    key: Any,
-    sampler: Sampler,
-    chains: int = CHAINS,
-    warmup: int = WARMUP,
-    draws: int = DRAWS,
-    init: Posterior | None = None,
-    model_kwargs: Mapping[str, Any] | None = None,
-    progress: bool | None = None,
-) -> Posterior:
-    """Sample every latent site of `model(*data, **model_kwargs)` with your own `Sampler`.
-
-    The other arguments are those of `fit_nuts`.
-    """
-    began = time.perf_counter()
-    check_instance("sampler", sampler, Sampler, "an object of a subclass of Sampler")
-    check_count("chains", chains)
-    loop, inputs = Chains(model, sampler, warmup, draws), Inputs.of(data, model_kwargs)
-    structure = ModelStructure.of(EMGuide(model), inputs)
-    rng = np.random.default_rng(np.asarray(as_key_data(key)))
-    start_keys, keys = rng.integers(2**32, size=(2, chains, 2), dtype=np.uint32)
-    if init is None:
-        start = random_start(model)
-        starts = [start(own, inputs) for own in start_keys]
-    else:
-        check_init(init, model)
-        positions = init.map_draws(lambda draw: _position(draw.run()), chains, start_keys[0])
-        drawn = positions(inputs, params=init.stacked_params)
-        starts = [
-            {name: values[chain] for name, values in drawn.items()} for chain in range(chains)
-        ]
-    samples, history = loop.run(keys, starts, inputs, progress)
-    record = Record.of(history, began, inputs, frame_columns(data, model_kwargs))
-    source = StoredChains(type(sampler).__name__, sampler)
-    return Posterior(model, source, samples, inputs, record, structure)
+def _sampler_of(fit: Posterior) -> Sampler | None:
+    return fit.source.sampler if isinstance(fit.source, StoredChains) else None
 
 
-def random_start(model: Model) -> Callable[[np.ndarray, Inputs], Position]:
-    """A function from key data and inputs to a point like a variational fit's first draw."""
-    guide = EMGuide(model, init_std=_START_STD)
-
-    def start(key_data: Array, inputs: Inputs) -> Position:
-        return _position(guide.run(inputs.bind(model), None, RandomStream(key_data)))
-
-    return Compiled(start)
-
-
-def _position(run: Run) -> Position:
-    _check_can_be_sampled(run)
-    sites = {name: run.sites[name] for name in run.latent_sites}
-    points = {name: biject_to(s["fn"].support).inv(s["value"]) for name, s in sites.items()}
-    return jax.tree.map(lambda value: jnp.asarray(value, float), points)
-
-
-def _check_can_be_sampled(run: Run) -> None:
-    if run.draws_unseen:
-        raise ValueError(
-            "The model draws random numbers that no sampler can see, under handlers.block or from "
-            "numpyro.prng_key. Make them ordinary sample sites."
-        )
-    for name, site in run.sites.items():
-        if site["type"] == "param":
-            raise ValueError(
-                f"A sampler would leave the numpyro.param {name!r} at its first value. "
-                "Give it a prior with numpyro.sample, or make it a constant."
-            )
-        if name not in run.latent_sites:
-            continue
-        if has_improper_prior(site):
-            raise ValueError(
-                f"The prior of {name!r} is improper, so there is no posterior to sample. Use ARD, "
-                "ADD or ARDADD with HalfCauchy or InverseGamma, or fit by variational EM."
-            )
-        if site["fn"].support.is_discrete:
-            raise ValueError(
-                f"The noise {name!r} is discrete, and only continuous sites are sampled. "
-                "Use a continuous noise such as GaussianNoise, or fit by variational EM."
-            )
-    if not run.latent_sites:
-        raise ValueError("The model has no latent site, so there is nothing to sample.")
+def _can_go_on(
+    init: Posterior | None, inputs: Inputs, chains: int | None, sampler: Sampler | None
+) -> bool:
+    if init is None or not init.record.chain_states:
+        return False
+    own = _sampler_of(init)
+    return (
+        (isinstance(own, GibbsHMC) if sampler is None else sampler == own)
+        and chains in (None, len(init.record.history["lp"]))
+        and inputs.equals(init.inputs)
+    )

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
 import numpyro
 from jax import Array
 
-from ppl_shrinkage.inference.mcmc.sampler import LogDensity, Position, Sampler
+from ppl_shrinkage.inference.mcmc.sampler import LogDensity, Position, Sampler, check_target_accept
 from ppl_shrinkage.inference.source import Arrays
-from ppl_shrinkage.support.checks import check_count, is_number
+from ppl_shrinkage.support.checks import check_count
 
 _FIRST_STEP_SIZE = 0.01
 _MOST_SATURATED = 0.1
@@ -23,15 +23,14 @@ class NUTS(Sampler):
 
     max_tree_depth: int = 8
     target_accept: float = 0.9
+    default_warmup: ClassVar[int] = 500
+    default_draws: ClassVar[int] = 500
 
     def __post_init__(self) -> None:
         check_count("max_tree_depth", self.max_tree_depth)
         if self.max_tree_depth > 20:
             raise ValueError("A tree depth above 20 is a million steps a draw. Lower it.")
-        if not (is_number(self.target_accept) and 0 < self.target_accept < 1):
-            raise ValueError(
-                f"target_accept must lie strictly between 0 and 1, but is {self.target_accept!r}."
-            )
+        check_target_accept(self.target_accept)
 
     def init(self, position: Position, log_density: LogDensity, warmup: int) -> Any:
         return self._kernel(log_density).init(jax.random.key(0), warmup, position)

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpyro import handlers
 from numpyro.infer.util import constrain_fn, potential_energy
 from numpyro.primitives import Messenger
 
@@ -16,6 +18,7 @@ from ppl_shrinkage.inference.observations import Site, counted_entries
 from ppl_shrinkage.inference.source import Arrays
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.storage.codec import Saved
+from ppl_shrinkage.support.checks import is_number
 
 #: The value of each latent site, on the unconstrained scale.
 Position = dict[str, Array]
@@ -30,12 +33,19 @@ class LogDensity:
 
     def __call__(self, position: Position) -> Array:
         model = _AnchorUnused(self.model, position)
-        energy = potential_energy(model, self.inputs.rows, self.inputs.shared, position)
+        # A GPU's default keeps ten bits of a product, too few for accepting a step.
+        with jax.default_matmul_precision("highest"):
+            energy = potential_energy(model, self.inputs.rows, self.inputs.shared, position)
         return -energy - model.energy
 
     def constrain(self, position: Position) -> dict[str, Array]:
         """The sites' values in their own supports."""
         return constrain_fn(self.model, self.inputs.rows, self.inputs.shared, position)
+
+    def sites(self, position: Position) -> dict[str, Site]:
+        """The model's trace."""
+        model = handlers.substitute(self.model, self.constrain(position))
+        return handlers.trace(model).get_trace(*self.inputs.rows, **self.inputs.shared)
 
 
 class Sampler(Saved, ABC):
@@ -45,6 +55,15 @@ class Sampler(Saved, ABC):
     a dictionary of the latent sites' values on the unconstrained scale, and `log_density(position)`
     is the log posterior there, up to a constant.
     """
+
+    #: The lengths of a chain that `fit_mcmc` takes by default.
+    default_warmup: ClassVar[int] = 250
+    default_draws: ClassVar[int] = 1000
+
+    @property
+    def name(self) -> str:
+        """For an export, and in lower case for `Posterior.inference`."""
+        return type(self).__name__
 
     @abstractmethod
     def init(self, position: Position, log_density: LogDensity, warmup: int) -> Any:
@@ -66,6 +85,18 @@ class Sampler(Saved, ABC):
     def derived_statistics(self, history: Arrays) -> Arrays:
         """Any more that ArviZ should get."""
         return {}
+
+
+def chain_lengths(sampler: Sampler, total: int | None) -> dict[str, int]:
+    """`warmup` and `draws` that add up to `total`, in the shares of the sampler's defaults."""
+    usual = sampler.default_warmup + sampler.default_draws
+    warmup = (total or usual) * sampler.default_warmup // usual
+    return {"warmup": warmup, "draws": (total or usual) - warmup}
+
+
+def check_target_accept(value: Any) -> None:
+    if not (is_number(value) and 0 < value < 1):
+        raise ValueError(f"target_accept must lie strictly between 0 and 1, but is {value!r}.")
 
 
 class _AnchorUnused(Messenger):

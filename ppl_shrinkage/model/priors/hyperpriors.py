@@ -13,6 +13,7 @@ from numpyro.distributions import constraints
 
 from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.support.checks import check_positive
+from ppl_shrinkage.support.randomness import RandomStream
 
 
 class ScalePrior(Saved, ABC):
@@ -48,6 +49,21 @@ class Hyperprior(ScalePrior, ABC):
 
         `moment` is the sum of E[w²] over the `count` weights of a group.
         """
+
+    def gibbs_step(
+        self, stream: RandomStream, variance: Array, moment: Array, count: Array
+    ) -> Array:
+        """The next variances of a chain that is reversible for their conditional.
+
+        `moment` is the sum of w² over the `count` weights of a group. Without this, `fit_mcmc`
+        moves the scales by gradients.
+        """
+        raise NotImplementedError
+
+    @property
+    def has_conditional(self) -> bool:
+        """An inherited `gibbs_step` does not count: the subclass may have another density."""
+        return "gibbs_step" in vars(type(self))
 
     def from_variance(self, variance: Array) -> Array:
         """The value of the sample site at this variance."""
@@ -86,6 +102,11 @@ class InverseGamma(Hyperprior):
     def m_step(self, moment: Array, count: int) -> Array:
         return (moment + 2 * self.rate) / (count + 2 * self.concentration + 2)
 
+    def gibbs_step(
+        self, stream: RandomStream, variance: Array, moment: Array, count: Array
+    ) -> Array:
+        return (self.rate + moment / 2) / stream.gamma(self.concentration + count / 2)
+
     def log_density(self, variance: Array) -> Array:
         # NumPyro's goes through a power transform, which is slow in the training loop.
         constant = self.concentration * math.log(self.rate) - math.lgamma(self.concentration)
@@ -114,6 +135,14 @@ class HalfCauchy(Hyperprior):
         linear = moment - count * self.scale**2
         total = jnp.abs(linear) + jnp.hypot(linear, 2 * self.scale * jnp.sqrt((count + 2) * moment))
         return jnp.where(linear >= 0, total / (2 * (count + 2)), 2 * moment * self.scale**2 / total)
+
+    def gibbs_step(
+        self, stream: RandomStream, variance: Array, moment: Array, count: Array
+    ) -> Array:
+        # The variance is inverse gamma given an auxiliary rate (Makalic and Schmidt, 2016).
+        exponential = -jnp.log(stream["rate"].uniform(variance.shape))
+        rate = exponential / (self.scale**-2 + 1 / variance)
+        return (rate + moment / 2) / stream.gamma((count + 1) / 2)
 
     def log_slope(self, variance: Array) -> Array:
         return -variance / (self.scale**2 + variance)

@@ -1,0 +1,106 @@
+"""The default sampler as a kernel for NumPyro's own `MCMC`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from numpyro.infer.mcmc import MCMCKernel
+from numpyro.infer.util import constrain_fn
+from numpyro.util import is_prng_key
+
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.mcmc.gibbs_hmc import GibbsHMC, State
+from ppl_shrinkage.inference.mcmc.sampler import LogDensity, Position
+from ppl_shrinkage.inference.mcmc.starts import random_start
+from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.support.checks import check_instance
+from ppl_shrinkage.support.randomness import as_key_data
+
+
+class KernelState(NamedTuple):
+    """The fields have the names that NumPyro's kernels give them, for `extra_fields`."""
+
+    z: Position
+    rng_key: Array
+    sampler_state: State
+    potential_energy: Array
+    energy: Array
+    accept_prob: Array
+    num_steps: Array
+    diverging: Array
+
+
+class ShrinkageKernel(MCMCKernel):
+    """The sampler of `fit_mcmc`, for `numpyro.infer.MCMC(ShrinkageKernel(model), ...)`.
+
+    Args:
+        model: As for `fit_mcmc`.
+        sampler: By default `GibbsHMC()`.
+    """
+
+    sample_field = "z"
+    default_fields = ("z", "diverging")
+
+    def __init__(self, model: Model, sampler: GibbsHMC | None = None) -> None:
+        self.model, self._sampler = model, GibbsHMC() if sampler is None else sampler
+        check_instance("sampler", self._sampler, GibbsHMC, "such as GibbsHMC(steps=100)")
+        self._warmup = 0
+
+    def init(
+        self,
+        rng_key: Array,
+        num_warmup: int,
+        init_params: Position | None,
+        model_args: tuple[Any, ...],
+        model_kwargs: dict[str, Any],
+    ) -> KernelState:
+        self._warmup, log_density = num_warmup, self._log_density(model_args, model_kwargs)
+
+        def first_state(key: Array, given: Position | None) -> KernelState:
+            key, start_key = jax.random.split(key)
+            start = random_start(self.model, as_key_data(start_key), log_density.inputs)
+            position = {name: (given or {}).get(name, value) for name, value in start.items()}
+            state = self._sampler.init(position, log_density, num_warmup)
+            energy, counts = -log_density(position), (jnp.zeros((), t) for t in (float, int, bool))
+            return KernelState(position, key, state, energy, energy, *counts)
+
+        state = jax.jit(_for_each_chain(first_state, rng_key))(rng_key, init_params)
+        is_known = not isinstance(state.energy, jax.core.Tracer)
+        if is_known and not jnp.isfinite(state.energy).all():
+            raise ValueError(
+                "The chains cannot start, as the density is not finite. Check the data for NaN, "
+                "and for targets outside the model's support."
+            )
+        return state
+
+    def sample(
+        self, state: KernelState, model_args: tuple[Any, ...], model_kwargs: dict[str, Any]
+    ) -> KernelState:
+        log_density = self._log_density(model_args, model_kwargs)
+
+        def step(state: KernelState) -> KernelState:
+            key, own = jax.random.split(state.rng_key)
+            before = state.sampler_state._replace(position=state.z)
+            after, z, statistics = self._sampler.step(own, before, log_density, self._warmup)
+            names = ("energy", "acceptance_rate", "n_steps", "diverging")
+            return KernelState(z, key, after, -log_density(z), *(statistics[n] for n in names))
+
+        return _for_each_chain(step, state.rng_key)(state)
+
+    def postprocess_fn(
+        self, model_args: tuple[Any, ...], model_kwargs: dict[str, Any]
+    ) -> Callable[[Position], dict[str, Array]]:
+        return partial(
+            constrain_fn, self.model, model_args, model_kwargs, return_deterministic=True
+        )
+
+    def _log_density(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> LogDensity:
+        return LogDensity(self.model, Inputs(tuple(args), dict(kwargs or {})))
+
+
+def _for_each_chain(function: Callable[..., KernelState], key: Array) -> Callable[..., KernelState]:
+    """`chain_method="vectorized"` hands a kernel all the chains at once."""
+    return function if is_prng_key(key) else jax.vmap(function)

@@ -1,0 +1,110 @@
+"""The updates of the layers' scales, between two trajectories.
+
+Each is a proposal that the model's own density accepts or rejects. A draw from the exact
+conditional is then always accepted, unless the model uses a scale in some further way.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ppl_shrinkage.inference.mcmc.sampler import Position
+from ppl_shrinkage.inference.mcmc.scaled_layer import ScaledLayer
+from ppl_shrinkage.model.priors.base import BLOCK, UNIT
+from ppl_shrinkage.support.randomness import RandomStream
+
+#: Gives the proposal, and what to add to the change in log density for the log acceptance ratio.
+Move = Callable[[RandomStream, Position], tuple[Position, Array]]
+
+# Each costs a forward pass, so a wide layer's scales take turns.
+_MOST_STRETCHES = 8
+_TRADES = 4
+
+
+def update_scales(
+    stream: RandomStream,
+    layers: Sequence[ScaledLayer],
+    position: Position,
+    density: Callable[[Position], Array],
+) -> Position:
+    plan = [planned for layer in layers for planned in _moves(layer)]
+    if not plan:
+        return position
+    schedule = jnp.asarray(np.repeat(range(len(plan)), [repeats for _, repeats in plan]))
+    log_uniforms = jnp.log(stream["accept"].uniform(schedule.shape))
+    key_data = jax.random.key_data(stream.key())
+
+    def propose(move: Move, turn: Array, position: Position) -> tuple[Position, Array]:
+        return move(RandomStream(key_data, turn), position)
+
+    # One loop over all the moves compiles the model once.
+    def attempt(turn: Array, current: tuple[Position, Array]) -> tuple[Position, Array]:
+        branches = [partial(propose, move) for move, _ in plan]
+        proposal, correction = lax.switch(schedule[turn], branches, turn, current[0])
+        proposed = density(proposal)
+        log_ratio = proposed - current[1] + correction
+        # Far out, NumPyro's inverse gamma overflows to a density of +∞, which would hold the chain.
+        accept = jnp.isfinite(log_ratio) & (log_uniforms[turn] < log_ratio)
+        return jax.tree.map(partial(jnp.where, accept), (proposal, proposed), current)
+
+    return lax.fori_loop(0, len(schedule), attempt, (position, density(position)))[0]
+
+
+def _moves(scaled: ScaledLayer) -> Iterator[tuple[Move, int]]:
+    for group in scaled.hyperpriors:
+        count = math.prod(scaled.layer.shape(group))
+        yield partial(draw_given_weights, scaled, group), 1
+        yield partial(stretch, scaled, group), min(count, _MOST_STRETCHES)
+    if scaled.hyperpriors.keys() >= {UNIT, BLOCK}:
+        yield partial(trade, scaled), _TRADES
+
+
+def draw_given_weights(
+    scaled: ScaledLayer, group: str, stream: RandomStream, position: Position
+) -> tuple[Position, Array]:
+    """All of a group's scales from their conditional, with the applied weights held."""
+    hyperprior, parts = scaled.hyperpriors[group], scaled.layer.grouped_parts
+    squares = {part: scaled.standard(position, part) ** 2 for part in parts}
+    counts = scaled.sum_by_group(group, jax.tree.map(jnp.ones_like, squares))
+    variance = scaled.variance(position, group)
+    moments = variance * scaled.sum_by_group(group, squares)
+    drawn = hyperprior.gibbs_step(stream, variance, moments, counts)
+    proposal = position | {scaled.site(group): jnp.log(hyperprior.from_variance(drawn))}
+    for part in parts:
+        ratio = scaled.factors(position, part)[1] / scaled.factors(proposal, part)[1]
+        proposal[scaled.site(part)] = ratio * position[scaled.site(part)]
+    return proposal, -scaled.log_prior_change(position, proposal)
+
+
+def stretch(
+    scaled: ScaledLayer, group: str, stream: RandomStream, position: Position
+) -> tuple[Position, Array]:
+    """One scale and its weights together (interweaving; Yu and Meng, 2011).
+
+    It frees a group that is switched off, whose weights and scale otherwise pin each other.
+    """
+    logs = position[scaled.site(group)]
+    chosen = jnp.argmax(stream["which"].uniform((logs.size,)))
+    moved = logs.ravel().at[chosen].add(stream["by"].normal(())).reshape(logs.shape)
+    proposal = position | {scaled.site(group): moved}
+    for part in scaled.layer.grouped_parts:
+        ratio = scaled.factors(proposal, part)[0] / scaled.factors(position, part)[0]
+        proposal[scaled.site(part)] = ratio * position[scaled.site(part)]
+    return proposal, scaled.log_volume_change(position, proposal)
+
+
+def trade(scaled: ScaledLayer, stream: RandomStream, position: Position) -> tuple[Position, Array]:
+    """(λ / k, τ k), which changes no weight: they pin only the product."""
+    # Any step from the narrowest that so many scales could need to the widest.
+    reach = 4 * (16.0 * scaled.layer.shape(UNIT)[0]) ** (-stream["reach"].uniform(()) / 2)
+    log_k = reach * stream["by"].normal(())
+    proposal = dict(position)
+    for group, sign in ((UNIT, -1), (BLOCK, 1)):
+        factor = scaled.hyperpriors[group].from_variance(jnp.exp(sign * log_k))
+        proposal[scaled.site(group)] += jnp.log(factor)
+    return proposal, jnp.zeros(())

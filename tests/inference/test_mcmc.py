@@ -1,0 +1,212 @@
+import arviz as az
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro import handlers
+from numpyro.diagnostics import effective_sample_size
+
+import ppl_shrinkage as ps
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.mcmc import chains
+from ppl_shrinkage.inference.mcmc.sampler import LogDensity
+from tests.helpers import exact_posterior, line, linear_model, plain_linear_model
+
+X, Y = line(20, noise=0.5)
+X[:, 1] += X[:, 0]
+BRIEF = {"key": 0, "warmup": 100, "draws": 60}
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return ps.fit_mcmc(linear_model, X, Y, **BRIEF)
+
+
+def assert_agree(one, other, most_error=0.03):
+    """Draws of shape (chains, draws, quantities): their means and spreads."""
+    centre = one.mean(axis=(0, 1))
+    both = [np.dstack([draws, np.abs(draws - centre)]) for draws in (one, other)]
+    error = np.sqrt(sum(d.var(axis=(0, 1)) / effective_sample_size(d) for d in both))
+    gap = both[0].mean(axis=(0, 1)) - both[1].mean(axis=(0, 1))
+    assert np.abs(gap / error).max() < 4
+    assert error.max() < most_error
+
+
+def test_the_defaults_match_the_exact_posterior_of_a_conjugate_model():
+    fit = ps.fit_mcmc(plain_linear_model, X, Y, key=0)
+    mean, covariance = exact_posterior(X, Y)
+    draws = np.dstack([fit.params["linear_weight"][..., 0], fit.params["linear_bias"]])
+    assert draws.shape == (4, 1000, 3)
+    np.testing.assert_allclose(draws.mean(axis=(0, 1)), mean, atol=0.01)
+    np.testing.assert_allclose(
+        np.cov(draws.reshape(-1, 3).T), covariance, atol=0.1 * covariance.max()
+    )
+    assert fit.inference == "mcmc"
+    assert ps.diagnose(fit).measures["divergences"] == 0
+
+
+def test_thinning_keeps_every_so_many_of_the_same_draws_and_bounds_memory(fit, monkeypatch):
+    thinned = ps.fit_mcmc(linear_model, X, Y, thin=7, **BRIEF)
+    np.testing.assert_equal(thinned.params, {k: v[:, 6::7] for k, v in fit.params.items()})
+    monkeypatch.setattr(chains, "_MOST_BYTES_KEPT", 2000)
+    bounded = ps.fit_mcmc(linear_model, X, Y, **BRIEF)
+    assert 1000 < sum(draws.nbytes for draws in bounded.params.values()) <= 2000
+
+
+def test_it_goes_on_from_a_saved_fit_with_its_tuning_and_its_draws(fit, tmp_path):
+    fit.save(tmp_path / "fit")
+    more, from_file = (
+        ps.fit_mcmc(linear_model, X, Y, key=0, draws=40, init=init)
+        for init in (fit, ps.load(tmp_path / "fit", linear_model))
+    )
+    np.testing.assert_equal(from_file.params, more.params)
+    np.testing.assert_equal({k: v[:, :60] for k, v in more.params.items()}, fit.params)
+    steps = more.history["step_size"].unstack().to_numpy()
+    assert steps.shape == (4, 100)
+    np.testing.assert_allclose(steps[:, 60:].max(axis=1), steps[:, :60].max(axis=1), rtol=0.1)
+    assert not np.isin(steps[:, 60:], steps[:, :60]).any()
+
+
+@pytest.mark.parametrize(("y", "options"), [(Y + 1, {}), (Y, {"warmup": 100}), (Y, {"chains": 2})])
+def test_other_rows_or_settings_start_new_chains(fit, y, options):
+    again = ps.fit_mcmc(linear_model, X, y, key=0, draws=10, init=fit, **options)
+    assert again.params["noise"].shape == (options.get("chains", 4), 10)
+
+
+def test_chains_batched_as_on_an_accelerator_sample_the_same_posterior(monkeypatch):
+    def weights():
+        fit = ps.fit_mcmc(linear_model, X, Y, key=0, warmup=100, draws=600)
+        return fit.params["linear_raw_weight"][..., 0] * fit.params["linear_unit_std"]
+
+    alone = weights()
+    monkeypatch.setattr(chains, "chain_teams", lambda count: [np.arange(count)])
+    assert_agree(alone, weights())
+
+
+def test_a_draw_has_only_products_of_the_highest_precision_and_no_callback(fit):
+    position = {name: jnp.asarray(draws[0, 0]) for name, draws in fit.params.items()}
+    density, sampler = LogDensity(linear_model, Inputs((X, Y))), ps.GibbsHMC()
+
+    def draw(key):
+        return sampler.step(key, sampler.init(position, density, 5), density, 5)
+
+    with jax.default_matmul_precision("bfloat16"):
+        text = jax.jit(draw).lower(jax.random.key(0)).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert products
+    assert all("[HIGHEST, HIGHEST]" in line for line in products)
+    assert "callback" not in text
+
+
+@pytest.mark.parametrize("chain_method", ["sequential", "vectorized"])
+def test_it_is_a_kernel_for_numpyro_s_mcmc(chain_method):
+    lengths = {"num_warmup": 200, "num_samples": 1000, "num_chains": 2}
+    kernel = ps.ShrinkageKernel(plain_linear_model)
+    mcmc = numpyro.infer.MCMC(kernel, **lengths, chain_method=chain_method, progress_bar=False)
+    mcmc.run(jax.random.key(0), X, y=Y, extra_fields=("accept_prob", "potential_energy"))
+    draws, (mean, covariance) = mcmc.get_samples(), exact_posterior(X, Y)
+    np.testing.assert_allclose(draws["linear_weight"].mean(axis=0)[:, 0], mean[:2], atol=0.02)
+    assert draws["linear_bias"].var() == pytest.approx(covariance[2, 2], rel=0.2)
+    assert az.from_numpyro(mcmc)["posterior"]["mean"].shape == (2, 1000, 20)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"thin": 20, "draws": 10}, "none of 10 draws"),
+        ({"thin": 0}, "thin"),
+        ({"warmup": 0}, "warmup"),
+        ({"sampler": "nuts"}, "GibbsHMC"),
+    ],
+)
+def test_bad_settings_are_refused(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        ps.fit_mcmc(linear_model, X, Y, key=0, **options)
+
+
+def test_a_chain_that_diverges_or_sticks_is_a_problem():
+    history = {"diverging": np.eye(2, 5, dtype=bool), "acceptance_rate": np.array([[0.7], [0.1]])}
+    problems = ps.GibbsHMC().problems(history)
+    assert "2 of 10" in problems["divergences"][1]
+    assert "only 10%" in problems["acceptance"][1]
+
+
+class LogNormalVariance(ps.Hyperprior):
+    def distribution(self):
+        return dist.LogNormal(-1.0, 1.0)
+
+    def m_step(self, moment, count):
+        return moment / count
+
+
+def handled(inside, outside=None, hyperprior=None):
+    """A linear model with a handler around its layer, and one around its observations."""
+    prior = ps.ARD(hyperprior or ps.InverseGamma(3, 1), parametrization=ps.Hierarchical())
+
+    def model(x, y):
+        with inside() as sites:
+            mean = ps.dense("a", x, 1, prior=prior)[:, 0]
+        if isinstance(sites, dict):
+            numpyro.factor("small", -3 * sites["a_unit_variance"]["value"].sum())
+        with (outside or handlers.scale)(), numpyro.plate("rows", len(x)):
+            numpyro.sample("y", dist.Normal(mean, 1.0), obs=y)
+
+    return model
+
+
+HANDLED = {
+    "scale": handled(lambda: handlers.scale(scale=2.0)),
+    "masked rows": handled(handlers.scale, lambda: handlers.mask(mask=np.arange(20) < 3)),
+    "a factor on the scales": handled(handlers.trace),
+    "no conditional": handled(handlers.scale, hyperprior=LogNormalVariance()),
+}
+
+
+@pytest.mark.parametrize(
+    "handler",
+    [
+        lambda: handlers.condition(data={"a_weight": np.ones((2, 1))}),
+        lambda: handlers.substitute(data={"a_unit_variance": np.ones(2)}),
+        lambda: handlers.mask(mask=False),
+    ],
+)
+def test_a_handler_that_takes_over_a_layer_s_site_is_refused(handler):
+    with pytest.raises(ValueError, match="must keep its own prior"):
+        ps.fit_mcmc(handled(handler), X, Y, key=0)
+    with pytest.raises(ValueError, match="must keep its own prior"):
+        ps.ShrinkageKernel(handled(handler)).init(jax.random.key(0), 1, None, (X, Y), {})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", HANDLED)
+def test_it_agrees_with_nuts_where_the_conditionals_change(case):
+    def draws(fit, **options):
+        params = fit(HANDLED[case], X, Y, key=0, draws=2500, **options).params
+        values = (np.log(v) if "variance" in name else v for name, v in sorted(params.items()))
+        return np.dstack([v.reshape(4, 2500, -1) for v in values])
+
+    assert_agree(draws(ps.fit_mcmc, sampler=ps.GibbsHMC(steps=20)), draws(ps.fit_nuts))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "prior",
+    [
+        ps.ARDADD(ps.InverseGamma(3, 2), parametrization=ps.Hierarchical()),
+        ps.ARD(ps.HalfCauchy(0.5)),
+    ],
+)
+def test_it_agrees_with_long_nuts_runs_on_narrow_networks(prior):
+    def draws(fit, prior, **options):
+        blocks = int(isinstance(prior, ps.ARDADD))
+        network = ps.Network(hidden=(3,), blocks=blocks, prior=prior, activation="tanh")
+        sampled = fit(network, X, Y / 2, key=1, draws=2000 if blocks else 5000, **options)
+        positions = sampled.source.by_chain(sampled.stacked_params)
+        means = sampled.map_draws(lambda draw: draw.run().sites["mean"]["value"][:5], positions)()
+        scales = (v for k, v in sampled.params.items() if "_block_" in k or "hidden0_unit" in k)
+        return np.dstack([means, sampled.params["noise"], *map(np.log, scales)])
+
+    ours = draws(ps.fit_mcmc, prior, sampler=ps.GibbsHMC(steps=100))
+    assert_agree(ours, draws(ps.fit_nuts, type(prior)(prior.hyperprior)), 0.06)
