@@ -46,10 +46,10 @@ def relevance(fit: Any, *data: Any, of: str = "inputs", key: Any = 0) -> pd.Data
 def diagnose(fit: Any, *data: Any, key: Any = 0) -> Diagnosis:
     """Say what is wrong with a fit, and what to change.
 
-    NUTS is checked for divergences, saturated trees, and the R-hat and effective sample size of its
-    predictions and noise. A variational fit is checked for a bound that is still rising, a
-    network shrunk to nothing, and signal that is called noise. Where leave-one-out applies, the
-    Pareto k are checked too.
+    A sampled fit is checked for divergences, slow or stuck chains, and the R-hat and effective
+    sample size of its predictions and noise. A variational fit is checked for a bound that is still
+    rising, a network shrunk to nothing, and signal that is called noise. Where leave-one-out
+    applies, the Pareto k are checked too.
 
     Args:
         fit: A `Posterior`, or a fitted estimator.

@@ -14,6 +14,8 @@ from ppl_shrinkage.estimators.targets.base import Target
 from ppl_shrinkage.estimators.targets.numbers import NumberTarget
 from ppl_shrinkage.estimators.targets.positive import PositiveTarget
 from ppl_shrinkage.model.likelihoods.location_scale import (
+    InputDependentNoise,
+    LearnedNoise,
     LocationScale,
 )
 from ppl_shrinkage.support.checks import check_count, check_coverage, check_instance
@@ -25,38 +27,39 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
 
     By default it is an ensemble of tempered variational fits, calibrated on the rows that each
     member left out. That predicts well, but it is not a posterior. `members=1` gives one network
-    fitted to all rows on the true bound, and `inference="nuts"` samples its exact posterior.
+    fitted to all rows on the true bound, and `inference="mcmc"` samples its exact posterior.
 
     `X` needs no scaling or encoding, and `y` has shape (rows,) or (rows, targets). Every result is
     in the target's original units. With several targets, results gain a target axis after the rows.
 
     Args:
-        inference: "svi" for variational EM, or "nuts".
+        inference: "svi" for variational EM, "mcmc" for the sampler of `fit_mcmc`, or "nuts".
         prior: "ard", "add" or "ard-add", each with half-Cauchy scales; "weight-ard" or "sparse-vd";
             or any prior object, such as `Dropout(BernoulliNoise(0.05))`. It applies to
             standardised data. By default "ard" for one network, and `ARD(InverseGamma(3, 0.3))`
             for an ensemble.
         hidden: The widths of the plain hidden layers.
-        blocks: The number of residual blocks after them. By default 1; with NUTS or no hidden
-            layer 0, unless the prior scales blocks.
+        blocks: The number of residual blocks after them. By default 1; with a sampler or no
+            hidden layer 0, unless the prior scales blocks.
         activation: As for `Network`.
         likelihood: By default `GaussianLikelihood(InputDependentNoise())`, or Student-t, with a
-            warning, if some targets are wild. A `FixedNoise` is in the target's original units, and
-            is never calibrated away.
+            warning, if some targets are wild. With "mcmc" the default noise is `LearnedNoise()`.
+            A `FixedNoise` is in the target's original units, and is never calibrated away.
         positive: For positive, skewed targets: model the logarithm. Means, intervals and densities
             are still in the original units, and stay positive. A `FixedNoise` is then relative.
         objective: Such as `ShrinkageELBO(kl_weight=0.1)` or `TailAdaptive()`. By default it is
             `ShrinkageELBO`, or `MonteCarloBound` under `Dropout`, and an ensemble chooses its KL
             weight, and whether to add ramps of the inputs, on left-out rows.
-        members: The number of networks; by default 8, or 1 with NUTS.
+        members: The number of networks; by default 8, or 1 with a sampler.
         screen: Whether to drop the columns that do not help on left-out rows before the final fit.
             By default an ensemble does.
-        steps: Gradient steps; by default 1,000 to 16,000, by the number of rows. With NUTS, the
-            length of each of 4 chains, half of it warm-up; by default 1,000.
+        steps: Gradient steps; by default 1,000 to 16,000, by the number of rows. With a sampler,
+            the length of each of 4 chains: by default 1,250 for "mcmc", a fifth of it warm-up,
+            and 1,000 for "nuts", half of it warm-up.
         batch_size: Rows a step; by default 64, or all for `ImportanceWeightedELBO`.
         learning_rate: Adam's first rate, which decays to 0; by default 0.01.
         draws: Draws behind each prediction, shared among the members; by default 128, or 512 with
-            NUTS.
+            a sampler.
         random_state: A seed, as elsewhere in scikit-learn.
         verbose: Whether to show a progress bar on standard error. None: only on a terminal.
 
@@ -137,7 +140,10 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
 
     def _learn_target(self, y: pd.DataFrame, weights: np.ndarray) -> tuple[Target, np.ndarray]:
         check_instance("positive", self.positive, bool, "True or False")
-        return (PositiveTarget if self.positive else NumberTarget).of(y, weights, self.likelihood)
+        # Under input-dependent noise the chains do not agree in any reasonable time.
+        noise = LearnedNoise() if self.inference == "mcmc" else InputDependentNoise()
+        kind = PositiveTarget if self.positive else NumberTarget
+        return kind.of(y, weights, self.likelihood, noise)
 
 
 def _per_target(values: np.ndarray) -> np.ndarray:

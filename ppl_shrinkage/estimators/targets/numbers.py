@@ -24,8 +24,8 @@ from ppl_shrinkage.model.likelihoods.location_scale import (
     NOISE_SCALE,
     FixedNoise,
     GaussianLikelihood,
-    InputDependentNoise,
     LocationScale,
+    ObservationNoise,
     StudentTLikelihood,
 )
 from ppl_shrinkage.support.checks import check_instance
@@ -50,7 +50,11 @@ class NumberTarget(Target):
 
     @classmethod
     def of(
-        cls, frame: pd.DataFrame, weights: np.ndarray, likelihood: LocationScale | None
+        cls,
+        frame: pd.DataFrame,
+        weights: np.ndarray,
+        likelihood: LocationScale | None,
+        default_noise: ObservationNoise,
     ) -> tuple[Self, np.ndarray]:
         """The target and its training values. A given `likelihood` is in the user's units."""
         names = cells.names_of_targets(frame)
@@ -58,7 +62,7 @@ class NumberTarget(Target):
             warn_of_a_code(column, name)
         numbers = cls.read(frame)
         scaling = Standardiser.of(numbers, weights)
-        likelihood = cls.choose_likelihood(likelihood, numbers, names)
+        likelihood = likelihood or cls.choose_likelihood(default_noise, numbers, names)
         examples = "GaussianLikelihood or StudentTLikelihood"
         check_instance("likelihood", likelihood, LocationScale, examples)
         if isinstance(likelihood.noise, FixedNoise):
@@ -77,16 +81,16 @@ class NumberTarget(Target):
 
     @staticmethod
     def choose_likelihood(
-        given: LocationScale | None, numbers: np.ndarray, names: list[str]
+        noise: ObservationNoise, numbers: np.ndarray, names: list[str]
     ) -> LocationScale:
-        if given or not (wild := describe_wild_values(numbers, names)):
-            return given or GaussianLikelihood(InputDependentNoise())
+        if not (wild := describe_wild_values(numbers, names)):
+            return GaussianLikelihood(noise)
         warnings.warn(
             f"{wild} The fit uses a Student-t likelihood, so its predictions discount them. "
             "Correct any errors; if the target is just skewed, use positive=True (--positive).",
             stacklevel=6,
         )
-        return StudentTLikelihood(InputDependentNoise())
+        return StudentTLikelihood(noise)
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         """Unlike inputs, never clipped or zeroed: a far target must get its low density."""

@@ -11,8 +11,8 @@ from ppl_shrinkage.estimators.targets.numbers import NumberTarget
 from ppl_shrinkage.estimators.targets.student_t import Mixture
 from ppl_shrinkage.model.likelihoods.location_scale import (
     GaussianLikelihood,
-    InputDependentNoise,
     LocationScale,
+    ObservationNoise,
     StudentTLikelihood,
 )
 from ppl_shrinkage.tables import cells
@@ -34,14 +34,14 @@ class PositiveTarget(NumberTarget):
 
     @staticmethod
     def choose_likelihood(
-        given: LocationScale | None, numbers: np.ndarray, names: list[str]
+        noise: ObservationNoise, numbers: np.ndarray, names: list[str]
     ) -> LocationScale:
         if isinstance(given, StudentTLikelihood):
             raise ValueError(
                 "A target whose logarithm is Student-t has no mean. With positive=True, use "
                 "GaussianLikelihood."
             )
-        return given or GaussianLikelihood(InputDependentNoise())
+        return GaussianLikelihood(noise)
 
     def restore(self, standard: np.ndarray) -> np.ndarray:
         return _exp(self.scaling.restore(standard))

@@ -19,6 +19,8 @@ from ppl_shrinkage.support.checks import check_count
 from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 
 _FIRST_STEP_SIZE = 0.05
+# One freak gradient would otherwise leave a weight too heavy to move.
+_MOST_FIRST_CURVATURE, _MOST_GROWTH = 1e4, 10.0
 _DIVERGENT_ERROR = 1000.0
 _LEAST_ACCEPTANCE = 0.2
 
@@ -56,7 +58,7 @@ class GibbsHMC(Sampler):
     def init(self, position: Position, log_density: LogDensity, warmup: int) -> State:
         rules = mass_rules(scaled_layers(log_density, position), position)
         curvatures = _curvatures(rules, position, jax.grad(log_density)(position))
-        curvatures = {name: 1 + curvature for name, curvature in curvatures.items()}
+        curvatures = {name: jnp.clip(c, 1, _MOST_FIRST_CURVATURE) for name, c in curvatures.items()}
         step_size, stable = jnp.array([_FIRST_STEP_SIZE, jnp.inf])
         return State(position, jnp.zeros((), int), step_size, stable, curvatures)
 
@@ -139,7 +141,10 @@ class GibbsHMC(Sampler):
         """Early gradients are far too large, so the curvatures forget. They settle first."""
         count = state.draws_made
         memory = jnp.where(count < 0.85 * warmup, jnp.maximum(0.7, 1 - 5 / count), 1.0)
-        curvatures = {n: memory * c + (1 - memory) * seen[n] for n, c in state.curvatures.items()}
+        curvatures = {
+            name: memory * old + (1 - memory) * jnp.fmin(seen[name], _MOST_GROWTH * old)
+            for name, old in state.curvatures.items()
+        }
         is_late_divergence = statistics["diverging"] & (count > 0.6 * warmup)
         stable = jnp.where(
             is_late_divergence, 0.85 * statistics["step_size"], state.stable_step_size
