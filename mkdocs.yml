@@ -19,7 +19,7 @@ nav:
       - dropout.md
       - inference.md
       - working.md
-      - nuts.md
+      - sampling.md
   - Figures:
       - benchmarks.md
       - uci.md

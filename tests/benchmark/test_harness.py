@@ -118,7 +118,7 @@ def test_batched_splits_score_as_they_do_alone(method):
 def test_every_method_learns_a_line(benchmark, method):
     if method == "ngboost":
         pytest.importorskip("ngboost", reason="needs the bench extra")
-    steps = 60 if "nuts" in method else 400 if method == "ngboost" else 3000
+    steps = 60 if "nuts" in method or "mcmc" in method else 400 if method == "ngboost" else 3000
     (row,) = benchmark(f"--method {method} --splits 1 --steps {steps}")
     assert row["rmse"] < 3
     assert -5 < row["log_likelihood"] < -1

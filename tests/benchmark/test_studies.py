@@ -5,8 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ppl_shrinkage.benchmark.studies import columns
+import ppl_shrinkage as ps
+from ppl_shrinkage.benchmark.harness.splits import Split
+from ppl_shrinkage.benchmark.studies import columns, verdict
 from ppl_shrinkage.benchmark.studies.sparsity import read_idx
+from tests.helpers import line
 
 
 def idx(array):
@@ -47,3 +50,14 @@ def test_the_default_resists_noise_columns_and_keeps_real_ones():
     assert friedman["rmse"] <= 1.25
     assert friedman["exactly the real selected"] == noise["exactly the real selected"] == 2
     assert weak["all real selected"] == 2
+
+
+@pytest.mark.slow
+def test_the_verdict_finds_em_near_the_posterior_of_a_line():
+    split = Split("line", *line(200), *line(40, seed=1), 0)
+    sampled, *variational = verdict.judge(ps.Network(hidden=(3,)), split, draws=200)
+    assert sampled["median_r_hat"] < 1.05
+    for row in variational:
+        assert 0 < row["shift"] < 0.3
+        assert 0.8 < row["width"] < 1.3
+        assert 1 <= row["units on"] <= 3

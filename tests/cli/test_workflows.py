@@ -75,10 +75,13 @@ def test_a_text_target_is_classified_unless_told_otherwise(run):
 
 
 @pytest.mark.slow
-def test_nuts_is_one_flag_away(run):
-    out = fit(run, TABLE.assign(y=PRICE)[:60], "--inference", "nuts", "--steps", 40, "--holdout", 0)
+@pytest.mark.parametrize("sampler", ["mcmc", "nuts"])
+def test_a_sampler_is_one_flag_away(run, sampler):
+    out = fit(
+        run, TABLE.assign(y=PRICE)[:60], "--inference", sampler, "--steps", 40, "--holdout", 0
+    )
     assert "effective draws" in out
-    assert ps.load("m").inference == "nuts"
+    assert ps.load("m").inference == sampler
 
 
 def test_a_total_row_is_not_fitted_as_data(run):

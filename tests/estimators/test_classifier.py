@@ -54,8 +54,9 @@ def test_several_classes_with_one_seen_once():
 
 
 @pytest.mark.slow
-def test_nuts_gives_the_true_probabilities_and_saves(tmp_path):
-    classifier(inference="nuts", hidden=(3,), steps=200).fit(X, IS_YES).save(tmp_path / "model")
+@pytest.mark.parametrize("inference", ["mcmc", "nuts"])
+def test_a_sampler_gives_the_true_probabilities_and_saves(tmp_path, inference):
+    classifier(inference=inference, hidden=(3,), steps=200).fit(X, IS_YES).save(tmp_path / "model")
     assert np.abs(ps.load(tmp_path / "model").predict_proba(X_NEW)[:, 1] - CHANCE).mean() < 0.025
 
 

@@ -263,6 +263,7 @@ def changed(row, value):
         ({}, X, np.ma.masked_greater(Y, 3), "missing value"),
         ({}, X, np.where(Y > 0, "yes", "no"), "ShrinkageClassifier"),
         ({"inference": "nuts", "batch_size": 8}, X, Y, "needs every row"),
+        ({"inference": "mcmc", "members": 4}, X, Y, "MCMC samples one network"),
         ({}, X, Y[:9], "500 rows, but y has 9"),
         ({}, X[:, 0], Y, "Reshape your data"),
         ({}, X[:0], Y[:0], "0 rows"),

@@ -93,7 +93,7 @@ def with_gaps(x, y=None, seen=None):
         numpyro.sample("y", dist.Normal(mean, 0.5), obs=y, obs_mask=seen)
 
 
-@pytest.mark.parametrize("method", [ps.fit_svi, ps.fit_nuts])
+@pytest.mark.parametrize("method", [ps.fit_svi, ps.fit_nuts, ps.fit_mcmc])
 def test_masked_rows_are_predicted_and_left_out_of_every_score(method):
     y = np.where(SEEN, Y, np.nan)
     fit = method(with_gaps, X, y, SEEN, key=0)

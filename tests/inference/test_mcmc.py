@@ -12,7 +12,7 @@ import ppl_shrinkage as ps
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.mcmc import chains
 from ppl_shrinkage.inference.mcmc.sampler import LogDensity
-from tests.helpers import exact_posterior, line, linear_model, plain_linear_model
+from tests.helpers import exact_posterior, line, linear_model, plain_linear_model, regressor
 
 X, Y = line(20, noise=0.5)
 X[:, 1] += X[:, 0]
@@ -110,6 +110,16 @@ def test_it_is_a_kernel_for_numpyro_s_mcmc(chain_method):
     np.testing.assert_allclose(draws["linear_weight"].mean(axis=0)[:, 0], mean[:2], atol=0.02)
     assert draws["linear_bias"].var() == pytest.approx(covariance[2, 2], rel=0.2)
     assert az.from_numpyro(mcmc)["posterior"]["mean"].shape == (2, 1000, 20)
+
+
+@pytest.mark.slow
+def test_the_regressor_samples_a_constant_noise_and_its_intervals_cover():
+    x, y = line(1100)
+    model = regressor(inference="mcmc", steps=200).fit(x[:100], y[:100])
+    low, high = model.predict_interval(x[100:]).T
+    assert 0.85 < np.mean((low < y[100:]) & (y[100:] < high)) < 0.95
+    noise = model.predict_uncertainty(x[:5])["aleatoric_std"]
+    np.testing.assert_allclose(noise, noise[0], rtol=1e-5)
 
 
 @pytest.mark.parametrize(

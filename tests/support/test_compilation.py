@@ -35,6 +35,14 @@ def test_a_setting_that_changes_is_not_served_stale():
     assert Compiled(function)(X)[0] > 1
 
 
+def test_a_change_of_matrix_precision_is_not_served_stale(compilations):
+    product = Compiled(lambda x: 3.21 * x @ x)
+    product(X)
+    with compilations() as made, jax.default_matmul_precision("highest"):
+        product(X)
+    assert len(made) == 1
+
+
 def test_programs_that_differ_only_in_a_callback_or_an_unused_argument_are_kept_apart():
     def through_python(factor):
         return Compiled(lambda x: jax.pure_callback(lambda a: factor * a, x, x))(X)[0]

@@ -62,7 +62,7 @@ class NumberTarget(Target):
             warn_of_a_code(column, name)
         numbers = cls.read(frame)
         scaling = Standardiser.of(numbers, weights)
-        likelihood = likelihood or cls.choose_likelihood(default_noise, numbers, names)
+        likelihood = cls.choose_likelihood(likelihood, default_noise, numbers, names)
         examples = "GaussianLikelihood or StudentTLikelihood"
         check_instance("likelihood", likelihood, LocationScale, examples)
         if isinstance(likelihood.noise, FixedNoise):
@@ -81,10 +81,10 @@ class NumberTarget(Target):
 
     @staticmethod
     def choose_likelihood(
-        noise: ObservationNoise, numbers: np.ndarray, names: list[str]
+        given: LocationScale | None, noise: ObservationNoise, numbers: np.ndarray, names: list[str]
     ) -> LocationScale:
-        if not (wild := describe_wild_values(numbers, names)):
-            return GaussianLikelihood(noise)
+        if given or not (wild := describe_wild_values(numbers, names)):
+            return given or GaussianLikelihood(noise)
         warnings.warn(
             f"{wild} The fit uses a Student-t likelihood, so its predictions discount them. "
             "Correct any errors; if the target is just skewed, use positive=True (--positive).",

@@ -34,14 +34,14 @@ class PositiveTarget(NumberTarget):
 
     @staticmethod
     def choose_likelihood(
-        noise: ObservationNoise, numbers: np.ndarray, names: list[str]
+        given: LocationScale | None, noise: ObservationNoise, numbers: np.ndarray, names: list[str]
     ) -> LocationScale:
         if isinstance(given, StudentTLikelihood):
             raise ValueError(
                 "A target whose logarithm is Student-t has no mean. With positive=True, use "
                 "GaussianLikelihood."
             )
-        return GaussianLikelihood(noise)
+        return given or GaussianLikelihood(noise)
 
     def restore(self, standard: np.ndarray) -> np.ndarray:
         return _exp(self.scaling.restore(standard))

@@ -32,7 +32,7 @@ def update_scales(
     position: Position,
     density: Callable[[Position], Array],
 ) -> Position:
-    plan = [planned for layer in layers for planned in _moves(layer)]
+    plan = [planned for layer in layers for planned in _moves(layer) if planned[1]]
     if not plan:
         return position
     schedule = jnp.asarray(np.repeat(range(len(plan)), [repeats for _, repeats in plan]))
