@@ -1,4 +1,4 @@
-"""How well a sampled regression's chains agree on the test rows."""
+"""How well a sampler's chains agree on the test rows."""
 
 import numpy as np
 
@@ -10,10 +10,10 @@ from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.model.likelihoods.location_scale import MEAN
 
 
-def mixing_scores(fit: Posterior, test: Inputs) -> Scores:
-    """The worst of the means and noise scales, and quantiles over the rows' means."""
+def mixing_scores(fit: Posterior, test: Inputs, site: str = MEAN) -> Scores:
+    """The worst over all that the fit predicts, and quantiles over the rows' values of `site`."""
     worst, positions = Mixing.of(fit, test), fit.source.by_chain(fit.stacked_params)
-    means = fit.map_draws(lambda draw: draw.run().sites[MEAN]["value"], positions)(test)
+    means = fit.map_draws(lambda draw: draw.run().sites[site]["value"], positions)(test)
     r_hat, effective = r_hat_and_effective_draws(means.astype(float))
     return {
         "divergences": float(fit.history["diverging"].sum()),

@@ -77,6 +77,19 @@ def sbc(
 
 
 @measure.command()
+def chains(
+    data_dir: DataFolder = None,
+    draws: Annotated[int, typer.Option(min=8, help="Of each of the sampler's chains.")] = 1000,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """The default sampler's R-hat with a residual block, input-dependent noise, and classes."""
+    from ppl_shrinkage.benchmark.studies import chains
+
+    _show(chains.measure(data_dir, draws, seed), as_json)
+
+
+@measure.command()
 def em(
     data_dir: DataFolder = None,
     draws: Annotated[int, typer.Option(min=8, help="Of each of the sampler's chains.")] = 4000,
