@@ -35,7 +35,8 @@ def shifted_model(x, y=None, shift=0.0):
 
 def load(path):
     kind = path.stem.partition("-")[2]
-    return ps.load(path, {"posterior": linear_model, "nuts-posterior": shifted_model}.get(kind))
+    samples = dict.fromkeys(["nuts-posterior", "mcmc-posterior"], shifted_model)
+    return ps.load(path, {"posterior": linear_model, **samples}.get(kind))
 
 
 def predictions(fit):

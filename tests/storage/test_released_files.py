@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+import ppl_shrinkage as ps
 from tests.storage.answers import SAVED, analyses, load, predictions
 
 ANSWERS = {
@@ -42,3 +43,12 @@ def test_a_released_file_predicts_as_it_did_and_survives_saving_again(name, tmp_
 def test_a_released_file_gives_its_old_relevance_and_export(name, tmp_path):
     load(SAVED / name).save(tmp_path / name)
     assert_same(analyses(load(tmp_path / name)), ANSWERS[name]["analyses"])
+
+
+@pytest.mark.slow
+def test_the_chains_of_a_released_file_go_on():
+    fit = load(SAVED / "format2-mcmc-posterior.zip")
+    longer = ps.fit_mcmc(fit.model, *fit.inputs.rows, key=0, init=fit, draws=4)
+    old, new = fit.params["noise"], longer.params["noise"]
+    np.testing.assert_array_equal(new[:, :-4], old)
+    assert np.all(np.ptp(new[:, -4:], axis=1) > 0)
