@@ -9,13 +9,25 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 _SMALLEST_TEAM = 4
 
 
+def usable_devices() -> list[Any]:
+    """The one that `jax.default_device` names, or else all of this process's."""
+    chosen = jax.default_device.value
+    if chosen is None or isinstance(chosen, str):
+        return jax.local_devices(backend=chosen)
+    return [chosen]
+
+
+def is_on_cpu() -> bool:
+    return usable_devices()[0].platform == "cpu"
+
+
 def team_count(members: int) -> int:
     """Into how many equal teams, each with a thread of its own, to cut the members.
 
     XLA keeps one small computation on about one core. Smaller teams would cost more for each
     member. Their size ignores the number of cores, so that results do too.
     """
-    if jax.default_backend() != "cpu" or jax.local_device_count() > 1:
+    if not is_on_cpu() or len(usable_devices()) > 1:
         return 1
     sizes = range(_SMALLEST_TEAM, members)
     return next((members // size for size in sizes if members % size == 0), 1)
@@ -23,7 +35,7 @@ def team_count(members: int) -> int:
 
 def chain_teams(chains: int) -> list[np.ndarray]:
     """The chains that run as one batch: all of an accelerator's, but on a CPU each alone."""
-    teams = chains if jax.default_backend() == "cpu" else min(chains, jax.local_device_count())
+    teams = chains if is_on_cpu() else min(chains, len(usable_devices()))
     return np.array_split(np.arange(chains), teams)
 
 
@@ -32,7 +44,7 @@ def spread_over_devices(tree: Any, members: int, axis: int | None) -> Any:
 
     It uses as many devices as divide the members evenly.
     """
-    devices = jax.local_devices()
+    devices = usable_devices()
     count = max(count for count in range(1, len(devices) + 1) if members % count == 0)
     if count == 1:
         return jax.device_put(tree)

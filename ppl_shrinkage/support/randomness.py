@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ppl_shrinkage.support.devices import is_on_cpu
+
 Shape = tuple[int, ...]
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -96,13 +98,17 @@ class RandomStream:
         name_hash = np.uint32(zlib.crc32(self.name.encode()))
         key = (self.key_data[0], self.key_data[1] ^ name_hash)
         draw = jnp.asarray(self.draw, jnp.uint32)
-        return _generate(key, draw, math.prod(shape), convert).reshape(shape)
+        return _generate(key, draw, math.prod(shape), convert, is_on_cpu()).reshape(shape)
 
 
-def _generate_once(key: tuple[Array, Array], draw: Array, size: int, convert: _FromBits) -> Array:
+def _generate_once(
+    key: tuple[Array, Array], draw: Array, size: int, convert: _FromBits, on_cpu: bool
+) -> Array:
     def numbers() -> Array:
         return convert(threefry(key, (draw, lax.iota(jnp.uint32, size)))[0])
 
+    if not on_cpu:  # There a branch would wait for the host to read its condition.
+        return numbers()
     # XLA thinks integer arithmetic is free and would repeat the cipher in every kernel that
     # reads these numbers, forward and backward. It cannot fuse across a branch.
     placeholder = jax.eval_shape(numbers)
@@ -110,7 +116,7 @@ def _generate_once(key: tuple[Array, Array], draw: Array, size: int, convert: _F
     return lax.cond(always, numbers, lambda: jnp.zeros(size, placeholder.dtype))
 
 
-_generate = jax.jit(_generate_once, static_argnums=(2, 3))
+_generate = jax.jit(_generate_once, static_argnums=(2, 3, 4))
 
 
 def _to_uniform(bits: Array) -> Array:

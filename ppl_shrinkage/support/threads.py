@@ -21,19 +21,24 @@ def in_threads(
 ) -> list[Result]:
     """Each job's result. `stop` is set on an error or Ctrl-C, so that long jobs can give up.
 
-    Trace the jobs' programs first: other threads do not see the caller's JAX settings.
+    Trace the jobs' programs first: other threads see only a few of the caller's JAX settings.
     """
     if len(jobs) == 1:
         return [jobs[0]()]
-    is_double = jax.config.read("jax_enable_x64")
+    is_double, device = jax.config.read("jax_enable_x64"), jax.default_device.value
+    precision = jax.default_matmul_precision.value
 
-    def with_the_caller_s_precision(job: Callable[[], Result]) -> Result:
-        with enable_x64(is_double):
+    def with_the_caller_s_settings(job: Callable[[], Result]) -> Result:
+        with (
+            enable_x64(is_double),
+            jax.default_device(device),
+            jax.default_matmul_precision(precision),
+        ):
             return job()
 
     with ThreadPoolExecutor(max(jax.local_device_count(), joblib.cpu_count())) as pool:
         try:
-            return list(pool.map(with_the_caller_s_precision, jobs))
+            return list(pool.map(with_the_caller_s_settings, jobs))
         finally:
             if stop is not None:
                 stop.set()

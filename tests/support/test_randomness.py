@@ -5,6 +5,7 @@ import pytest
 from jax.extend.random import threefry_2x32
 from scipy import stats
 
+from ppl_shrinkage.support import randomness
 from ppl_shrinkage.support.randomness import RandomStream, as_key_data, threefry
 
 STREAM = RandomStream(np.array([7, 11], np.uint32))
@@ -17,6 +18,17 @@ def test_the_cipher_is_jax_s_own():
     )
     ours = jnp.concatenate(threefry(tuple(key), (counter[:32], counter[32:])))
     np.testing.assert_array_equal(ours, threefry_2x32(key, counter))
+
+
+def test_an_accelerator_gets_the_same_numbers_without_a_branch(monkeypatch):
+    def has_branch():
+        return "cond[" in str(jax.make_jaxpr(lambda: STREAM.normal((5,)))())
+
+    on_cpu = STREAM.normal((5,))
+    assert has_branch() == (jax.default_backend() == "cpu")
+    monkeypatch.setattr(randomness, "is_on_cpu", lambda: False)
+    assert not has_branch()
+    np.testing.assert_allclose(STREAM.normal((5,)), on_cpu, rtol=1e-6)
 
 
 def test_numbers_have_their_distributions():

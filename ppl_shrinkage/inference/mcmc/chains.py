@@ -17,7 +17,7 @@ from ppl_shrinkage.inference.source import Arrays
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.support.checks import check_count
 from ppl_shrinkage.support.compilation import Compiled
-from ppl_shrinkage.support.devices import chain_teams
+from ppl_shrinkage.support.devices import chain_teams, usable_devices
 from ppl_shrinkage.support.progress import next_chunk, progress_bar
 from ppl_shrinkage.support.randomness import RandomStream
 from ppl_shrinkage.support.threads import in_threads
@@ -59,7 +59,7 @@ class Chains:
                 _restored, first, jax.tree.unflatten(jax.tree.structure(first), states)
             )
         placed = []
-        for team, device in zip(chain_teams(len(keys)), cycle(jax.local_devices())):
+        for team, device in zip(chain_teams(len(keys)), cycle(usable_devices())):
             own = jax.tree.map(lambda array, team=team: array[team], (first, keys))
             placed.append(jax.device_put((*own, inputs), device))
             self._advance(*placed[-1], 0, 0)  # No draw is made, but it is traced in this thread.
