@@ -1,13 +1,32 @@
-"""The embedded table, and the standard splits of the UCI regression benchmark."""
+"""What a benchmark table is, the embedded one, and the standard splits."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 CONCRETE_TARGET = "compressive_strength"
 CONCRETE_CREDIT = "I-Cheng Yeh, 1998; UCI Machine Learning Repository; CC BY 4.0"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    x: Any
+    #: Numbers, or text for classes.
+    y: np.ndarray
+    sha256: str
+    splits: int = 20
+    training_share: float = 0.9
+    #: Of each split's training rows, only so many are used; None for all.
+    most_rows: int | None = None
+
+    def rows_of_split(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        *_, (train, test) = standard_splits(len(self.y), number + 1, self.training_share)
+        return train[: self.most_rows], test
 
 
 def load_concrete() -> tuple[pd.DataFrame, pd.Series]:
@@ -19,9 +38,11 @@ def load_concrete() -> tuple[pd.DataFrame, pd.Series]:
     return table.drop(columns=CONCRETE_TARGET), table[CONCRETE_TARGET]
 
 
-def standard_splits(rows: int, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The training and test indices of Gal and Ghahramani's first `count` 90/10 splits."""
+def standard_splits(
+    rows: int, count: int, share: float = 0.9
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The training and test indices of Gal and Ghahramani's first `count` splits."""
     rng = np.random.RandomState(1)
     for _ in range(count):
         order = rng.permutation(rows)
-        yield order[: round(0.9 * rows)], order[round(0.9 * rows) :]
+        yield order[: round(share * rows)], order[round(share * rows) :]

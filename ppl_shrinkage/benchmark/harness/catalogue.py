@@ -1,10 +1,13 @@
 """The benchmark's methods, by name."""
 
 import ppl_shrinkage as ps
+from ppl_shrinkage.benchmark.datasets import Dataset
 from ppl_shrinkage.benchmark.harness.methods import Method, Regressor
 from ppl_shrinkage.benchmark.harness.paper import DRAWS, UnderDropout, VariationalEM
 from ppl_shrinkage.benchmark.harness.peers import GaussianProcess, NGBoost, StockNumPyro
 from ppl_shrinkage.benchmark.harness.sampled import SampledNetwork
+from ppl_shrinkage.benchmark.harness.yardstick import CatBoost, DefaultEstimator, Ridge
+from ppl_shrinkage.benchmark.real_tables import RealTable
 from ppl_shrinkage.inference.mcmc.nuts import NUTS
 
 PAPER_METHODS: dict[str, Method] = {
@@ -34,8 +37,17 @@ METHODS: dict[str, Method] = {
     "gp": GaussianProcess(),
     "numpyro-stock": StockNumPyro(),
 }
+TABLE_METHODS: dict[str, Method] = {
+    "default": DefaultEstimator(),
+    "catboost": CatBoost(),
+    "ridge": Ridge(),
+}
+
+
+def methods_for(dataset: Dataset) -> dict[str, Method]:
+    return TABLE_METHODS if isinstance(dataset, RealTable) else METHODS
 
 
 def methods_that_obey(field: str) -> list[str]:
     """`field` is one of `Budget`'s."""
-    return [name for name, method in METHODS.items() if field in method.obeys]
+    return [name for name, method in (METHODS | TABLE_METHODS).items() if field in method.obeys]

@@ -18,15 +18,14 @@ from typing import Any
 
 import jax
 
-from ppl_shrinkage.benchmark.datasets import standard_splits
-from ppl_shrinkage.benchmark.harness.catalogue import METHODS
-from ppl_shrinkage.benchmark.harness.methods import Budget
+from ppl_shrinkage.benchmark.datasets import Dataset
+from ppl_shrinkage.benchmark.harness.catalogue import methods_for
+from ppl_shrinkage.benchmark.harness.methods import Budget, Method
 from ppl_shrinkage.benchmark.harness.splits import Split
-from ppl_shrinkage.benchmark.uci import SOURCES, Dataset
 
 Record = dict[str, Any]
-_PACKAGES = ("ppl-shrinkage", "jax", "numpyro", "numpy", "scikit-learn", "ngboost")
-_HEADLINE_SCORES = ("rmse", "log_likelihood", "coverage_90")
+_PACKAGES = ("ppl-shrinkage", "jax", "numpyro", "numpy", "scikit-learn", "ngboost", "catboost")
+_HEADLINE_SCORES = ("rmse", "log_likelihood", "coverage_90", "crps", "log_loss")
 
 
 @dataclass(frozen=True)
@@ -41,10 +40,12 @@ class SplitRun:
 
     @property
     def split(self) -> Split:
-        data = self.dataset
-        *_, (train, test) = standard_splits(len(data.x), self.number + 1)
         seed = zlib.crc32(f"{self.seed} {self.number}".encode())
-        return Split(data.name, data.x[train], data.y[train], data.x[test], data.y[test], seed)
+        return Split.of(self.dataset, self.number, seed)
+
+    @property
+    def fitter(self) -> Method:
+        return methods_for(self.dataset)[self.method]
 
     def identity(self) -> Record:
         """All that decides the result. Records that differ in any of it are never mixed."""
@@ -53,7 +54,8 @@ class SplitRun:
             "method": self.method,
             "split": self.number,
             "seed": self.seed,
-            "settings": METHODS[self.method].settings(self.split, self.budget),
+            "settings": self.fitter.settings(self.split, self.budget),
+            "most_rows": self.dataset.most_rows,
             "data_sha256": self.dataset.sha256,
             "code_sha256": _code_digest(),
             "float64": bool(jax.config.read("jax_enable_x64")),
@@ -73,11 +75,10 @@ def plan_tasks(
     """A method that cannot run on a table is skipped with a warning, unless none can."""
     tasks, refusals = [], []
     for dataset, method in product(datasets, methods):
-        standard = SOURCES[dataset.name].splits
-        own = [
-            SplitRun(dataset, method, n, seed, budget) for n in range(min(splits or 20, standard))
-        ]
-        if reason := METHODS[method].refusal(own[0].split):
+        own = [SplitRun(dataset, method, n, seed, budget) for n in range(dataset.splits)[:splits]]
+        known = methods_for(dataset)
+        reason: str | None = f"that table takes {', '.join(known)}"
+        if method not in known or (reason := known[method].refusal(own[0].split)):
             refusals.append(f"Cannot run {method} on {dataset.name}: {reason}.")
         else:
             tasks += own
@@ -93,19 +94,19 @@ def batched(tasks: list[SplitRun], most: int) -> Iterator[list[SplitRun]]:
     groups: dict[tuple[str, str], list[SplitRun]] = {}
     for task in tasks:
         groups.setdefault((task.dataset.name, task.method), []).append(task)
-    for (_, method), group in groups.items():
-        size = most if METHODS[method].batches_splits else 1
+    for group in groups.values():
+        size = most if group[0].fitter.batches_splits else 1
         yield from (group[start : start + size] for start in range(0, len(group), size))
 
 
 def run_job(tasks: list[SplitRun]) -> list[tuple[str, Record]]:
     """Each task's file name and record. `seconds` covers compiling, fitting and predicting."""
     first, splits = tasks[0], [task.split for task in tasks]
-    method = METHODS[first.method]
+    method = first.fitter
     method.prepare()
     began = time.perf_counter()
     scores = method.run(splits, first.budget)
-    if not all(math.isfinite(own[name] or 0) for own in scores for name in _HEADLINE_SCORES):
+    if not all(math.isfinite(own.get(name) or 0) for own in scores for name in _HEADLINE_SCORES):
         raise FloatingPointError("Its scores are not finite.")
     context = {
         "seconds": (time.perf_counter() - began) / len(tasks),

@@ -5,11 +5,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from ppl_shrinkage.analysis.plots.style import BLUE, Figure, new_figure
 from ppl_shrinkage.benchmark.harness.jobs import Record
 
-_SCORES = ("rmse", "log_likelihood", "coverage_90", "draw_mae", "seconds")
+_SCORES = (
+    *("rmse", "log_likelihood", "crps", "coverage_90", "log_loss", "draw_mae"),
+    *("cpu_seconds", "seconds"),
+)
+_COMPARED = ("rmse", "crps", "log_loss", "cpu_seconds")
+#: A table's panel shows the first of these that all its methods have.
+_PLOTTED = {
+    "log_likelihood": "log-likelihood (higher is better)",
+    "crps": "CRPS (lower is better)",
+    "log_loss": "log loss (lower is better)",
+    "rmse": "RMSE (lower is better)",
+}
 _SCORES_OF_SOME_METHODS = {
     "least_std": "min",
     "divergences": "mean",
@@ -29,7 +41,7 @@ def summarise(records: Sequence[Record]) -> list[dict[str, Any]]:
         ["dataset", "method"], sort=False
     ):
         row = {"dataset": dataset, "method": method, "splits": len(group)}
-        for name in _SCORES:
+        for name in (name for name in _SCORES if name in records[group.index[0]]):
             values = group[name].astype(float)
             row |= {
                 name: _number(values.mean(skipna=False)),
@@ -40,6 +52,22 @@ def summarise(records: Sequence[Record]) -> list[dict[str, Any]]:
                 row[name] = _number(group[name].agg(reduction))
         rows.append(row)
     return rows
+
+
+def ratios(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """The default's scores over each rival's, across the real tables that both were run on."""
+    table, found = pd.DataFrame(rows).set_index(["dataset", "method"]), []
+    if "cpu_seconds" not in table:
+        return []
+    table = table.dropna(subset="cpu_seconds")
+    for score in table.columns.intersection(_COMPARED):
+        scores = table[score].unstack()
+        for rival in scores.columns.drop("default") if "default" in scores else ():
+            if len(each := (scores["default"] / scores[rival]).dropna()):
+                mean, worst = float(stats.gmean(each)), f"{each.max():.3g} on {each.idxmax()}"
+                row = {"default over": rival, "score": score, "tables": len(each)}
+                found.append(row | {"geometric mean": mean, "worst": worst})
+    return found
 
 
 def as_markdown(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -54,20 +82,21 @@ def draw_results(rows: Sequence[Mapping[str, Any]]) -> Figure:
     table = pd.DataFrame(rows)
     datasets, methods = table["dataset"].unique(), list(table["method"].unique())
     across, down = min(len(datasets), _PANELS_A_ROW), -(-len(datasets) // _PANELS_A_ROW)
-    height = down * (1.1 + 0.25 * len(methods))
+    height = down * (1.3 + 0.25 * len(methods))
     figure, panels = new_figure(1 + 3.4 * across, height, across, down)
     for axes, dataset in zip(panels, datasets, strict=False):
         own = table[table["dataset"] == dataset]
-        errors = own["log_likelihood_se"].astype(float).fillna(0)
+        score = next(name for name in _PLOTTED if name in own and own[name].notna().all())
+        errors = own[f"{score}_se"].astype(float).fillna(0)
         places = own["method"].map(methods.index)
-        axes.errorbar(own["log_likelihood"], places, xerr=errors, fmt="o", color=BLUE)
+        axes.errorbar(own[score], places, xerr=errors, fmt="o", color=BLUE)
         axes.set_yticks(range(len(methods)), methods)
-        axes.set(title=dataset, ylim=(len(methods) - 0.5, -0.5))
+        axes.set(title=dataset, xlabel=_PLOTTED[score], ylim=(len(methods) - 0.5, -0.5))
         axes.locator_params("x", nbins=5)
     for axes in panels[len(datasets) :]:
         axes.remove()
     figure.supxlabel(
-        "Test log-likelihood, with its standard error (higher is better)", size="medium"
+        "On the test rows: the mean over splits, and its standard error", size="medium"
     )
     return figure
 

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import ppl_shrinkage as ps
+from ppl_shrinkage.benchmark.datasets import Dataset
 from ppl_shrinkage.estimators.targets.numbers import NumberTarget
 from ppl_shrinkage.tables.scaling import Standardiser
 
@@ -16,11 +18,22 @@ Scores = dict[str, float | None]
 @dataclass(frozen=True)
 class Split:
     dataset: str
-    x: np.ndarray
+    #: An array, or for a real table a DataFrame.
+    x: Any
     y: np.ndarray
-    x_test: np.ndarray
+    x_test: Any
     y_test: np.ndarray
     seed: int
+
+    @classmethod
+    def of(cls, data: Dataset, number: int, seed: int) -> "Split":
+        train, test = data.rows_of_split(number)
+        x, x_test = data.x.take(train, axis=0), data.x.take(test, axis=0)
+        return cls(data.name, x, data.y[train], x_test, data.y[test], seed)
+
+    @property
+    def has_classes(self) -> bool:
+        return self.y.dtype.kind == "U"
 
     @cached_property
     def scale(self) -> NumberTarget:

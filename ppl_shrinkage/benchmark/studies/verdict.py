@@ -11,7 +11,6 @@ from numpyro.primitives import Messenger
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.analysis.relevance import fitted_scales
-from ppl_shrinkage.benchmark.datasets import standard_splits
 from ppl_shrinkage.benchmark.harness.mixing import mixing_scores
 from ppl_shrinkage.benchmark.harness.splits import Split
 from ppl_shrinkage.benchmark.uci import load_dataset
@@ -27,9 +26,7 @@ _NEGLIGIBLE = 0.01
 
 
 def measure(data_dir: Path | None, draws: int, seed: int) -> Iterator[dict[str, Any]]:
-    data = load_dataset("boston", data_dir)
-    ((train, test),) = standard_splits(len(data.y), 1)
-    split = Split(data.name, data.x[train], data.y[train], data.x[test], data.y[test], seed)
+    split = Split.of(load_dataset("boston", data_dir), 0, seed)
     for structure in (ps.ARD, ps.ADD, ps.ARDADD):
         network = ps.Network(hidden=(_WIDTH,), blocks=1, prior=structure())
         yield from ({"prior": structure.__name__, **row} for row in judge(network, split, draws))

@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +19,8 @@ def benchmark(
         list[str] | None,
         typer.Option(
             help="boston, concrete, energy, kin8nm, naval, power, protein, wine, yacht, or by "
-            "default all. Repeat it, or use commas."
+            "default all of those. Or real tables, to compare with CatBoost: regression, classes, "
+            "or one such as ames or flights. Repeat it, or use commas."
         ),
     ] = None,
     method: Annotated[
@@ -26,11 +28,14 @@ def benchmark(
         typer.Option(
             help="default; paper, for ard, add, ard-add, dropout, dropout-iw and dropout-tail; em, "
             "iw-elbo, mcmc, nuts, nuts-hierarchical; mcmc-network, nuts-network; ngboost, gp, "
-            "numpyro-stock. Repeatable too."
+            "numpyro-stock. On the real tables: default, catboost, ridge. Repeatable too."
         ),
     ] = None,
     splits: Annotated[
         int | None, typer.Option(min=1, max=20, help="The first so many; by default all.")
+    ] = None,
+    rows: Annotated[
+        int | None, typer.Option(min=10, help="Train on only so many of each split's rows.")
     ] = None,
     data_dir: options.DataFolder = None,
     out: Annotated[
@@ -62,43 +67,58 @@ def benchmark(
         typer.Option(min=1, help="Splits that train at once; by default 1, or all with a GPU."),
     ] = None,
 ) -> None:
-    """Score methods on the standard splits of the UCI regression tables. A rerun resumes."""
+    """Score methods on fixed splits of the UCI tables or of real ones. A rerun resumes."""
     if full and steps:
         raise ValueError("--full and --steps both set the number of steps. Keep one.")
     if jobs and scheduler:
         raise ValueError("--jobs is for local cores, and --scheduler for a cluster. Keep one.")
 
-    import jax
     import joblib
 
+    from ppl_shrinkage.benchmark import real_tables, uci
     from ppl_shrinkage.benchmark.harness import results
-    from ppl_shrinkage.benchmark.harness.catalogue import METHODS, PAPER_METHODS
+    from ppl_shrinkage.benchmark.harness.catalogue import METHODS, PAPER_METHODS, TABLE_METHODS
     from ppl_shrinkage.benchmark.harness.jobs import plan_tasks
     from ppl_shrinkage.benchmark.harness.methods import Budget
     from ppl_shrinkage.benchmark.harness.runner import run_tasks
-    from ppl_shrinkage.benchmark.uci import SOURCES, load_dataset
+    from ppl_shrinkage.support.devices import is_on_cpu
 
-    names = _expand("--dataset", dataset or ["all"], SOURCES, {"all": SOURCES})
-    methods = _expand("--method", method or ["default"], METHODS, {"paper": PAPER_METHODS})
+    groups: dict[str, Collection[str]] = {
+        "all": uci.SOURCES,
+        "regression": real_tables.REGRESSION,
+        "classes": real_tables.CLASSES,
+    }
+    names = _expand("--dataset", dataset or ["all"], [*uci.SOURCES, *real_tables.SOURCES], groups)
+    known = METHODS | TABLE_METHODS
+    methods = _expand("--method", method or ["default"], known, {"paper": PAPER_METHODS})
     if hyperprior and (complaint := _if_unused("--hyperprior", "hyperprior", methods)):
         raise ValueError(f"{complaint} Add one of them.")
     for flag, field, is_given in (("--full", "step_cap", full), ("--steps", "steps", steps)):
         if is_given and (complaint := _if_unused(flag, field, methods)):
             warnings.warn(complaint, stacklevel=1)
     budget = Budget(steps, None if full else Budget.step_cap, hyperprior or Budget.hyperprior)
-    tasks = plan_tasks([load_dataset(n, data_dir) for n in names], methods, splits, seed, budget)
+    datasets = [
+        uci.load_dataset(name, data_dir) if name in uci.SOURCES else real_tables.load_table(name)
+        for name in names
+    ]
+    tasks = plan_tasks(
+        [replace(d, most_rows=rows) for d in datasets], methods, splits, seed, budget
+    )
     (out / "records").mkdir(parents=True, exist_ok=True)
     check_writable(out / "records" / "any")
 
-    on_cpu = jax.default_backend() == "cpu"
+    on_cpu = is_on_cpu()
     workers = jobs or (joblib.cpu_count() if on_cpu else 1)
     records = run_tasks(tasks, out / "records", workers, scheduler, batch or (1 if on_cpu else 20))
-    rows = results.summarise(records)
-    with atomic_writer(out / "results.md") as file:
-        file.write(f"{results.as_markdown(rows)}\n".encode())
+    summary = results.summarise(records)
+    tables = (results.as_markdown(own) for own in (summary, results.ratios(summary)) if own)
+    texts = {"md": "\n\n".join(tables), "json": json.dumps(summary, indent=2)}
+    for suffix, text in texts.items():
+        with atomic_writer(out / f"results.{suffix}") as file:
+            file.write(f"{text}\n".encode())
     with atomic_writer(out / "results.png") as file:
-        results.draw_results(rows).savefig(file, format="png", dpi=110)
-    typer.echo(json.dumps(rows, indent=2) if as_json else results.as_markdown(rows))
+        results.draw_results(summary).savefig(file, format="png", dpi=110)
+    typer.echo(texts["json" if as_json else "md"])
 
 
 def _if_unused(flag: str, field: str, methods: list[str]) -> str | None:

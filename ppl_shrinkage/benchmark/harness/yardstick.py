@@ -1,0 +1,156 @@
+"""The default estimators and their rivals on the real tables, all scored by the same code."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import RidgeCV
+from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import ppl_shrinkage as ps
+from ppl_shrinkage.benchmark.harness.methods import Budget, Method
+from ppl_shrinkage.benchmark.harness.splits import Scores, Split
+
+#: The midpoints of equal slices of probability. They include 0.05 and 0.95.
+LEVELS = (np.arange(250) + 0.5) / 250
+_VALIDATION_SHARE, _PATIENCE = 0.2, 50
+_PENALTIES = np.logspace(-3, 4, 15)
+
+
+class TableMethod(Method):
+    """`cpu_seconds` is that of `fit` alone, over all its threads."""
+
+    @abstractmethod
+    def fit(self, split: Split, budget: Budget) -> Any:
+        """A scikit-learn estimator, fitted to the training rows."""
+
+    def quantiles(self, model: Any, split: Split) -> np.ndarray | None:
+        """Of each test row at `LEVELS`; None if it has no intervals."""
+        return None
+
+    def readable(self, x: pd.DataFrame) -> pd.DataFrame:
+        return x
+
+    def run(self, splits: Sequence[Split], budget: Budget) -> list[Scores]:
+        (split,) = splits
+        began = time.process_time()
+        model = self.fit(split, budget)
+        scores: Scores = {"cpu_seconds": time.process_time() - began}
+        x, y = self.readable(split.x_test), split.y_test
+        if split.has_classes:
+            # A small sample may lack a class, which then has probability 0.
+            probabilities = pd.DataFrame(model.predict_proba(x), columns=model.classes_)
+            labels = np.union1d(split.y, y)
+            probabilities = probabilities.reindex(columns=labels, fill_value=0.0)
+            return [scores | {"log_loss": log_loss(y, probabilities, labels=labels)}]
+        scores["rmse"] = root_mean_squared_error(y, model.predict(x))
+        quantiles = self.quantiles(model, split)
+        return [scores if quantiles is None else scores | interval_scores(quantiles, y)]
+
+
+def interval_scores(quantiles: np.ndarray, y: np.ndarray) -> Scores:
+    """The CRPS is twice the pinball loss, averaged over the levels."""
+    misses = y[:, None] - quantiles
+    low, high = quantiles[:, np.isclose(np.abs(LEVELS - 0.5), 0.45)].T
+    return {
+        "crps": float(2 * np.mean(misses * (LEVELS - (misses < 0)))),
+        "coverage_90": float(np.mean((low <= y) & (y <= high))),
+    }
+
+
+class DefaultEstimator(TableMethod):
+    def settings(self, split: Split, budget: Budget) -> dict[str, Any]:
+        return {"steps": budget.steps}
+
+    def prepare(self) -> None:
+        import_module("ppl_shrinkage._exports")
+
+    def fit(self, split: Split, budget: Budget) -> Any:
+        kind = ps.ShrinkageClassifier if split.has_classes else ps.ShrinkageRegressor
+        estimator = kind(steps=budget.steps, random_state=split.seed, verbose=False)
+        return estimator.fit(split.x, split.y)
+
+    def quantiles(self, model: Any, split: Split) -> np.ndarray:
+        return model.predict_quantiles(split.x_test, LEVELS)
+
+
+class CatBoost(TableMethod):
+    """Its defaults give the mean and the classes. A second model, untimed, gives the intervals."""
+
+    def settings(self, split: Split, budget: Budget) -> dict[str, Any]:
+        return {"iterations": budget.steps, "patience": _PATIENCE}
+
+    def refusal(self, split: Split) -> str | None:
+        return None if find_spec("catboost") else "it needs pip install 'ppl-shrinkage[bench]'"
+
+    def prepare(self) -> None:
+        import_module("catboost")
+
+    def readable(self, x: pd.DataFrame) -> pd.DataFrame:
+        return _with_plain_labels(x)
+
+    def fit(self, split: Split, budget: Budget) -> Any:
+        from catboost import CatBoostClassifier, CatBoostRegressor
+
+        kind = CatBoostClassifier if split.has_classes else CatBoostRegressor
+        model = kind(
+            iterations=budget.steps,
+            cat_features=_label_columns(split.x),
+            random_seed=split.seed,
+            verbose=False,
+            allow_writing_files=False,
+        )
+        return model.fit(self.readable(split.x), split.y)
+
+    def quantiles(self, model: Any, split: Split) -> np.ndarray:
+        x, x_check, y, y_check = train_test_split(
+            self.readable(split.x), split.y, test_size=_VALIDATION_SHARE, random_state=split.seed
+        )
+        uncertain = type(model)(**model.get_params() | {"loss_function": "RMSEWithUncertainty"})
+        uncertain.fit(x, y, eval_set=(x_check, y_check), early_stopping_rounds=_PATIENCE)
+        mean, variance = uncertain.predict(self.readable(split.x_test)).T
+        return stats.norm.ppf(LEVELS, mean[:, None], np.sqrt(variance)[:, None])
+
+
+class Ridge(TableMethod):
+    """On standardised numbers and a dummy for each label."""
+
+    obeys = ()
+
+    def settings(self, split: Split, budget: Budget) -> dict[str, Any]:
+        return {"penalties": _PENALTIES.tolist()}
+
+    def refusal(self, split: Split) -> str | None:
+        return "it predicts numbers" if split.has_classes else None
+
+    def readable(self, x: pd.DataFrame) -> pd.DataFrame:
+        return _with_plain_labels(x)
+
+    def fit(self, split: Split, budget: Budget) -> Any:
+        numbers = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler())
+        dummies = OneHotEncoder(handle_unknown="ignore", sparse_output=False, max_categories=128)
+        columns = make_column_transformer(
+            (numbers, make_column_selector(dtype_include="number")),
+            (dummies, _label_columns(split.x)),
+        )
+        return make_pipeline(columns, RidgeCV(_PENALTIES)).fit(self.readable(split.x), split.y)
+
+
+def _label_columns(x: pd.DataFrame) -> list[str]:
+    return list(x.select_dtypes(exclude="number"))
+
+
+def _with_plain_labels(x: pd.DataFrame) -> pd.DataFrame:
+    """A gap becomes one more label."""
+    return x.assign(**{name: x[name].astype(object).fillna("") for name in _label_columns(x)})
