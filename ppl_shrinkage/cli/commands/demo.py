@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from ppl_shrinkage.cli.cache import keep_compiled_programs
 from ppl_shrinkage.cli.options import Seed
 from ppl_shrinkage.support.files import atomic_writer, check_writable
 
@@ -23,6 +24,7 @@ def demo(
     if out.suffix.lower() != ".png":
         raise ValueError(f"The plot is a PNG, so --out must end in .png, but it is {out}.")
     check_writable(out)
+    keep_compiled_programs()
 
     import pandas as pd
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from ppl_shrinkage.cli import choices, options
+from ppl_shrinkage.cli.cache import keep_compiled_programs
 from ppl_shrinkage.tables.reading import Reading
 
 
@@ -83,6 +84,7 @@ def fit(
     reading = Reading(
         delimiter, encoding, header_line, sheet, decimal, date_order, missing_words, kept_words
     )
+    keep_compiled_programs()
 
     import ppl_shrinkage as ps
     from ppl_shrinkage.cli import summary

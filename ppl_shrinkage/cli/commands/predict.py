@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ppl_shrinkage.cli import options
+from ppl_shrinkage.cli.cache import keep_compiled_programs
 from ppl_shrinkage.support.checks import check_coverage
 from ppl_shrinkage.support.files import atomic_writer
 from ppl_shrinkage.tables.reading import Reading
@@ -42,6 +43,7 @@ def predict(
         if out.suffix.lower() in (".xlsx", ".xls", ".parquet"):
             raise ValueError(f"predict writes CSV, so --out cannot end in {out.suffix}. Use .csv.")
     reading = Reading(delimiter, encoding, header_line, sheet, decimal, date_order, missing_words)
+    keep_compiled_programs()
 
     from sklearn.base import is_classifier
 

@@ -1,0 +1,45 @@
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from ppl_shrinkage.cli import cache
+from tests.storage.answers import ROWS, SAVED
+
+
+@pytest.fixture
+def environment(monkeypatch, tmp_path):
+    monkeypatch.setattr(cache, "user_cache_path", lambda name: tmp_path / name)
+    monkeypatch.setattr(cache, "os", SimpleNamespace(environ={}, access=os.access, W_OK=os.W_OK))
+    return cache.os.environ
+
+
+def test_the_user_s_own_cache_is_left_alone(environment):
+    environment["JAX_COMPILATION_CACHE_DIR"] = "mine"
+    cache.keep_compiled_programs()
+    assert environment == {"JAX_COMPILATION_CACHE_DIR": "mine"}
+
+
+def test_a_cache_that_cannot_be_made_is_done_without(environment, tmp_path):
+    (tmp_path / "ppl-shrinkage").touch()
+    cache.keep_compiled_programs()
+    assert environment == {}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it moves the cache by XDG_CACHE_HOME")
+def test_a_second_run_compiles_nothing_and_answers_the_same(tmp_path):
+    ROWS.to_csv(tmp_path / "rows.csv", index=False)
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "JAX_EXPLAIN_CACHE_MISSES": "1"}
+    del environment["JAX_COMPILATION_CACHE_DIR"]
+    arguments = ["predict", SAVED / "format2-ensemble.zip", tmp_path / "rows.csv"]
+    command = [sys.executable, "-m", "ppl_shrinkage", *arguments]
+    first, second = (
+        subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
+        for _ in range(2)
+    )
+    assert "COMPILATION CACHE MISS" in first.stderr
+    assert "COMPILATION CACHE MISS" not in second.stderr
+    assert first.stdout == second.stdout
