@@ -68,6 +68,7 @@ def warn_of_new_indices(fitted: Inputs, new: Inputs, sizes: Collection[int]) -> 
             continue
         old, values = (array.reshape(len(array), -1) for array in (before[path], values))
         is_whole = np.all((old >= 0) & (old == np.round(old)), axis=0)
+        is_whole &= np.all(values == np.round(values), axis=0)
         for old_size in sizes:
             size = grown.get(old_size) or old_size
             is_new = ((values < 0) | (values >= size)) & is_whole & (old.max(axis=0) < old_size)

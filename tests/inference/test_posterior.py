@@ -152,3 +152,10 @@ def test_a_fit_with_keywords_pickles_and_an_index_past_its_plate_gets_a_warning(
             UserWarning, match=rf"row 1, argument 1\['group'\] holds {group}, outside"
         ):
             fit.predict({"x": X[:2], "group": np.array([0, group])}, key=0)
+
+
+def test_fractions_are_no_indices_although_the_column_was_whole_in_training():
+    rows, keywords = {"x": X, "group": np.arange(30) % 3}, {"groups": 3, "offsets": np.zeros(3)}
+    fit = ps.fit_svi(grouped, rows | {"x": 0 * X}, Y, key=0, steps=20, model_kwargs=keywords)
+    with warnings.catch_warnings(action="error"):
+        assert np.isfinite(fit.predict(rows, key=0)["y"]).all()
