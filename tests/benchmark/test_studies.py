@@ -55,7 +55,7 @@ def test_the_default_resists_noise_columns_and_keeps_real_ones():
 @pytest.mark.slow
 def test_the_verdict_finds_em_near_the_posterior_of_a_line():
     split = Split("line", *line(200), *line(40, seed=1), 0)
-    sampled, *variational = verdict.judge(ps.Network(hidden=(3,)), split, draws=200)
+    sampled, *variational = verdict.judge(ps.Network(hidden=(3,)), split, draws=1000)
     assert sampled["median_r_hat"] < 1.05
     for row in variational:
         assert 0 < row["shift"] < 0.3

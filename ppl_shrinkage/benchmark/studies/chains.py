@@ -19,7 +19,8 @@ from ppl_shrinkage.tables.scaling import Standardiser
 def measure(data_dir: Path | None, draws: int, seed: int) -> Iterator[dict[str, Any]]:
     boston = load_dataset("boston", data_dir)
     prices = boston.x, Standardiser.of(boston.y[:, None]).apply(boston.y), MEAN
-    tumours = *load_breast_cancer(return_X_y=True), LOGITS
+    cancer = load_breast_cancer()
+    tumours = cancer.data, cancer.target, LOGITS
     varying = ps.GaussianLikelihood(ps.InputDependentNoise())
     cases = {
         "a residual block": (ps.Network(hidden=(20,), blocks=1, prior=ps.ARDADD()), prices),

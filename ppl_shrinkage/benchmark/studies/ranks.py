@@ -25,7 +25,9 @@ from ppl_shrinkage.inference.mcmc.sampler import LogDensity
 from ppl_shrinkage.inference.mcmc.starts import random_start
 from ppl_shrinkage.support.randomness import as_key_data
 
-_ROWS, _WARMUP, _KEPT, _THINNING, _BINS = 12, 200, 49, 6, 5
+_ROWS, _WARMUP, _KEPT, _BINS = 12, 200, 49, 5
+# Correlated draws pile the ranks at both ends, even from an exact sampler.
+_THINNING = 12
 _HYPERPRIORS = (ps.InverseGamma(3.0, 2.0), ps.HalfCauchy(0.5))
 
 

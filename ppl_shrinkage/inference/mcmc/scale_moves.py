@@ -21,8 +21,9 @@ from ppl_shrinkage.support.randomness import RandomStream
 #: Gives the proposal, and what to add to the change in log density for the log acceptance ratio.
 Move = Callable[[RandomStream, Position], tuple[Position, Array]]
 
-# Each costs a forward pass, so a wide layer's scales take turns.
-_MOST_STRETCHES = 8
+# For each group. Each costs a forward pass, so a wide layer's scales take turns. A block's one
+# scale needs them all to cross a heavy-tailed prior.
+_STRETCHES = 8
 _TRADES = 4
 
 
@@ -32,7 +33,7 @@ def update_scales(
     position: Position,
     density: Callable[[Position], Array],
 ) -> Position:
-    plan = [planned for layer in layers for planned in _moves(layer) if planned[1]]
+    plan = [planned for layer in layers for planned in _moves(layer)]
     if not plan:
         return position
     schedule = jnp.asarray(np.repeat(range(len(plan)), [repeats for _, repeats in plan]))
@@ -57,9 +58,9 @@ def update_scales(
 
 def _moves(scaled: ScaledLayer) -> Iterator[tuple[Move, int]]:
     for group in scaled.hyperpriors:
-        count = math.prod(scaled.layer.shape(group))
         yield partial(draw_given_weights, scaled, group), 1
-        yield partial(stretch, scaled, group), min(count, _MOST_STRETCHES)
+        if math.prod(scaled.layer.shape(group)):
+            yield partial(stretch, scaled, group), _STRETCHES
     if scaled.hyperpriors.keys() >= {UNIT, BLOCK}:
         yield partial(trade, scaled), _TRADES
 
