@@ -36,13 +36,10 @@ def judge(network: ps.Network, split: Split, draws: int) -> Iterator[dict[str, A
     x, y, test = split.standardised()
     options: Any = {"key": split.seed, "progress": False}
     exact = ps.fit_mcmc(network, x, y, warmup=draws // 4, draws=draws, **options)
-    fits = {
-        "sampled": exact,
-        "EM": ps.fit_svi(network, x, y, **options),
-        "importance-weighted": ps.fit_svi(
-            network, x, y, objective=ps.ImportanceWeightedELBO(10), **options
-        ),
-    }
+    em = ps.fit_svi(network, x, y, **options)
+    # From scratch it would lack EM's warm-up, and differ by more than its objective.
+    weighted = ps.fit_svi(network, x, y, objective=ps.ImportanceWeightedELBO(), init=em, **options)
+    fits = {"sampled": exact, "EM": em, "then importance-weighted": weighted}
     reference = exact.predict(test, key=0, draws=_DRAWS)
     mixing = mixing_scores(exact, Inputs.of((test,)))
     for name, fit in fits.items():
