@@ -82,7 +82,7 @@ class GibbsHMC(Sampler):
 
     def problems(self, history: Mapping[str, np.ndarray]) -> Mapping[str, tuple[float, str]]:
         diverging, acceptance = history["diverging"], history["acceptance_rate"].mean(axis=1).min()
-        remedy = "Give it a longer warmup, or sampler=GibbsHMC(target_accept=0.9)."
+        remedy = "Give it a longer warmup, or a sampler=GibbsHMC(...) with a higher target_accept."
         diverged = (
             f"{diverging.sum():,} of {diverging.size:,} draws diverged, so the sampler may have "
             f"missed part of the posterior. {remedy}"
