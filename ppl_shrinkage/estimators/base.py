@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from joblib import parallel_config
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -46,6 +48,7 @@ class ShrinkageEstimator(BaseEstimator, HasView):
     draws: int | None = None
     random_state: int | np.random.RandomState | None = None
     verbose: bool | None = None
+    n_jobs: int | None = None
     #: For the engine: all that the fit learned.
     predictor_: Predictor = field(init=False)
     _FILE_KIND: ClassVar[str]
@@ -85,7 +88,8 @@ class ShrinkageEstimator(BaseEstimator, HasView):
         show(encoder)
         seed = check_random_state(self.random_state).randint(2**32, dtype=np.uint32)
         rows = Rows(encoder.encode(table), values, weights, 0 * positions, positions)
-        self.predictor_ = recipe.fit(rows, seed)
+        with nullcontext() if self.n_jobs is None else parallel_config(n_jobs=self.n_jobs):
+            self.predictor_ = recipe.fit(rows, seed)
         return self
 
     @property

@@ -62,6 +62,9 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
             a sampler.
         random_state: A seed, as elsewhere in scikit-learn.
         verbose: Whether to show a progress bar on standard error. None: only on a terminal.
+        n_jobs: The workers that share the members or chains; -1 for one a core. They are threads,
+            unless `joblib.parallel_config` names another backend. By default the fit uses a core
+            for every four members, or for every chain.
 
     Attributes:
         n_features_in_, feature_names_in_: As elsewhere in scikit-learn.

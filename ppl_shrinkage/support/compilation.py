@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl_shrinkage.support.threads import tracing
+from ppl_shrinkage.support.parallel import tracing
 
 _MOST_PROGRAMS_KEPT = 48
 _programs: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
@@ -28,7 +28,7 @@ class Compiled:
     """
 
     def __init__(self, function: Callable[..., Any], identity: str | None = None) -> None:
-        self._function = function
+        self._function, self._identity = function, identity
         self._by_signature: dict[Hashable, tuple[Callable[..., Any], Any]] = {}
         if identity is not None:
             key = (function.__qualname__, identity, str(jax.config.values))
@@ -42,6 +42,9 @@ class Compiled:
             self._by_signature[structure, types] = self._compile(leaves, structure, types)
         program, output_structure = self._by_signature[structure, types]
         return jax.tree.unflatten(output_structure, program(*leaves))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self._function, self._identity)  # Machine code stays in its process.
 
     def _compile(self, leaves: list[Any], structure: Any, types: Hashable) -> tuple[Any, Any]:
         output_structure = None

@@ -6,7 +6,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-_SMALLEST_TEAM = 4
+from ppl_shrinkage.support.parallel import workers_asked_for
+
+_USUAL_TEAM = 4
 
 
 def usable_devices() -> list[Any]:
@@ -22,15 +24,15 @@ def is_on_cpu() -> bool:
 
 
 def team_count(members: int) -> int:
-    """Into how many equal teams, each with a thread of its own, to cut the members.
+    """Into how many equal teams, each a job of its own, to cut the members.
 
-    XLA keeps one small computation on about one core. Smaller teams would cost more for each
-    member. Their size ignores the number of cores, so that results do too.
+    XLA keeps one small computation on about one core. Smaller teams cost more for each member and
+    round differently, so they are made only for workers that the user has asked for.
     """
     if not is_on_cpu() or len(usable_devices()) > 1:
         return 1
-    sizes = range(_SMALLEST_TEAM, members)
-    return next((members // size for size in sizes if members % size == 0), 1)
+    most = max(members // _USUAL_TEAM, workers_asked_for() or 1)
+    return max(count for count in range(1, min(most, members) + 1) if members % count == 0)
 
 
 def chain_teams(chains: int) -> list[np.ndarray]:

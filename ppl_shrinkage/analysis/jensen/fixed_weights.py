@@ -18,8 +18,8 @@ from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT, TAG, WEIGHT, Layer
 from ppl_shrinkage.model.priors.base import BLOCK
 from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Parametrization
+from ppl_shrinkage.support.parallel import tracing
 from ppl_shrinkage.support.randomness import RandomStream
-from ppl_shrinkage.support.threads import tracing
 
 #: The scales ξ, by layer and group.
 NoiseValues = dict[str, dict[str, Array]]

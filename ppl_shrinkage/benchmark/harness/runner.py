@@ -10,6 +10,7 @@ import joblib
 
 from ppl_shrinkage.benchmark.harness.jobs import Record, SplitRun, batched, run_job
 from ppl_shrinkage.support.files import atomic_writer
+from ppl_shrinkage.support.parallel import share_the_gpu
 from ppl_shrinkage.support.progress import progress_bar
 
 _CONNECTION_SECONDS = 15
@@ -59,6 +60,7 @@ def _read(path: Path) -> Record | None:
 
 def _attempt(job: list[SplitRun]) -> _Outcome:
     """Seeds are fixed, so a failure that stopped the run would stop every rerun too."""
+    share_the_gpu()
     try:
         return _Outcome(run_job(job), [])
     except (ArithmeticError, ValueError) as error:

@@ -40,6 +40,9 @@ def fit(
         ),
     ] = 0.2,
     seed: options.Seed = 0,
+    jobs: Annotated[
+        int | None, typer.Option(help="Cores that share the members or chains; -1 for all.")
+    ] = None,
     inference: Annotated[
         choices.Inference, _model("mcmc samples one network's exact posterior; nuts more slowly.")
     ] = choices.Inference.SVI,
@@ -81,6 +84,8 @@ def fit(
         options.check_output(report, table)
         if report.resolve() == out.resolve():
             raise ValueError("--report and --out name the same file. Give each its own.")
+    if jobs == 0:
+        raise ValueError("--jobs cannot be 0. Give a number of cores, or -1 for all.")
     reading = Reading(
         delimiter, encoding, header_line, sheet, decimal, date_order, missing_words, kept_words
     )
@@ -106,6 +111,7 @@ def fit(
         "members": members,
         "steps": steps,
         "random_state": seed,
+        "n_jobs": jobs,
     }
     with open_table(table, reading) as source:
         data = TrainingTable.read(source, reading, target, task, ignore or [], categorical or [])

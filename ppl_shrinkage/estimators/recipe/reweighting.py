@@ -23,4 +23,6 @@ class WeightRowsByNoise(Messenger):
             scales = lax.stop_gradient(msg["value"]).reshape(len(msg["value"]), -1)
             self._weights = jnp.mean(scales / scales.mean(axis=0), axis=1)
         elif msg["type"] == "sample" and msg["name"] == TARGET:
+            # A tracer that stayed here could not be pickled for a worker.
             msg["scale"] = self._weights
+            del self._weights

@@ -1,5 +1,6 @@
 """From an estimator's arguments to a recipe. Strings become objects here."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,8 @@ def build_recipe(settings: Any, encoder: Encoder, target: Target, rows: int) -> 
         raise ValueError(f"draws is {settings.draws:,}, over the limit of {MOST_DRAWS:,}.")
     if settings.screen not in (None, True, False):
         raise ValueError(f"screen must be True, False or None, but it is {settings.screen!r}.")
+    if (n_jobs := settings.n_jobs) is not None and not (isinstance(n_jobs, Integral) and n_jobs):
+        raise ValueError(f"n_jobs must be a number of workers, or -1 for all, not {n_jobs!r}.")
     network = _network(settings, target)
     build = _sampled if settings.inference in _SAMPLERS else _variational
     return build(settings, (network, encoder, target), rows)

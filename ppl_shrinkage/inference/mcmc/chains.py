@@ -1,6 +1,5 @@
-"""The one sampling loop: compiled chunks of draws, with one thread for each team of chains."""
+"""The one sampling loop: compiled chunks of draws, with one job for each team of chains."""
 
-import threading
 import time
 from functools import partial
 from itertools import cycle
@@ -18,9 +17,9 @@ from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.support.checks import check_count
 from ppl_shrinkage.support.compilation import Compiled
 from ppl_shrinkage.support.devices import chain_teams, usable_devices
+from ppl_shrinkage.support.parallel import Report, side_by_side
 from ppl_shrinkage.support.progress import next_chunk, progress_bar
 from ppl_shrinkage.support.randomness import RandomStream
-from ppl_shrinkage.support.threads import in_threads
 
 _LONGEST_CHUNK, _MOST_BYTES_IN_A_CHUNK = 64, 2**24
 _MOST_BYTES_KEPT = 2**28
@@ -65,10 +64,10 @@ class Chains:
             self._advance(*placed[-1], 0, 0)  # No draw is made, but it is traced in this thread.
 
         fitting = max(1, _MOST_BYTES_KEPT // _bytes(starts))
-        thin, stop = self._thin or -(-self._draws // fitting), threading.Event()
+        thin = self._thin or -(-self._draws // fitting)
         total = len(keys) * (self._warmup + self._draws)
         with progress_bar(total, "Sampling", "draw", progress) as bar:
-            teams = in_threads([partial(self._run_team, p, thin, stop, bar) for p in placed], stop)
+            teams = side_by_side([partial(self._run_team, own, thin) for own in placed], bar)
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *teams)
 
     def _checked_state(self, start: Position, inputs: Inputs) -> Any:
@@ -78,12 +77,10 @@ class Chains:
             raise ValueError(f"The chains cannot start, as the density is not finite: {cause}.")
         return state
 
-    def _run_team(self, placed: Any, thin: int, stop: threading.Event, bar: Any) -> Any:
+    def _run_team(self, placed: Any, thin: int, report: Report) -> Any:
         states, keys, inputs = placed
         done, chunk, kept = 0, 1, []
         while done < (length := self._warmup + self._draws):
-            if stop.is_set():
-                return None
             began, count = time.perf_counter(), min(chunk, length - done)
             states, records = self._advance(states, keys, inputs, done, count)
             records = jax.device_get(records)
@@ -93,7 +90,7 @@ class Chains:
             if len(wanted):
                 kept.append(jax.tree.map(partial(np.take, indices=wanted, axis=1), records))
             done += count
-            bar.update(count * len(keys))
+            report(count * len(keys))
             chunk = next_chunk(count, time.perf_counter() - began)
         made = jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=1), *kept)
         return made, [_storable(leaf) for leaf in jax.tree.leaves(states)]

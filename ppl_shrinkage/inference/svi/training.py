@@ -1,7 +1,7 @@
 """The one training loop: compiled chunks of steps, with the host looking in between them."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,23 +13,23 @@ from jax import Array, lax
 
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.source import Arrays
-from ppl_shrinkage.inference.svi.batches import BatchStream, batch_weights
+from ppl_shrinkage.inference.svi.batches import batch_weights
 from ppl_shrinkage.inference.svi.divergence import check_finite, check_no_blow_up
 from ppl_shrinkage.inference.svi.factors import Params
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.objectives import Objective, Step, Terms
 from ppl_shrinkage.inference.svi.optimizer import check_state
+from ppl_shrinkage.inference.svi.plans import Plan, Planner
 from ppl_shrinkage.support.compilation import Compiled, pad_rows, padded_size
 from ppl_shrinkage.support.devices import spread_over_devices, team_count
+from ppl_shrinkage.support.parallel import Report, side_by_side
 from ppl_shrinkage.support.progress import next_chunk, progress_bar
 from ppl_shrinkage.support.randomness import RandomStream
-from ppl_shrinkage.support.threads import in_threads
 
 # Each call pays to wake XLA's threads, so chunks are long; their row indices stay a few MB.
 _LONGEST_PLAN = 4096
 _MOST_PLANNED_ROWS = 2**19
 _SMALLEST_PADDED_TABLE = 2048
-Generators = Sequence[np.random.Generator]
 
 
 class Trained(NamedTuple):
@@ -37,14 +37,6 @@ class Trained(NamedTuple):
     params: dict[str, np.ndarray]
     #: The members' mean `fit` and `kl`, and the `kl_weight`, each of shape (steps,).
     history: dict[str, np.ndarray]
-
-
-class _Plan(NamedTuple):
-    """The key, the KL weight and any row indices of each step of a chunk."""
-
-    key_data: Any
-    kl_weight: Any
-    rows: Any
 
 
 class TrainingLoop:
@@ -107,32 +99,26 @@ class TrainingLoop:
         if key_data.ndim == 1:
             shape = (self._members, 2)
             key_data = np.random.default_rng(key_data).integers(2**32, size=shape, dtype=np.uint32)
-        rngs, shufflers = zip(
-            *(np.random.default_rng(own).spawn(2) for own in key_data), strict=True
-        )
-        streams = self._batch_streams(shufflers)
-        first_keys = self._by_team(self._random_keys(rngs, 1)[0])
-        firsts = [self._start(own, self._table) for own in first_keys]
+        teams = (np.split(array, self._team_count) for array in (key_data, self._weights))
+        planners = [
+            Planner(self._objective, keys, weights, self._batch_size, self._plan_steps)
+            for keys, weights in zip(*teams, strict=True)
+        ]
+        firsts = [self._start(planner.starting_keys, self._table) for planner in planners]
         if start is not None:
-            firsts = self._by_team(_overlaid(_joined(firsts, axis=0), start))
+            firsts = self._by_team(_overlaid(_joined(firsts), start))
         states = [(params, self._start_optimizer(params)) for params in firsts]
-        history = np.empty((steps, 2, self._members))
-        done, chunk = 0, 4
-        with progress_bar(steps, "Fitting", "step", progress) as bar:
-            while done < steps:
-                offset = done % self._plan_steps
-                if offset == 0:
-                    plans = self._by_team(self._plan(rngs, streams, done), axis=1)
-                count = min(chunk, steps - done, self._plan_steps - offset)
-                began = time.perf_counter()
-                states, terms = self._advance_teams(states, plans, done, done + count, steps)
-                terms = history[done : done + count] = terms[offset : offset + count]
-                check_finite(np.isfinite(terms), done, self._inputs)
-                done += count
-                bar.update(count)
-                chunk = next_chunk(count, time.perf_counter() - began)
+        # No step is taken, but the model is traced, which threads must not do.
+        weights = self._table_weights
+        self._advance(states[0], self._table, weights[0], planners[0].covering(0), 0, 0, steps)
+        jobs = [
+            partial(self._run_team, *own, steps)
+            for own in zip(states, weights, planners, strict=True)
+        ]
+        with progress_bar(steps * self._members, "Fitting", "step", progress) as bar:
+            by_team, histories = zip(*side_by_side(jobs, bar), strict=True)
 
-        params = _joined([params for params, _ in states], axis=0)
+        params, history = _joined(by_team), np.concatenate(histories, axis=-1)
         finite = all(np.isfinite(value).all() for value in params.values())
         check_finite(np.array([finite]), steps - 1, self._inputs)
         fit, kl = history[:, 0], history[:, 1]
@@ -140,45 +126,29 @@ class TrainingLoop:
         kl_weight = self._objective.kl_weight_at(np.arange(steps))
         return Trained(params, {"fit": fit.mean(1), "kl": kl.mean(1), "kl_weight": kl_weight})
 
-    def _by_team(self, tree: Any, axis: int = 0) -> list[Any]:
-        """Cut each array along its member axis, and put the parts on the devices."""
+    def _run_team(
+        self, state: Any, weights: Any, planner: Planner, steps: int, report: Report
+    ) -> tuple[Arrays, np.ndarray]:
+        history, done, chunk = np.empty((steps, 2, self._team)), 0, 4
+        while done < steps:
+            plan, offset = planner.covering(done), done % self._plan_steps
+            count = min(chunk, steps - done, self._plan_steps - offset)
+            began, stop = time.perf_counter(), done + count
+            state, terms = self._advance(state, self._table, weights, plan, done, stop, steps)
+            history[done:stop] = np.asarray(terms)[offset : offset + count]
+            check_finite(np.isfinite(history[done:stop]), done, self._inputs)
+            report(count * self._team)
+            done, chunk = stop, next_chunk(count, time.perf_counter() - began)
+        return jax.device_get(state[0]), history
+
+    def _by_team(self, tree: Any) -> list[Any]:
+        """Cut each array along its first axis, the members', and put the parts on the devices."""
 
         def part(team: int) -> Any:
-            own = jax.tree.map(lambda array: np.split(array, self._team_count, axis)[team], tree)
-            return spread_over_devices(own, self._team, axis)
+            own = jax.tree.map(lambda array: np.split(array, self._team_count)[team], tree)
+            return spread_over_devices(own, self._team, axis=0)
 
         return [part(team) for team in range(self._team_count)]
-
-    def _advance_teams(
-        self, states: list[Any], plans: list[_Plan], first: int, stop: int, steps: int
-    ) -> tuple[list[Any], np.ndarray]:
-        def advance(team: int, stop: int) -> tuple[Any, Array]:
-            own = states[team], self._table, self._table_weights[team], plans[team]
-            return jax.block_until_ready(self._advance(*own, first, stop, steps))
-
-        if first == 0:
-            advance(0, 0)  # No step is taken, but the model is traced, which threads must not do.
-        results = in_threads([partial(advance, team, stop) for team in range(self._team_count)])
-        return [state for state, _ in results], _joined([terms for _, terms in results], axis=-1)
-
-    def _batch_streams(self, rngs: Generators) -> list[BatchStream]:
-        if self._batch_size is None:
-            return []
-        pairs = zip(self._weights, rngs, strict=True)
-        return [BatchStream(row, self._batch_size, rng) for row, rng in pairs]
-
-    def _random_keys(self, rngs: Generators, steps: int) -> np.ndarray:
-        key_data = [rng.integers(2**32, size=(steps, 2), dtype=np.uint32) for rng in rngs]
-        return np.stack(key_data, axis=1)
-
-    def _plan(self, rngs: Generators, streams: list[BatchStream], first: int) -> _Plan:
-        """Always for the longest chunk, so that timing never changes the result."""
-        rows = None
-        if streams:
-            rows = np.stack([stream.take(self._plan_steps) for stream in streams], axis=1)
-        kl_weights = self._objective.kl_weight_at(first + np.arange(self._plan_steps))
-        each = np.repeat(kl_weights[:, None], self._members, axis=1)
-        return _Plan(self._random_keys(rngs, self._plan_steps), each, rows)
 
     def _over_members(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self._team > 1:
@@ -212,7 +182,7 @@ class TrainingLoop:
         state: Any,
         table: Inputs,
         weights: Any,
-        plan: _Plan,
+        plan: Plan,
         first: Array,
         stop: Array,
         steps: Array,
@@ -231,7 +201,7 @@ class TrainingLoop:
         return lax.fori_loop(first, stop, step, (state, history))
 
     def _update(
-        self, table: Inputs, number: Array, steps: Array, state: Any, weights: Any, plan: _Plan
+        self, table: Inputs, number: Array, steps: Array, state: Any, weights: Any, plan: Plan
     ) -> tuple[Any, Terms]:
         params, optimizer_state = state
         batch = table
@@ -262,5 +232,5 @@ def _overlaid(params: Arrays, start: Arrays) -> Arrays:
     return params
 
 
-def _joined(by_team: list[Any], axis: int) -> Any:
-    return jax.tree.map(lambda *parts: np.concatenate(parts, axis), *jax.device_get(by_team))
+def _joined(by_team: Any) -> Any:
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *jax.device_get(by_team))
