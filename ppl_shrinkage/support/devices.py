@@ -41,8 +41,8 @@ def chain_teams(chains: int) -> list[np.ndarray]:
     return np.array_split(np.arange(chains), teams)
 
 
-def spread_over_devices(tree: Any, members: int, axis: int | None) -> Any:
-    """Cut each array along its member `axis`; with None, give every device a copy.
+def spread_over_devices(tree: Any, members: int, whole: bool = False) -> Any:
+    """Cut each array along its first axis, the members', or give every device the `whole`.
 
     It uses as many devices as divide the members evenly.
     """
@@ -50,5 +50,5 @@ def spread_over_devices(tree: Any, members: int, axis: int | None) -> Any:
     count = max(count for count in range(1, len(devices) + 1) if members % count == 0)
     if count == 1:
         return jax.device_put(tree)
-    layout = PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, "member")
+    layout = PartitionSpec() if whole else PartitionSpec("member")
     return jax.device_put(tree, NamedSharding(Mesh(np.array(devices[:count]), "member"), layout))

@@ -11,7 +11,7 @@ from ppl_shrinkage.support.devices import spread_over_devices
 
 
 class Plan(NamedTuple):
-    """Each of shape (steps, members, ...). The full batch has no `rows`."""
+    """Each of shape (members, steps, ...). The full batch has no `rows`."""
 
     key_data: Any
     kl_weight: Any
@@ -35,7 +35,7 @@ class Planner:
         )
         pairs = zip(weights, shufflers, strict=True)
         self._streams = [BatchStream(w, batch_size, rng) for w, rng in pairs] if batch_size else []
-        self.starting_keys = spread_over_devices(_keys(self._rngs, 1)[0], len(key_data), axis=0)
+        self.starting_keys = spread_over_devices(_keys(self._rngs, 1)[:, 0], len(key_data))
         self._first, self._plan = 0, self._next_plan(0)
 
     def covering(self, step: int) -> Plan:
@@ -47,11 +47,11 @@ class Planner:
     def _next_plan(self, first: int) -> Plan:
         members, rows = len(self._rngs), None
         if self._streams:
-            rows = np.stack([stream.take(self._length) for stream in self._streams], axis=1)
+            rows = np.stack([stream.take(self._length) for stream in self._streams])
         kl_weights = self._objective.kl_weight_at(first + np.arange(self._length))
-        plan = Plan(_keys(self._rngs, self._length), kl_weights[:, None].repeat(members, 1), rows)
-        return spread_over_devices(plan, members, axis=1)
+        plan = Plan(_keys(self._rngs, self._length), np.tile(kl_weights, (members, 1)), rows)
+        return spread_over_devices(plan, members)
 
 
 def _keys(rngs: Sequence[np.random.Generator], steps: int) -> np.ndarray:
-    return np.stack([rng.integers(2**32, size=(steps, 2), dtype=np.uint32) for rng in rngs], axis=1)
+    return np.stack([rng.integers(2**32, size=(steps, 2), dtype=np.uint32) for rng in rngs])

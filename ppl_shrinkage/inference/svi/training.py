@@ -77,7 +77,7 @@ class TrainingLoop:
             size = padded_size(inputs.row_count, _SMALLEST_PADDED_TABLE)
             inputs = inputs.map_rows(lambda array: pad_rows(array, size))
             weights = pad_rows(batch_weights(self._weights, batch_size).T, size).T
-        self._table = spread_over_devices(inputs, self._team, axis=None)
+        self._table = spread_over_devices(inputs, self._team, whole=True)
         self._table_weights = self._by_team(weights)
         identity = identity and f"{identity} {batch_size} {self._team}"
         self._start = Compiled(self._start_members, identity)
@@ -135,7 +135,7 @@ class TrainingLoop:
             count = min(chunk, steps - done, self._plan_steps - offset)
             began, stop = time.perf_counter(), done + count
             state, terms = self._advance(state, self._table, weights, plan, done, stop, steps)
-            history[done:stop] = np.asarray(terms)[offset : offset + count]
+            history[done:stop] = np.moveaxis(np.asarray(terms), 0, -1)[offset : offset + count]
             check_finite(np.isfinite(history[done:stop]), done, self._inputs)
             report(count * self._team)
             done, chunk = stop, next_chunk(count, time.perf_counter() - began)
@@ -146,7 +146,7 @@ class TrainingLoop:
 
         def part(team: int) -> Any:
             own = jax.tree.map(lambda array: np.split(array, self._team_count)[team], tree)
-            return spread_over_devices(own, self._team, axis=0)
+            return spread_over_devices(own, self._team)
 
         return [part(team) for team in range(self._team_count)]
 
@@ -189,16 +189,17 @@ class TrainingLoop:
     ) -> tuple[Any, Array]:
         """Take steps `first` to `stop`. They are run-time values, so one program serves all."""
 
-        def step(number: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
-            state, history = carry
-            slot = number % self._plan_steps
-            planned = jax.tree.map(lambda array: array[slot], plan)
-            update = self._over_members(lambda *member: self._update(table, number, steps, *member))
-            state, terms = update(state, weights, planned)
-            return state, history.at[slot].set(jnp.stack(terms))
+        # The loop is inside: a lone member's axis in its state would have XLA copy that each step.
+        def advance(state: Any, weights: Any, plan: Plan) -> tuple[Any, Array]:
+            def step(number: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+                slot = number % self._plan_steps
+                planned = jax.tree.map(lambda array: array[slot], plan)
+                state, terms = self._update(table, number, steps, carry[0], weights, planned)
+                return state, carry[1].at[slot].set(jnp.stack(terms))
 
-        history = jnp.zeros((self._plan_steps, 2, self._team))
-        return lax.fori_loop(first, stop, step, (state, history))
+            return lax.fori_loop(first, stop, step, (state, jnp.zeros((self._plan_steps, 2))))
+
+        return self._over_members(advance)(state, weights, plan)
 
     def _update(
         self, table: Inputs, number: Array, steps: Array, state: Any, weights: Any, plan: Plan
