@@ -28,8 +28,7 @@ _NEGLIGIBLE = 0.01
 def measure(data_dir: Path | None, draws: int, seed: int) -> Iterator[dict[str, Any]]:
     split = Split.of(load_dataset("boston", data_dir), 0, seed)
     for structure in (ps.ARD, ps.ADD, ps.ARDADD):
-        # The chains agree sooner on smooth units.
-        network = ps.Network(hidden=(_WIDTH,), blocks=1, prior=structure(), activation="gelu")
+        network = ps.Network(hidden=(_WIDTH,), blocks=1, prior=structure())
         yield from ({"prior": structure.__name__, **row} for row in judge(network, split, draws))
 
 
