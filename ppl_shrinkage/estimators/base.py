@@ -36,7 +36,7 @@ from ppl_shrinkage.tables.encoder import Encoder
 class ShrinkageEstimator(BaseEstimator, HasView):
     inference: str = "svi"
     prior: str | Prior | None = None
-    hidden: Sequence[int] = (50,)
+    hidden: Sequence[int] | None = None
     blocks: int | None = None
     activation: str | Callable[[Any], Any] = "gelu"
     objective: Objective | None = None

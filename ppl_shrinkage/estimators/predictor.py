@@ -10,19 +10,24 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from ppl_shrinkage.estimators.padding import padded_width, with_inputs, with_width
+from ppl_shrinkage.estimators.padding import padded_width, with_inputs
 from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.targets.base import Calibration, Draws, RowOverflowError, Target
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.source import Draw
+from ppl_shrinkage.inference.svi.guided_layer import Drawing
+from ppl_shrinkage.inference.svi.members import VariationalMembers
+from ppl_shrinkage.inference.svi.propagation import POINTS, MomentPropagation
+from ppl_shrinkage.inference.trace import Run
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.storage.codec import Saved
-from ppl_shrinkage.support.compilation import pad_rows
 from ppl_shrinkage.tables.encoder import Encoder
 
 # One block size means one compilation, and the same arithmetic for a row whatever its company.
 _BLOCK_ROWS = 256
+# With fewer draws, the host takes several blocks at once.
+_DRAWS_OF_A_BLOCK = 256
 
 
 @dataclass(eq=False)
@@ -39,6 +44,10 @@ class Predictor(Saved):
     row_details: list[np.ndarray]
     #: The columns of `relevance`, once something has asked for them.
     known_relevance: dict[str, np.ndarray] | None = None
+    #: Whether two points of `MomentPropagation` stand in for each member's draws.
+    propagates: bool = False
+    #: It is padded as if it had at least this many inputs, as it was in training.
+    reserved_inputs: int = 0
 
     @property
     def rows(self) -> Rows:
@@ -70,16 +79,14 @@ class Predictor(Saved):
 
     def draws_by_block(self, x: np.ndarray) -> Iterator[tuple[slice, Draws]]:
         """A few rows at a time, so that working memory does not grow with the table."""
-        members = self.posterior.members
-        width = padded_width(self.posterior.model, members, x.shape[1])
-        params = self.posterior.stacked_params
-        params = jax.device_put(params if width == x.shape[1] else with_inputs(params, width))
-        for start in range(0, len(x), _BLOCK_ROWS):
-            block = with_width(x[start : start + _BLOCK_ROWS], width)
-            outputs = self._parameters(Inputs((pad_rows(block, _BLOCK_ROWS),)), params=params)
-            # The members took turns.
-            by_turn = (a.reshape(self.draws_per_member, members, _BLOCK_ROWS, -1) for a in outputs)
-            draws = tuple(a.swapaxes(0, 1)[:, :, : len(block)].astype(float, "C") for a in by_turn)
+        count = self.posterior.members * (POINTS if self.propagates else self.draws_per_member)
+        size = _BLOCK_ROWS * max(1, _DRAWS_OF_A_BLOCK // count)
+        for start in range(0, len(x), size):
+            block = x[start : start + size]
+            parts = [
+                self._draws(block[at:][:_BLOCK_ROWS]) for at in range(0, len(block), _BLOCK_ROWS)
+            ]
+            draws = tuple(np.concatenate(a, axis=2, dtype=float) for a in zip(*parts, strict=True))
             if not np.isfinite(draws).all():
                 raise RowOverflowError(np.argwhere(~np.isfinite(draws))[0, 3])
             yield slice(start, start + len(block)), draws
@@ -91,23 +98,64 @@ class Predictor(Saved):
     def function_draws(self, table: pd.DataFrame, count: int) -> np.ndarray:
         """Joint draws of `Target.expected`: shape (count, rows, numbers)."""
         wanted, usual = -(-count // self.posterior.members), self.draws_per_member
-        enough = self if wanted <= usual else replace(self, draws_per_member=wanted)
-        blocks = []
-        for _, draws in enough.draws_by_block(self.encoder.encode(table)):
-            functions = self.calibration.functions(draws, tuple(a[:, :usual] for a in draws))
+        enough = replace(self, draws_per_member=max(wanted, usual), propagates=False)
+        x, blocks = self.encoder.encode(table), []
+        for rows, draws in enough.draws_by_block(x):
+            behind_predictions = tuple(a[:, :usual] for a in draws)
+            if self.propagates:
+                ((_, behind_predictions),) = self.draws_by_block(x[rows])
+                draws = tuple(map(_with_moments_of, behind_predictions, draws))
+            functions = self.calibration.functions(draws, behind_predictions)
             # In turns again, so that any first few draws are spread over the members.
             blocks.append(np.stack([np.concatenate(a.swapaxes(0, 1))[:count] for a in functions]))
         return self.target.expected(*np.concatenate(blocks, axis=2))
 
+    def _draws(self, x: np.ndarray) -> Draws:
+        outputs = self._parameters(x)
+        if self.propagates:
+            shape = (self.posterior.members, POINTS, _BLOCK_ROWS, -1)
+            return tuple(a.reshape(shape)[:, :, : len(x)] for a in outputs)
+        # The members took turns.
+        shape = (self.draws_per_member, self.posterior.members, _BLOCK_ROWS, -1)
+        return tuple(a.reshape(shape).swapaxes(0, 1)[:, :, : len(x)] for a in outputs)
+
     @cached_property
-    def _parameters(self) -> Callable[..., Any]:
-        draws = self.posterior.members * self.draws_per_member
-        return self.posterior.map_draws(_likelihood_parameters, draws, self.key_data, reuse=True)
+    def _parameters(self) -> Callable[[np.ndarray], list[np.ndarray]]:
+        """Of the likelihood, for up to a block of rows."""
+        fit, inputs = self.posterior, self.posterior.inputs.rows[0].shape[1]
+        width = padded_width(fit.model, fit.members, inputs, self.reserved_inputs)
+        params = fit.stacked_params
+        params = jax.device_put(params if width == inputs else with_inputs(params, width))
+        read, each = (_propagated, 1) if self.propagates else (_drawn, self.draws_per_member)
+        function = fit.map_draws(read, fit.members * each, self.key_data, reuse=True)
+
+        def parameters(x: np.ndarray) -> list[np.ndarray]:
+            block = np.zeros((_BLOCK_ROWS, width), x.dtype)
+            block[: len(x), :inputs] = x
+            return function(Inputs((block,)), params=params)
+
+        return parameters
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__saved_state__()
 
 
-def _likelihood_parameters(draw: Draw) -> list[Array]:
-    sites = draw.run().sites
-    return [sites[name]["value"] for name in cast(Network, draw.model).likelihood.parameter_sites]
+def _drawn(draw: Draw) -> list[Array]:
+    return _likelihood_parameters(draw, draw.run())
+
+
+def _propagated(draw: Draw) -> list[Array]:
+    drawing = Drawing(MomentPropagation(draw.inputs.row_count))
+    return _likelihood_parameters(draw, cast(VariationalMembers, draw.source).run(draw, drawing))
+
+
+def _likelihood_parameters(draw: Draw, run: Run) -> list[Array]:
+    names = cast(Network, draw.model).likelihood.parameter_sites
+    return [run.sites[name]["value"] for name in names]
+
+
+def _with_moments_of(points: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Each member's draws, shifted and scaled to the mean and spread that predictions use."""
+    changes = draws - draws.mean(axis=1, keepdims=True)
+    spread = np.maximum(changes.std(axis=1, keepdims=True), np.finfo(float).tiny)
+    return points.mean(axis=1, keepdims=True) + changes / spread * points.std(axis=1, keepdims=True)

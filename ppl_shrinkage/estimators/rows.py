@@ -25,6 +25,6 @@ class Rows(NamedTuple):
     def as_features(self, features: Features) -> "Rows":
         return self._replace(x=features.of(self.x))
 
-    def in_first_folds(self, count: int, most: int, rng: np.random.Generator) -> "Rows":
-        """At most `most` of them, chosen at random and kept in order."""
-        return self.take(np.sort(rng.permutation(np.flatnonzero(self.folds < count))[:most]))
+    def at_most(self, count: int, rng: np.random.Generator) -> "Rows":
+        """Chosen at random, and kept in order."""
+        return self.take(np.sort(rng.permutation(len(self.x))[:count]))

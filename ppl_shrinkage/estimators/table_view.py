@@ -98,8 +98,8 @@ class TableView(View):
         blocks = [block.sample(shape[1], rng) for _, block in predictor.predictive_by_block(rows.x)]
         replicas[TARGET] = np.concatenate(blocks, axis=1).reshape(shape)
 
-        own = left_out_draws(predictor, rows.x, rows.folds[None])
-        predictives = ((part, predictor.calibration.predictive(draws)) for part, (draws,) in own)
+        own = left_out_draws(predictor)
+        predictives = ((part, predictor.calibration.predictive(draws)) for part, draws in own)
         left_out = predictor.target.forecast(predictives, rows.y)
         if isinstance(left_out, NumberForecast):
             lower, upper = np.moveaxis(left_out.interval, -1, 0)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from enum import StrEnum
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -294,13 +295,12 @@ class Category(Column):
         return f"{len(self.labels):,} categories{missing}{pooled}"
 
     def measure(self, values: pd.Series, warn: Warn) -> np.ndarray:
-        labels, codes = (
-            values.cat.categories.astype(object).append(pd.Index([""])),
-            values.cat.codes,
-        )
+        categorical = cast(pd.Categorical, values.array)
+        labels, codes = categorical.categories.tolist(), categorical.codes
+        labels += [""] if (codes < 0).any() else []
         positions = positions_among(self.labels, labels)[codes]
         if (is_new := positions < 0).any():
-            label = labels[codes[is_new].iloc[0]]
+            label = labels[codes[is_new][0]]
             warn(
                 "has categories not seen in training, such as "
                 f"{repr(label) if label else 'a missing value'}. They are taken as an average one, "

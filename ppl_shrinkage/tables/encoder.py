@@ -11,7 +11,7 @@ import pandas as pd
 from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.tables.cells import check_size
 from ppl_shrinkage.tables.columns import Column, LeftOut, Reason, column_for
-from ppl_shrinkage.tables.features import MOST_FEATURES, Features
+from ppl_shrinkage.tables.features import Features
 from ppl_shrinkage.tables.kinds import Cells
 from ppl_shrinkage.tables.parser import Parser
 from ppl_shrinkage.tables.reading import Origin, Reading
@@ -87,7 +87,8 @@ class Encoder(Saved):
 
     def chunks(self, table: pd.DataFrame) -> Iterator[tuple[int, np.ndarray]]:
         """`encode` in parts, each after its first row's position: dummies can dwarf their table."""
-        size = max(256, _CELLS_AT_A_TIME // max(MOST_FEATURES, _input_count(self.columns)))
+        width = max(256, len(self.features.sources), _input_count(self.columns))
+        size = max(256, _CELLS_AT_A_TIME // width)
         measures = self._measures(table)
         for start in range(0, len(table), size):
             pairs = zip(self.columns, measures, strict=True)

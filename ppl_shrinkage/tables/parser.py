@@ -84,18 +84,17 @@ class Parser:
         codes, values = distinct(column)
         values = values.categories[values.codes] if values.dtype == "category" else values
         if self._origin.is_file or isinstance(values.dtype, pd.ArrowDtype):
-            texts = pd.Series(
-                pd.arrays.ArrowExtensionArray(as_text(pd.Series(values, dtype=values.dtype)))
-            )
+            texts = as_text(pd.Series(values, dtype=values.dtype)).to_pylist()
         else:  # A missing value makes pandas turn 3 into 3.0, which is still the same category.
-            whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
-            texts = pd.Series([str(value) for value in whole], dtype=object)
-        usual = set(MISSING_WORDS) - set(self._kept) if self._origin.is_file else ()
-        is_gap = texts.isin(["", *usual])
-        if self._words:
-            is_gap |= texts.str.lower().isin([word.strip().lower() for word in self._words])
-        merged, labels = pd.factorize(texts.mask(is_gap))
-        return pd.Categorical.from_codes(np.append(merged, -1)[codes], labels)
+            texts = [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in values]
+        gaps = {"", *(set(MISSING_WORDS) - set(self._kept) if self._origin.is_file else ())}
+        words, labels = {word.strip().lower() for word in self._words}, dict[str, int]()
+        merged = [
+            -1 if text in gaps or text.lower() in words else labels.setdefault(text, len(labels))
+            for text in texts
+        ]
+        categories = pd.Index(list(labels), object)
+        return pd.Categorical.from_codes(np.array([*merged, -1])[codes], categories, validate=False)
 
     def _may_be_labels(self, cells: Cells, kind: Kind) -> bool:
         """Ratios look like times, and in a frame anything could be meant as the text that it is."""

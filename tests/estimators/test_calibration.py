@@ -2,8 +2,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ppl_shrinkage.estimators.targets.base import SeparateFits
+from ppl_shrinkage.estimators.targets.base import LeftOut
 from ppl_shrinkage.estimators.targets.student_t import Mixture, Moments, VarianceCalibration
+
+
+def left_out(moments, y, luck=0.0):
+    return LeftOut(moments, y, np.ones(len(y)), np.full_like(y, luck))
 
 
 def test_it_recovers_the_scale_and_the_tail_that_made_the_errors():
@@ -12,7 +16,7 @@ def test_it_recovers_the_scale_and_the_tail_that_made_the_errors():
     zeros = np.zeros_like(noise_variance)
     truth = stats.t(df=5, scale=3 * np.sqrt(noise_variance))
     moments = Moments(zeros, noise_variance, zeros, zeros)
-    calibration = VarianceCalibration.fit(moments, truth.rvs(random_state=rng), np.ones(20_000))
+    calibration = VarianceCalibration.fit(left_out(moments, truth.rvs(random_state=rng)))
     np.testing.assert_allclose(calibration.df, 5, rtol=0.15)
     ratios = calibration.around(moments).quantile(0.95) / truth.ppf(0.95)
     np.testing.assert_allclose(np.quantile(ratios, [0.1, 0.9]), 1, atol=0.04)
@@ -22,26 +26,22 @@ def test_an_ensemble_s_intervals_are_those_of_its_mean_and_not_of_one_member():
     rng = np.random.default_rng(0)
     y, members = rng.normal(size=(20_000, 1)), 0.7 * rng.normal(size=(8, 20_000, 1))
     ones, zeros = np.ones_like(y), np.zeros_like(y)
-    own, twin = (Moments(mean, ones, zeros, zeros) for mean in members[:2])
-    single = VarianceCalibration.fit(own, y, ones[:, 0])
+    rows = left_out(Moments(members[0], ones, zeros, zeros), y, luck=0.7**2 * 7 / 8)
+    single = VarianceCalibration.fit(rows)
 
     def coverage(calibration):
         below = calibration.around(Moments(members.mean(0), ones, zeros, members.var(0))).below(y)
         return np.mean(np.abs(below - 0.5) < 0.45)
 
     assert coverage(single) > 0.96
-    assert (
-        0.895
-        < coverage(VarianceCalibration.fit(own, y, ones[:, 0], fits=SeparateFits(own, twin, 8)))
-        < 0.925
-    )
+    assert 0.895 < coverage(single.for_the_mean(rows)) < 0.925
 
 
 def calibrated_stds(y, mean, noise_variance, luck=0.0):
     zeros = np.zeros_like(y)
     moments = Moments(mean, noise_variance, zeros, zeros)
-    twins = SeparateFits(moments, moments._replace(mean=mean + luck), 8)
-    predictive = VarianceCalibration.fit(moments, y, np.ones(len(y)), fits=twins).around(moments)
+    rows = left_out(moments, y, luck**2)
+    predictive = VarianceCalibration.fit(rows).for_the_mean(rows).around(moments)
     return np.sqrt(predictive.aleatoric_variance + predictive.epistemic_variance)
 
 

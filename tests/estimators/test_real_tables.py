@@ -140,7 +140,7 @@ def test_tables_past_the_limits_are_refused_before_any_work():
 
 def test_a_ramp_that_two_rows_climb_stays_small():
     ages = np.r_[1, 1, np.resize([3, 7, 28, 90], 1000)].astype(np.float32)[:, None]
-    ramps = Features.plain(np.arange(1)).with_ramps(ages, 8).of(ages)[:, 1:]
+    ramps = Features.plain(np.arange(1)).with_ramps(ages, 8, 256).of(ages)[:, 1:]
     assert ramps.shape[1] == 4
     assert np.abs(ramps).max() <= 5
 
@@ -174,6 +174,7 @@ def test_rows_of_tiny_weight_do_not_set_the_target_s_scale():
 
 def test_an_overflowing_prediction_names_its_row():
     x, y = line(100)
-    model = regressor(positive=True).fit(x, np.exp(y))
+    # One network, since an ensemble's inputs stop at their fences.
+    model = regressor(positive=True, members=1).fit(x, np.exp(y))
     with pytest.raises(ValueError, match="In row 1: A prediction overflows"):
         model.predict([[0, 0], [1e5, 0], [1, 1]])

@@ -31,6 +31,7 @@ def test_check_estimator(kind):
 @pytest.mark.slow
 def test_a_grid_search_over_a_pipeline_in_two_processes():
     x, y = line(200)
+    y = y + 2 * np.abs(x[:, 0])  # Two steps are enough for a straight line.
     table = pd.DataFrame({"size": x[:, 0], "kind": np.where(x[:, 1] > 0, "a", "b")})
     encoder = make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough")
     grid = {"shrinkageregressor__steps": [2, 1000]}

@@ -113,6 +113,25 @@ def scale(
     _show(scale.measure(rows), as_json)
 
 
+@measure.command()
+def waiting(
+    dataset: Annotated[
+        str, typer.Option(help="Real tables, with commas between them.")
+    ] = "biomass,chem_proc_yield,houseprices,caschools,mpg,cpus,ncbirths,wage2,ad_data",
+    against: Annotated[
+        Path | None, typer.Option(help="A checkout of another release, to time in turns.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Seconds to fit, to predict, and to load a model, each table in a fresh process."""
+    from ppl_shrinkage.benchmark.real_tables import SOURCES
+    from ppl_shrinkage.benchmark.studies import waiting
+
+    for name in (names := dataset.lower().split(",")):
+        check_choice("--dataset", name, SOURCES)
+    _show(waiting.measure(names, against), as_json)
+
+
 def _show(measurements: Iterator[dict[str, Any]], as_json: bool) -> None:
     from ppl_shrinkage.benchmark.harness.results import as_markdown
 

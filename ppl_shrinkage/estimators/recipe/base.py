@@ -19,6 +19,7 @@ from ppl_shrinkage.tables.encoder import Encoder
 
 MOST_ROWS_KEPT = 8192
 _ROWS_CHECKED = 256
+_SAMPLED_DRAWS = 512
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Recipe(ABC):
     network: Network
     encoder: Encoder
     target: Target
-    draws: int
+    #: None for the recipe's own way.
+    draws: int | None
     progress: bool | None
 
     def fit(self, rows: Rows, seed: int) -> Predictor:
@@ -70,8 +72,10 @@ class SampledRecipe(Recipe):
         key, key_data = two_keys(rng)
         settings: Any = {**chain_lengths(self.sampler, self.length), "progress": self.progress}
         fit = fit_mcmc(self.network, rows.x, rows.y, key=key, sampler=self.sampler, **settings)
-        kept = rows.in_first_folds(1, MOST_ROWS_KEPT, rng)
-        return self.predictor(fit, kept, key_data, min(self.draws, len(fit.history)))
+        kept = rows.at_most(MOST_ROWS_KEPT, rng)
+        return self.predictor(
+            fit, kept, key_data, min(self.draws or _SAMPLED_DRAWS, len(fit.history))
+        )
 
 
 def two_keys(rng: np.random.Generator) -> np.ndarray:

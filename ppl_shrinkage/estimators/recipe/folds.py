@@ -8,7 +8,12 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 
 from ppl_shrinkage.estimators.predictor import Predictor
-from ppl_shrinkage.estimators.targets.base import Draws, Summary
+from ppl_shrinkage.estimators.recipe.base import MOST_ROWS_KEPT
+from ppl_shrinkage.estimators.rows import Rows
+from ppl_shrinkage.estimators.targets.base import Draws, LeftOut
+
+# Where the variance between members on new rows lay between its two bounds, on a dozen tables.
+_LUCK_BETWEEN = 0.25
 
 
 class DealtSplit(BaseCrossValidator):
@@ -41,7 +46,7 @@ class Folds(NamedTuple):
     """Masks of shape (folds, rows)."""
 
     seen: np.ndarray
-    left_out: np.ndarray
+    unseen: np.ndarray
 
     @classmethod
     def of(cls, splitter: BaseCrossValidator, x: Any, strata: np.ndarray) -> "Folds":
@@ -51,16 +56,44 @@ class Folds(NamedTuple):
         return cls(*masks)
 
 
-def left_out_draws(
-    predictor: Predictor, x: np.ndarray, *teams: np.ndarray
-) -> Iterator[tuple[slice, list[Draws]]]:
-    """By block and team. A team names the members to ask of each row, in shape (members, rows)."""
-    for rows, draws in predictor.draws_by_block(x):
-        asked = [team[:, None, rows, None] for team in teams]
-        yield rows, [tuple(np.take_along_axis(a, own, axis=0) for a in draws) for own in asked]
+def cross_fit(
+    rows: Rows, strata: np.ndarray, folds: int, rng: np.random.Generator
+) -> tuple[Rows, np.ndarray]:
+    """The rows with their folds, and masks of what each fit sees.
+
+    A large table needs only some of its rows left out. The rest get the fold after the last.
+    """
+    shares = max(folds, -(-len(strata) // max(1, MOST_ROWS_KEPT // folds)))
+    seen, unseen = Folds.of(DealtSplit(folds, rng, Fraction(1, shares)), strata, strata)
+    return rows._replace(folds=np.where(unseen.any(axis=0), unseen.argmax(axis=0), folds)), seen
 
 
-def left_out_summaries(predictor: Predictor, x: np.ndarray, *teams: np.ndarray) -> list[Summary]:
-    blocks = left_out_draws(predictor, x, *teams)
-    by_team = zip(*(list(map(predictor.target.summarise, own)) for _, own in blocks), strict=True)
-    return [tuple(map(np.concatenate, zip(*own, strict=True))) for own in by_team]
+def left_out_draws(predictor: Predictor) -> Iterator[tuple[slice, Draws]]:
+    """Of an ensemble's own rows, by block: each by the member that left it out."""
+    for block, draws in predictor.draws_by_block(predictor.rows.x):
+        yield block, _of_own_members(draws, predictor.rows.folds[block])
+
+
+def left_out(predictor: Predictor) -> LeftOut:
+    rows, blocks = predictor.rows, []
+    for block, draws in predictor.draws_by_block(rows.x):
+        summary = predictor.target.summarise(_of_own_members(draws, rows.folds[block]))
+        blocks.append((*summary, _luck(draws[0].mean(axis=1), rows.folds[block])))
+    *columns, luck = map(np.concatenate, zip(*blocks, strict=True))
+    return LeftOut(tuple(columns), rows.y, rows.weights, luck)
+
+
+def _of_own_members(draws: Draws, folds: np.ndarray) -> Draws:
+    return tuple(np.take_along_axis(a, folds[None, None, :, None], axis=0) for a in draws)
+
+
+def _luck(outputs: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """The variance that averaging removes from a member's output on a new row.
+
+    Members that saw a row agree too well on it, and the one that did not lies too far from them.
+    """
+    members, own = len(outputs), outputs[folds, np.arange(len(folds))]
+    squares = (outputs - (outputs.sum(axis=0) - own) / (members - 1)) ** 2
+    too_much = squares[folds, np.arange(len(folds))]
+    too_little = (squares.sum(axis=0) - too_much) / max(1, members - 2)
+    return (too_little + _LUCK_BETWEEN * (too_much - too_little)) * (1 - 1 / members)

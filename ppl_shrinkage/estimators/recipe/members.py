@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import optax
 
 from ppl_shrinkage.estimators.padding import padded_width, with_inputs, with_width
 from ppl_shrinkage.estimators.predictor import Predictor
@@ -12,6 +13,7 @@ from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.record import Departure, Record
+from ppl_shrinkage.inference.source import Arrays
 from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.svi.noise_objectives import MonteCarloBound
 from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
@@ -20,6 +22,8 @@ from ppl_shrinkage.inference.svi.output_estimators import LocalReparametrization
 from ppl_shrinkage.inference.svi.training import TrainingLoop
 from ppl_shrinkage.inference.svi.weighing import as_its_objective_defines
 from ppl_shrinkage.storage.codec import description
+
+_DRAWS = 128
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,16 @@ class MemberRecipe(Recipe):
     learning_rate: float
     #: It is padded as if it had at least this many inputs.
     reserved_inputs: int = field(default=0, kw_only=True)
+    #: Parameters to start from, as far as they reach.
+    start: Arrays | None = field(default=None, kw_only=True)
+    #: A factor on the learning rate.
+    pace: float = field(default=1.0, kw_only=True)
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> Predictor:
         # Warming up ends on the true bound, but saves units from being shrunk away unused.
         recipe = replace(self, objective=self.chosen_objective(warmup_steps=self.steps // 4))
         predictor = recipe.train(rows, rows.weights[None], rng)
-        return predictor.with_rows(rows.in_first_folds(1, MOST_ROWS_KEPT, rng))
+        return predictor.with_rows(rows.at_most(MOST_ROWS_KEPT, rng))
 
     def chosen_objective(self, warmup_steps: int = 0) -> Objective:
         if self.objective is not None:
@@ -52,13 +60,15 @@ class MemberRecipe(Recipe):
         is_ensemble = members > 1
         reweight = network.likelihood.predicts_noise and isinstance(objective, ShrinkageELBO)
         model = WeightRowsByNoise(network) if is_ensemble and reweight else network
-        guide, optimizer = objective.default_guide(model), cosine_adam(self.learning_rate)
+        # One vector of all the parameters compiles to far fewer kernels.
+        optimizer = optax.flatten(cosine_adam(self.learning_rate))
+        guide = objective.default_guide(model)
         width = padded_width(network, members, rows.x.shape[1], self.reserved_inputs)
         inputs = Inputs((with_width(rows.x, width), rows.y))
         identity = description((network, objective, self.learning_rate, is_ensemble))
         loop = TrainingLoop(guide, objective, optimizer, inputs, weights, self.batch_size, identity)
         training_key, key_data = two_keys(rng)
-        params, history = loop.run(training_key, self.steps, self.progress)
+        params, history = loop.run(training_key, self.steps, self.progress, self.start, self.pace)
 
         departure = Departure.WEIGHTED_ROWS if np.ptp(weights) > 0 else objective.departure(guide)
         departure = Departure.ENSEMBLE if is_ensemble else departure
@@ -67,4 +77,14 @@ class MemberRecipe(Recipe):
         fit = Posterior(network, VariationalMembers(guide.family), params, inputs, record)
         table = Inputs((rows.x, rows.y))
         fit = as_its_objective_defines(fit, objective, table, weights, training_key)
-        return self.predictor(fit, rows, key_data, max(2, -(-self.draws // members)))
+        draws_per_member = max(2, -(-(self.draws or _DRAWS) // members))
+        predictor = self.predictor(fit, rows, key_data, draws_per_member)
+        propagates = is_ensemble and self._can_propagate()
+        return replace(predictor, propagates=propagates, reserved_inputs=self.reserved_inputs)
+
+    def _can_propagate(self) -> bool:
+        """Only a calibrated predictive reads no more than two moments of each member."""
+        is_gaussian = isinstance(self.chosen_objective(), ShrinkageELBO)
+        is_gaussian = is_gaussian and not self.network.prior.drawn_noise()
+        is_calibrated = self.target.can_be_calibrated
+        return self.draws is None and is_gaussian and is_calibrated and bool(self.network.hidden)

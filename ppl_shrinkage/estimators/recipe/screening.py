@@ -1,6 +1,7 @@
 """Which columns help an ensemble's members on the rows that they left out."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from ppl_shrinkage.estimators.padding import padded_width, with_inputs, with_wid
 from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.svi.factors import at_centres
+from ppl_shrinkage.inference.svi.propagation import MembersAtTheirMeans
 from ppl_shrinkage.model.likelihoods.base import TARGET
 from ppl_shrinkage.support.compilation import padded_size
 
@@ -60,7 +62,8 @@ class LeftOutProbe:
         self._x = with_width(rows.x, padded_width(fit.model, fit.members, rows.x.shape[1]))
         self._owners = with_width(owners[None] + 1, self._x.shape[1])[0] - 1
         draws = _DRAWS_UNDER_DROPOUT if fit.model.prior.drawn_noise() else 1
-        self._swapper = Swapper(fit.member(0), [TARGET], draws, predictor.key_data)
+        at_means = replace(fit.member(0), source=MembersAtTheirMeans(fit.guide.family))
+        self._swapper = Swapper(at_means, [TARGET], draws, predictor.key_data)
         rng = np.random.default_rng(predictor.key_data)
         self._own = [
             rng.permutation(np.flatnonzero(rows.folds == member))[:_MOST_ROWS]

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ppl_shrinkage.estimators.recipe.base import Recipe, SampledRecipe
-from ppl_shrinkage.estimators.recipe.ensemble import FOLDS, EnsembleRecipe, default_steps
+from ppl_shrinkage.estimators.recipe.effort import Effort, effort_at_once, effort_in_rounds
+from ppl_shrinkage.estimators.recipe.ensemble import FOLDS, EnsembleRecipe
 from ppl_shrinkage.estimators.recipe.members import MemberRecipe
 from ppl_shrinkage.estimators.targets.base import Target
 from ppl_shrinkage.inference.mcmc.gibbs_hmc import GibbsHMC
@@ -31,8 +32,6 @@ _PRIORS = {
 _SAMPLERS = {"mcmc": GibbsHMC(), "nuts": NUTS()}
 # The screen has dropped the useless columns, and among the rest a gentler prior predicts better.
 _ENSEMBLE_PRIOR = ARD(InverseGamma(3.0, 0.3))
-_BATCH_SIZE, _LEARNING_RATE = 64, 0.01
-_VARIATIONAL_DRAWS, _SAMPLED_DRAWS = 128, 512
 _Subject = tuple[Network, Encoder, Target]
 
 
@@ -48,16 +47,25 @@ def build_recipe(settings: Any, encoder: Encoder, target: Target, rows: int) -> 
         raise ValueError(f"screen must be True, False or None, but it is {settings.screen!r}.")
     if (n_jobs := settings.n_jobs) is not None and not (isinstance(n_jobs, Integral) and n_jobs):
         raise ValueError(f"n_jobs must be a number of workers, or -1 for all, not {n_jobs!r}.")
-    network = _network(settings, target)
+    network = _network(settings, target, _effort(settings, rows))
     build = _sampled if settings.inference in _SAMPLERS else _variational
     return build(settings, (network, encoder, target), rows)
 
 
-def _network(settings: Any, target: Target) -> Network:
+def _is_ensemble(settings: Any) -> bool:
+    return settings.inference == "svi" and settings.members != 1
+
+
+def _effort(settings: Any, rows: int) -> Effort:
+    has_rounds = _is_ensemble(settings) and settings.objective is None
+    return effort_in_rounds(rows) if has_rounds else effort_at_once(rows)
+
+
+def _network(settings: Any, target: Target, effort: Effort) -> Network:
     prior, blocks = settings.prior, settings.blocks
+    hidden = (effort.width,) if settings.hidden is None else settings.hidden
     if prior is None:
-        is_ensemble = settings.inference == "svi" and settings.members != 1
-        prior = _ENSEMBLE_PRIOR if is_ensemble else ARD()
+        prior = _ENSEMBLE_PRIOR if _is_ensemble(settings) else ARD()
     if isinstance(prior, str):
         check_choice("prior, if it is no prior object,", prior, _PRIORS)
         prior = _PRIORS[prior]()
@@ -65,10 +73,10 @@ def _network(settings: Any, target: Target) -> Network:
     if blocks is None:
         # A block has five times the weights of the rest, which a sampler pays at every gradient.
         # With no hidden layer, the user means a linear model.
-        is_cheap = settings.inference == "svi" and np.size(settings.hidden) > 0
+        is_cheap = settings.inference == "svi" and np.size(hidden) > 0
         blocks = int(is_cheap or BLOCK in prior.scale_priors())
     return Network(
-        hidden=settings.hidden,
+        hidden=hidden,
         blocks=blocks,
         prior=prior,
         activation=settings.activation,
@@ -94,15 +102,15 @@ def _sampled(settings: Any, subject: _Subject, rows: int) -> Recipe:
             )
     if settings.steps is not None:
         check_count(f"With {sampler.name}, steps", settings.steps, minimum=8)
-    return SampledRecipe(
-        *subject, settings.draws or _SAMPLED_DRAWS, settings.verbose, sampler, settings.steps
-    )
+    return SampledRecipe(*subject, settings.draws, settings.verbose, sampler, settings.steps)
 
 
 def _variational(settings: Any, subject: _Subject, rows: int) -> Recipe:
     objective, members = settings.objective, settings.members or FOLDS
-    steps, batch_size = settings.steps or default_steps(rows), settings.batch_size or _BATCH_SIZE
-    learning_rate = _LEARNING_RATE if settings.learning_rate is None else settings.learning_rate
+    effort, learning_rate = _effort(settings, rows), settings.learning_rate
+    steps = settings.steps or effort.steps
+    batch_size: int | None = settings.batch_size or effort.batch_size
+    learning_rate = effort.learning_rate if learning_rate is None else learning_rate
     check_positive("learning_rate", learning_rate)
     if settings.screen and members == 1:
         raise ValueError(
@@ -115,6 +123,10 @@ def _variational(settings: Any, subject: _Subject, rows: int) -> Recipe:
         if objective.needs_full_batch:
             objective.check_batches((settings.batch_size or rows) < rows)
             batch_size = None
-    draws, screen = settings.draws or _VARIATIONAL_DRAWS, settings.screen in (None, True)
-    shared = *subject, draws, settings.verbose, objective, steps, batch_size, learning_rate
-    return MemberRecipe(*shared) if members == 1 else EnsembleRecipe(*shared, members, screen)
+    training = objective, steps, batch_size, learning_rate
+    shared = *subject, settings.draws, settings.verbose, *training
+    if members == 1:
+        return MemberRecipe(*shared)
+    brief = steps if objective is None else max(1, min(steps // 2, 4000), objective.warmup_steps)
+    screen_steps = brief if settings.screen in (None, True) else None
+    return EnsembleRecipe(*shared, members, screen_steps, lengthens=settings.steps is None)

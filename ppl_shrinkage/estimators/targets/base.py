@@ -31,12 +31,17 @@ class RowOverflowError(ValueError):
         )
 
 
-class SeparateFits(NamedTuple):
-    """Two separate fits' summaries of rows that both left out, and the size of the ensemble."""
+class LeftOut(NamedTuple):
+    """Rows, and what single members that left them out say of them."""
 
-    own: Summary
-    other: Summary
-    members: int
+    summary: Summary
+    y: np.ndarray
+    weights: np.ndarray
+    #: The variance that averaging the members removes from the first of the draws' arrays.
+    luck: np.ndarray
+
+    def mean(self, by_row: np.ndarray) -> Any:
+        return np.average(by_row, axis=0, weights=self.weights)
 
 
 class Calibration(Saved, ABC):
@@ -66,18 +71,22 @@ class Target(Saved, ABC):
     @abstractmethod
     def uncalibrated(self) -> Calibration: ...
 
+    @property
+    def can_be_calibrated(self) -> bool:
+        return True
+
     @abstractmethod
     def summarise(self, draws: Draws) -> Summary: ...
 
     @abstractmethod
-    def calibrate(
-        self, summary: Summary, y: np.ndarray, weights: np.ndarray, fits: SeparateFits | None = None
-    ) -> Calibration:
-        """From single members' predictions of rows that they left out."""
+    def calibrate(self, left_out: LeftOut) -> Calibration: ...
 
     @abstractmethod
-    def trial_cost(self, summary: Summary, y: np.ndarray, weights: np.ndarray) -> float:
-        """How badly members predict rows that they left out."""
+    def trial_cost(self, left_out: LeftOut) -> float:
+        """How badly the calibrated ensemble would predict those rows, in nats a row.
+
+        Scored alone, varied members would lose even where their mean is the best.
+        """
 
     @abstractmethod
     def row_loss(self, responses: np.ndarray, y: np.ndarray) -> np.ndarray:

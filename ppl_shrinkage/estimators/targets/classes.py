@@ -10,7 +10,7 @@ from scipy import optimize, special
 
 from ppl_shrinkage.analysis.export import CLASS, Export
 from ppl_shrinkage.analysis.forecasts import ClassForecast
-from ppl_shrinkage.estimators.targets.base import Calibration, Draws, SeparateFits, Summary, Target
+from ppl_shrinkage.estimators.targets.base import Calibration, Draws, LeftOut, Summary, Target
 from ppl_shrinkage.estimators.targets.numbers import NumberTarget
 from ppl_shrinkage.model.likelihoods.classes import BernoulliLikelihood, CategoricalLikelihood
 from ppl_shrinkage.tables import cells
@@ -68,9 +68,8 @@ class Sharpness(Calibration):
     def functions(self, draws: Draws, usual: Draws) -> Draws:
         return (self.factor * _logits(draws),)
 
-    def log_loss(self, summary: Summary, y: np.ndarray, weights: np.ndarray) -> float:
-        predictive = ClassPredictive.mixing(self.factor * summary[0].swapaxes(0, 1))
-        return -float(np.average(predictive.log_density(y), weights=weights))
+    def of_one_member(self, left_out: LeftOut) -> ClassPredictive:
+        return ClassPredictive.mixing(self.factor * left_out.summary[0].swapaxes(0, 1))
 
 
 @dataclass(frozen=True)
@@ -124,17 +123,20 @@ class ClassTarget(Target):
         """Each member's mean logits, of shape (rows, members, classes)."""
         return (_logits(draws).mean(axis=1).swapaxes(0, 1),)
 
-    def calibrate(
-        self, summary: Summary, y: np.ndarray, weights: np.ndarray, fits: SeparateFits | None = None
-    ) -> Sharpness:
+    def calibrate(self, left_out: LeftOut) -> Sharpness:
         def cost(log_factor: float) -> float:
-            penalty = 0.5 * (log_factor / _SHARPNESS_PRIOR_STD) ** 2 / len(y)
-            return penalty + Sharpness(np.exp(log_factor)).log_loss(summary, y, weights)
+            penalty = 0.5 * (log_factor / _SHARPNESS_PRIOR_STD) ** 2 / len(left_out.y)
+            predictive = Sharpness(np.exp(log_factor)).of_one_member(left_out)
+            return penalty - left_out.mean(predictive.log_density(left_out.y))
 
         return Sharpness(float(np.exp(optimize.minimize_scalar(cost, bounds=(-6, 3)).x)))
 
-    def trial_cost(self, summary: Summary, y: np.ndarray, weights: np.ndarray) -> float:
-        return self.calibrate(summary, y, weights).log_loss(summary, y, weights)
+    def trial_cost(self, left_out: LeftOut) -> float:
+        """The log loss. To second order, luck in a logit adds p (1 - p) / 2 times its variance."""
+        calibration = self.calibrate(left_out)
+        single, luck = calibration.of_one_member(left_out), _logits((left_out.luck,))
+        added = np.sum(single.mean * (1 - single.mean) * luck, axis=1) * calibration.factor**2 / 2
+        return -left_out.mean(single.log_density(left_out.y) + added)
 
     def row_loss(self, responses: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The Brier score."""

@@ -11,8 +11,9 @@ from scipy import special, stats
 
 from ppl_shrinkage.analysis.export import Export
 from ppl_shrinkage.analysis.forecasts import INTERVAL_LEVELS, NumberForecast
-from ppl_shrinkage.estimators.targets.base import Calibration, Draws, SeparateFits, Summary, Target
+from ppl_shrinkage.estimators.targets.base import Calibration, Draws, LeftOut, Target
 from ppl_shrinkage.estimators.targets.student_t import (
+    MOST_LUCK,
     EveryDraw,
     Mixture,
     Moments,
@@ -99,30 +100,32 @@ class NumberTarget(Target):
     def uncalibrated(self) -> EveryDraw:
         return EveryDraw(self.likelihood.degrees_of_freedom)
 
+    @property
+    def can_be_calibrated(self) -> bool:
+        return not isinstance(self.likelihood.noise, FixedNoise)
+
     def summarise(self, draws: Draws) -> Moments:
         return Moments.of(draws)
 
-    def calibrate(
-        self, summary: Summary, y: np.ndarray, weights: np.ndarray, fits: SeparateFits | None = None
-    ) -> Calibration:
-        if isinstance(self.likelihood.noise, FixedNoise):
+    def calibrate(self, left_out: LeftOut) -> Calibration:
+        if not self.can_be_calibrated:
             return self.uncalibrated()
-        return VarianceCalibration.fit(
-            Moments(*summary), y, weights, not self.has_heavy_tails, fits
-        )
+        return VarianceCalibration.fit(left_out, not self.has_heavy_tails).for_the_mean(left_out)
 
-    def trial_cost(self, summary: Summary, y: np.ndarray, weights: np.ndarray) -> float:
-        moments = Moments(*summary)
-        predictive = VarianceCalibration.fit(moments, y, weights).around(moments)
-        squared_error = np.average((y - moments.mean) ** 2, axis=0, weights=weights)
-        log_density = np.average(predictive.log_density(y), weights=weights)
-        return 0.5 * np.log(squared_error + 1e-30).sum() - log_density
+    def trial_cost(self, left_out: LeftOut) -> float:
+        """The log RMSE less the log-likelihood."""
+        moments, single = Moments(*left_out.summary), VarianceCalibration.fit(left_out)
+        squared_error = left_out.mean((left_out.y - moments.mean) ** 2) + 1e-30
+        lucky = np.array([left_out.mean(left_out.luck) / squared_error, single.luck(left_out)])
+        averaging = np.log1p(-lucky.clip(max=MOST_LUCK)).sum()
+        log_density = left_out.mean(single.around(moments).log_density(left_out.y))
+        return 0.5 * (np.log(squared_error).sum() + averaging) - log_density
 
     def row_loss(self, responses: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The continuous ranked probability score of a Gaussian."""
         location, scale = np.split(responses, 2, axis=-1)
         z = (y - location) / scale
-        terms = z * special.erf(z / 2**0.5) + 2 * stats.norm.pdf(z) - np.pi**-0.5
+        terms = z * special.erf(z / 2**0.5) + (2 / np.pi) ** 0.5 * np.exp(-(z**2) / 2) - np.pi**-0.5
         return np.sum(scale * terms, axis=-1)
 
     def design(self, y: np.ndarray) -> np.ndarray:

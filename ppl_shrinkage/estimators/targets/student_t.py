@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize, special, stats
 from scipy.optimize.elementwise import find_root
 
-from ppl_shrinkage.estimators.targets.base import Calibration, Draws, SeparateFits
+from ppl_shrinkage.estimators.targets.base import Calibration, Draws, LeftOut
 
 _AS_GOOD_AS_GAUSSIAN = 1e9
 # A density, unlike a draw, must be Gaussian far out in the tails too.
@@ -17,7 +17,9 @@ _FINITE_DF = 1e100
 _PRIOR_MEAN = np.array([2.0, 0.0, 0.0, -2.0])
 _PRIOR_STD = np.array([1.5, 2.0, 1.0, 2.0])
 _BOUNDS = [(0.0, 5.0), (-12.0, 12.0), (-12.0, 12.0), (-12.0, 12.0)]
-_CAUTION, _MOST_LUCK_IN_A_ROW, _LEAST_VARIANCE_KEPT = 0.6, 3.0, 0.45
+_CAUTION, _MOST_LUCK_IN_A_ROW = 0.8, 3.0
+#: Of a member's variance, averaging is trusted to remove no more than this share.
+MOST_LUCK = 0.6
 _NEARLY_EVERY_ROW = 0.9
 
 
@@ -126,42 +128,31 @@ class VarianceCalibration(Calibration):
     floor: np.ndarray
 
     @classmethod
-    def fit(
-        cls,
-        left_out: Moments,
-        y: np.ndarray,
-        weights: np.ndarray,
-        gaussian: bool = False,
-        fits: SeparateFits | None = None,
-    ) -> Self:
-        """Maximise the weighted density of the left-out rows. `gaussian` holds df at infinity.
-
-        That suits single members. With `fits`, it is narrowed to suit their mean.
-        """
-        rounding = np.array(list(map(_rounding_variance, y.T, left_out.mean.T)))
+    def fit(cls, left_out: LeftOut, gaussian: bool = False) -> Self:
+        """Maximise single members' weighted density. `gaussian` holds df at infinity."""
+        summary, y, weights, _ = left_out
         by_target = [
-            _fit_target(
-                Moments(*(m[:, [i]] for m in left_out)), y[:, [i]], weights, gaussian, least
-            )
-            for i, least in enumerate(rounding)
+            _fit_target(Moments(*(m[:, [i]] for m in summary)), y[:, [i]], weights, gaussian, least)
+            for i, least in enumerate(_rounding_variances(left_out))
         ]
-        single = cls(*np.hstack(by_target))
-        kept = 1.0 if fits is None else single.variance_kept_by_averaging(fits)
-        floor = rounding + kept * (single.floor - rounding)
-        return cls(single.df, kept * single.noise_factor, kept * single.weight_factor, floor)
+        return cls(*np.hstack(by_target))
 
-    def variance_kept_by_averaging(self, fits: SeparateFits) -> np.ndarray:
-        """Half the fits' squared difference is the part of a member's variance that is its luck.
+    def luck(self, left_out: LeftOut) -> np.ndarray:
+        """The share of a member's variance that averaging removes, for each target."""
+        single = self.around(Moments(*left_out.summary))
+        shares = left_out.luck / (single.aleatoric_variance + single.epistemic_variance)
+        return left_out.mean(shares.clip(max=_MOST_LUCK_IN_A_ROW))
 
-        That part is taken out once because `disagreement` puts it back row by row, and again, with
+    def for_the_mean(self, left_out: LeftOut) -> "VarianceCalibration":
+        """Narrowed to suit the members' mean.
+
+        Their luck is taken out once because `disagreement` puts it back row by row, and again, with
         some caution, because averaging removes it.
         """
-        own, other = Moments(*fits.own), Moments(*fits.other)
-        single = self.around(own)
-        variance = single.aleatoric_variance + single.epistemic_variance
-        luck = 0.5 * (own.mean - other.mean) ** 2 / variance
-        share = luck.clip(max=_MOST_LUCK_IN_A_ROW).mean(axis=0) * (1 - 1 / fits.members)
-        return np.maximum(1 - (1 + _CAUTION) * share, _LEAST_VARIANCE_KEPT)
+        kept = 1 - np.minimum((1 + _CAUTION) * self.luck(left_out), MOST_LUCK)
+        rounding = _rounding_variances(left_out)
+        factors = kept * self.noise_factor, kept * self.weight_factor
+        return VarianceCalibration(self.df, *factors, rounding + kept * (self.floor - rounding))
 
     def predictive(self, draws: Draws) -> Mixture:
         return self.around(Moments.of(draws))
@@ -177,6 +168,10 @@ class VarianceCalibration(Calibration):
         epistemic = self.weight_factor * moments.weight_variance + moments.disagreement
         scale = np.sqrt((aleatoric + epistemic) / _variance_per_squared_scale(self.df))
         return Mixture(moments.mean[None], scale[None], self.df, epistemic, aleatoric)
+
+
+def _rounding_variances(left_out: LeftOut) -> np.ndarray:
+    return np.array(list(map(_rounding_variance, left_out.y.T, left_out.summary[0].T)))
 
 
 def _rounding_variance(y: np.ndarray, predicted: np.ndarray) -> float:

@@ -1,4 +1,4 @@
-"""What the host prepares for the training loop: each step's key, KL weight and rows."""
+"""What the host prepares for the training loop: each step's key, KL weight, pace and rows."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ class Plan(NamedTuple):
 
     key_data: Any
     kl_weight: Any
+    pace: Any
     rows: Any
 
 
@@ -28,8 +29,9 @@ class Planner:
         weights: np.ndarray,
         batch_size: int | None,
         length: int,
+        pace: float,
     ) -> None:
-        self._objective, self._length = objective, length
+        self._objective, self._length, self._pace = objective, length, pace
         self._rngs, shufflers = zip(
             *(np.random.default_rng(own).spawn(2) for own in key_data), strict=True
         )
@@ -49,7 +51,8 @@ class Planner:
         if self._streams:
             rows = np.stack([stream.take(self._length) for stream in self._streams])
         kl_weights = self._objective.kl_weight_at(first + np.arange(self._length))
-        plan = Plan(_keys(self._rngs, self._length), np.tile(kl_weights, (members, 1)), rows)
+        paces = np.full((members, self._length), float(self._pace))
+        plan = Plan(_keys(self._rngs, self._length), np.tile(kl_weights, (members, 1)), paces, rows)
         return spread_over_devices(plan, members)
 
 

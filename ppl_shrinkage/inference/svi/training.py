@@ -90,10 +90,12 @@ class TrainingLoop:
         steps: int,
         progress: bool | None = None,
         start: Arrays | None = None,
+        pace: float = 1.0,
     ) -> Trained:
         """Train from scratch, or from the parameters in `start`, as far as they reach.
 
         With `key_data` for each member, a member's random numbers do not depend on the others.
+        `pace` multiplies every update, as another learning rate would, but compiles nothing.
         """
         key_data, steps = np.asarray(key_data), int(steps)
         if key_data.ndim == 1:
@@ -101,7 +103,7 @@ class TrainingLoop:
             key_data = np.random.default_rng(key_data).integers(2**32, size=shape, dtype=np.uint32)
         teams = (np.split(array, self._team_count) for array in (key_data, self._weights))
         planners = [
-            Planner(self._objective, keys, weights, self._batch_size, self._plan_steps)
+            Planner(self._objective, keys, weights, self._batch_size, self._plan_steps, pace)
             for keys, weights in zip(*teams, strict=True)
         ]
         firsts = [self._start(planner.starting_keys, self._table) for planner in planners]
@@ -222,7 +224,8 @@ class TrainingLoop:
         updates, optimizer_state = self._optimizer.update(
             gradient, optimizer_state, params, done=number / steps, **extras
         )
-        return (optax.apply_updates(params, updates), optimizer_state), terms
+        params = optax.apply_updates(params, optax.tree.scale(plan.pace, updates))
+        return (params, optimizer_state), terms
 
 
 def _overlaid(params: Arrays, start: Arrays) -> Arrays:

@@ -33,12 +33,13 @@ def warn_of_twins(labels: Sequence[str], name: object, outcome: str) -> None:
     return None
 
 
-def positions_among(known: Sequence[str], labels: pd.Index) -> np.ndarray:
+def positions_among(known: Sequence[str], labels: Sequence[str]) -> np.ndarray:
     """Each label's position among those of the fit, where "" is a missing value; -1 if new."""
-    positions = pd.Index(known, object).get_indexer(labels.astype(object))
+    exact = dict(zip(known, range(len(known)), strict=True))
+    positions = np.array([exact.get(label, -1) for label in labels], int)
     if (positions < 0).any():
         keys = {key: at for at in reversed(range(len(known))) for key in _keys(known[at])}
-        for index in np.flatnonzero(positions < 0):
+        for index in np.flatnonzero(positions < 0).tolist():
             label = "" if labels[index] in MISSING_WORDS else labels[index]
             # Version 1 took "Na" for a missing value.
             gap = [""] if label.lower() in map(str.lower, MISSING_WORDS) else []

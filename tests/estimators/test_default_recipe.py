@@ -1,0 +1,78 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.linear_model import RidgeCV
+from sklearn.metrics import root_mean_squared_error
+
+import ppl_shrinkage as ps
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 3))
+    return x, np.sin(2 * x[:, 0]) + x[:, 1] + 0.3 * rng.normal(size=300)
+
+
+@pytest.fixture(scope="module")
+def model(table):
+    return ps.ShrinkageRegressor(random_state=0).fit(*table)
+
+
+def propagated_and_drawn(model):
+    """Each member's means at some rows, of shape (members, points or draws, rows, 1)."""
+    predictor = model.predictor_
+    drawn = replace(predictor, propagates=False, draws_per_member=2000)
+    return (next(p.draws_by_block(predictor.rows.x[:100]))[1][0] for p in (predictor, drawn))
+
+
+def test_propagation_is_exact_for_one_layer_of_linear_units(table):
+    settings = {"hidden": (4,), "blocks": 0, "activation": lambda z: z, "screen": False}
+    model = ps.ShrinkageRegressor(**settings, steps=300, random_state=0).fit(*table)
+    points, draws = propagated_and_drawn(model)
+    np.testing.assert_allclose(points.std(axis=1), draws.std(axis=1), rtol=0.08)
+
+
+def test_the_default_s_propagated_moments_are_near_those_of_many_draws(model):
+    points, draws = propagated_and_drawn(model)
+    assert points.shape[1] == 2
+    errors = (points.mean(axis=1) - draws.mean(axis=1)) / draws.std(axis=1)
+    assert np.sqrt(np.mean(errors**2)) < 0.08
+    # It leaves out how a block's units move together.
+    ratios = points.std(axis=1) / draws.std(axis=1)
+    assert 2**-0.5 < np.quantile(ratios, 0.05) < np.quantile(ratios, 0.95) < 2**0.5
+
+
+def test_given_draws_are_drawn(table):
+    model = ps.ShrinkageRegressor(draws=40, steps=30, random_state=0).fit(*table)
+    (mean, _) = next(model.predictor_.draws_by_block(model.predictor_.rows.x))[1]
+    assert mean.shape[:2] == (8, 5)
+
+
+def test_a_row_s_answer_is_the_same_in_any_company(model, table):
+    crowd = np.tile(table[0], (15, 1))
+    together, alone = model.predict_interval(crowd)[-1:], model.predict_interval(crowd[-1:])
+    np.testing.assert_allclose(together, alone, atol=1e-6)
+
+
+def test_a_wild_cell_is_read_as_one_at_the_fence(model, table):
+    low, high = table[0][:, 1].min(), table[0][:, 1].max()
+    rows = np.zeros((3, 3))
+    rows[:, 1] = [high + 0.5 * (high - low), high + (high - low), 1e4]
+    with pytest.warns(UserWarning, match="far outside"):
+        within, at, beyond = model.predict(rows)
+    assert within < at == pytest.approx(beyond, rel=1e-4)
+
+
+def test_a_few_spectra_are_fitted_as_well_as_by_ridge():
+    rng = np.random.default_rng(0)
+    bands = np.exp(-(((np.linspace(0, 1, 120) - rng.uniform(size=(8, 1))) / 0.15) ** 2))
+    amounts = rng.normal(size=(400, 8))
+    x = amounts @ bands + 2 * rng.normal(size=(400, 1)) + 0.02 * rng.normal(size=(400, 120))
+    y = amounts[:, 0] + 0.1 * rng.normal(size=400)
+    ours, ridge = (
+        root_mean_squared_error(y[50:], model.fit(x[:50], y[:50]).predict(x[50:]))
+        for model in (ps.ShrinkageRegressor(random_state=0), RidgeCV(np.logspace(-3, 4, 15)))
+    )
+    assert ours < 1.15 * ridge

@@ -1,0 +1,139 @@
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special
+
+from ppl_shrinkage import BernoulliLikelihood, GaussianLikelihood
+from ppl_shrinkage.estimators.recipe.base import MOST_ROWS_KEPT
+from ppl_shrinkage.estimators.recipe.folds import DealtSplit, Folds, cross_fit, left_out
+from ppl_shrinkage.estimators.recipe.rounds import Rounds
+from ppl_shrinkage.estimators.rows import Rows
+from ppl_shrinkage.estimators.targets.classes import ClassTarget
+from ppl_shrinkage.estimators.targets.numbers import NumberTarget
+from ppl_shrinkage.tables.features import Features
+
+NUMBERS = NumberTarget(["y"], GaussianLikelihood(), None)
+PLAIN = Features.plain(np.arange(2))
+WITH_RAMPS = Features.plain(np.array([0, 1, 0, 1]))
+
+
+@dataclass
+class Predictions:
+    """Stands in for an ensemble whose members have these outputs, of shape (members, rows)."""
+
+    outputs: np.ndarray
+    y: np.ndarray
+    target: object = NUMBERS
+
+    @property
+    def rows(self):
+        positions, y = np.arange(len(self.y)), self.y[:, None]
+        return Rows(0 * y, y, np.ones(len(y)), positions % len(self.outputs), positions)
+
+    def draws_by_block(self, x):
+        for rows in np.array_split(np.arange(len(x)), 2):
+            outputs = self.outputs[:, None, rows, None]
+            yield rows, (outputs, np.ones_like(outputs))[: 1 + (self.target is NUMBERS)]
+
+
+def ensemble(shared, own, members=8, rows=8000):
+    """With these variances of the error that all members share, and of each one's own."""
+    rng = np.random.default_rng(0)
+    y, errors = rng.normal(size=rows), rng.normal(size=(1 + members, rows))
+    return Predictions(y + shared**0.5 * errors[0] + own**0.5 * errors[1:], y)
+
+
+def test_each_row_is_summarised_by_the_member_that_left_it_out():
+    outputs = np.arange(9.0).reshape(3, 3)
+    assert left_out(Predictions(outputs, np.zeros(3))).summary[0].tolist() == [[0], [4], [8]]
+
+
+def test_an_ensemble_costs_what_its_mean_would_as_one_member():
+    members = ensemble(0.7, 0.8)
+    mean = Predictions(np.tile(members.outputs.mean(axis=0), (8, 1)), members.y)
+    found, wanted = (NUMBERS.trial_cost(left_out(p)) for p in (members, mean))
+    assert found == pytest.approx(wanted, abs=0.06)  # One member costs 0.63 more.
+
+
+def test_so_does_an_ensemble_of_classifiers():
+    rng = np.random.default_rng(0)
+    target = ClassTarget(["y"], BernoulliLikelihood(), np.arange(2))
+    truth = 1.5 * rng.normal(size=40_000)
+    y = (rng.uniform(size=len(truth)) < special.expit(truth)).astype(int)
+    logits = truth + 0.6 * rng.normal(size=(8, len(y)))
+    found, wanted, alone = (
+        target.trial_cost(left_out(Predictions(np.broadcast_to(outputs, logits.shape), y, target)))
+        for outputs in (logits, logits.mean(axis=0), logits[0])
+    )
+    assert abs(found - wanted) < 0.25 * (alone - wanted)
+
+
+def race(errors, members=8, with_ramps=None, sure=(0, 1)):
+    """The trials and the best, given each round's errors by the number of features."""
+    made = []
+
+    def train(features, round_, start):
+        number = round_.length.bit_length() - 1
+        made.append((len(features.sources), number))
+        predictions = ensemble(*errors[len(features.sources)][number], members)
+        predictions.trial = made[-1]
+        return predictions
+
+    return made, Rounds(train, PLAIN).best(PLAIN, with_ramps, np.array(sure)).predictor.trial
+
+
+@pytest.mark.parametrize(("members", "winner"), [(2, 1), (8, 2)])
+def test_the_choice_suits_the_size_of_the_ensemble(members, winner):
+    errors = {2: [(2.0, 0.0), (1.0, 0.0), (0.75, 0.8), (2.0, 2.0)]}
+    made, best = race(errors, members)
+    assert best == (2, winner)
+    assert made[-1] == (2, winner + 1)
+
+
+def test_the_last_round_must_be_earned():
+    steady, steep = ([(factor**-n, 0.0) for n in range(5)] for factor in (1.05, 2.0))
+    assert [race({2: errors})[1] for errors in (steady, steep)] == [(2, 3), (2, 4)]
+
+
+def test_inputs_that_trail_closely_stay_in_the_race_and_others_do_not():
+    ramps = [(1.0, 0.0), (0.5, 0.0), (0.6, 0.0)]
+    close, far = ([(first, 0.0), (0.3, 0.0), (0.4, 0.0)] for first in (1.1, 3.0))
+    assert race({2: close, 4: ramps}, with_ramps=WITH_RAMPS)[1] == (2, 1)
+    assert race({2: far, 4: ramps}, with_ramps=WITH_RAMPS)[1] == (4, 1)
+
+
+def test_doubtful_inputs_go_where_they_add_nothing():
+    errors = [(1.0, 0.0), (2.0, 0.0)]
+    assert race({2: errors, 1: errors}, sure=[0])[1] == (1, 0)
+
+
+def test_a_dropped_input_returns_on_a_clean_table():
+    errors = [(2.0**-n, 0.0) for n in range(5)]
+    made, best = race({2: [(9.0, 0.0), *errors[1:]], 1: errors}, sure=[0])
+    assert (made[2:4], best) == ([(1, 1), (2, 2)], (2, 4))
+
+
+def test_members_of_a_large_table_leave_out_only_the_rows_that_are_scored():
+    zeros = np.zeros(100_000)
+    rows, seen = cross_fit(Rows(*[zeros] * 5), zeros, 8, np.random.default_rng(0))
+    assert np.array_equal(~seen, rows.folds == np.arange(8)[:, None])
+    assert 0.95 * MOST_ROWS_KEPT < np.sum(~seen) <= MOST_ROWS_KEPT
+
+
+@given(st.lists(st.integers(0, 3), min_size=2, max_size=40), st.integers(2, 9))
+def test_folds_leave_each_row_out_once_and_share_each_class_evenly(labels, count):
+    labels = np.array(labels)
+    seen, unseen = Folds.of(DealtSplit(count, np.random.default_rng(0)), labels, labels)
+    assert (unseen.sum(axis=0) == 1).all()
+    assert (seen != unseen).all()
+    assert all(np.ptp(unseen[:, labels == label].sum(axis=1)) <= 1 for label in labels)
+
+
+def test_a_share_of_the_rows_is_unseen_exactly():
+    labels = np.arange(100) % 4 == 0
+    (held,) = Folds.of(DealtSplit(1, np.random.default_rng(0), Fraction(8, 25)), labels, labels)[1]
+    assert (held.sum(), held[labels].sum()) == (32, 8)
