@@ -14,6 +14,7 @@ from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.estimators.recipe.settings import MOST_DRAWS
 from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
 from ppl_shrinkage.inference.posterior import FILE_KIND, Posterior
+from ppl_shrinkage.inference.structure import site_shapes
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.storage.archive import ModelFileError, damaged, read_archive
@@ -60,9 +61,8 @@ def _checked(fit: Posterior) -> Posterior:
     if isinstance(fit.model, Network) and fit.model.blocks > len(fit.stacked_params):
         raise ValueError("This is not the model that was saved: it has more blocks than the file.")
     saved = {name: value.shape for name, value in fit.source.pick(fit.stacked_params, 0).items()}
-    wanted = (
-        fit.structure.given.latent_sites if fit.source.is_sampled else fit.structure.given.params
-    )
+    shapes = site_shapes(fit.source.guide(fit.model), fit.inputs)
+    wanted = shapes.latent_sites if fit.source.is_sampled else shapes.params
     for name in sorted(saved.keys() | wanted.keys()):
         if saved.get(name) != wanted.get(name):
             raise ValueError(

@@ -38,7 +38,8 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
             or any prior object, such as `Dropout(BernoulliNoise(0.05))`. It applies to
             standardised data. By default "ard" for one network, and `ARD(InverseGamma(3, 0.3))`
             for an ensemble.
-        hidden: The widths of the plain hidden layers.
+        hidden: The widths of the plain hidden layers; by default one of 50, or up to 96 in the
+            ensemble of a large table.
         blocks: The number of residual blocks after them. By default 1; with a sampler or no
             hidden layer 0, unless the prior scales blocks.
         activation: As for `Network`.
@@ -53,13 +54,15 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         members: The number of networks; by default 8, or 1 with a sampler.
         screen: Whether to drop the columns that do not help on left-out rows before the final fit.
             By default an ensemble does.
-        steps: Gradient steps; by default 1,000 to 16,000, by the number of rows. With a sampler,
-            the length of each of 4 chains: by default 1,250 for "mcmc", a fifth of it warm-up,
-            and 1,000 for "nuts", half of it warm-up.
-        batch_size: Rows a step; by default 64, or all for `ImportanceWeightedELBO`.
-        learning_rate: Adam's first rate, which decays to 0; by default 0.01.
-        draws: Draws behind each prediction, shared among the members; by default 128, or 512 with
-            a sampler.
+        steps: Gradient steps of each round. By default an ensemble's first takes 250 to 500, by
+            the number of rows, and each later one twice the last. One network, or a given
+            `objective`, has one round, of 1,000 to 16,000. With a sampler, the length of each of 4
+            chains: by default 1,250 for "mcmc", a fifth of it warm-up, and 1,000 for "nuts", half
+            of it warm-up.
+        batch_size: Rows a step; by default 64 to 512, or all for `ImportanceWeightedELBO`.
+        learning_rate: Adam's first rate, which decays to 0; by default 0.01 to 0.03.
+        draws: Draws behind each prediction, shared among the members. By default an ensemble
+            propagates means and variances in their place, one network takes 128, and a sampler 512.
         random_state: A seed, as elsewhere in scikit-learn.
         verbose: Whether to show a progress bar on standard error. None: only on a terminal.
         n_jobs: The workers that share the members or chains; -1 for one a core. They are threads,

@@ -45,7 +45,7 @@ class ModelStructure:
 
     @classmethod
     def of(cls, guide: EMGuide, inputs: Inputs) -> "ModelStructure":
-        given = _site_shapes(guide, inputs)
+        given = site_shapes(guide, inputs)
         if not given.log_likelihoods:
             raise ValueError(
                 "The model observes nothing, so there is nothing to fit. Pass the targets too, "
@@ -53,7 +53,7 @@ class ModelStructure:
             )
         rows = inputs.row_count
         try:
-            return cls(rows, given, _site_shapes(guide, inputs.with_row_count(rows + 1)))
+            return cls(rows, given, site_shapes(guide, inputs.with_row_count(rows + 1)))
         except Exception as error:  # whatever a model with a built-in row count may raise
             return cls(rows, given, error)
 
@@ -112,7 +112,7 @@ class ModelStructure:
                 raise no_row_axis_error(name, shape)
 
 
-def _site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
+def site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
     scales: dict[str, Any] = {}
     row_length_params: list[str] = []
     layers: dict[str, Layer] = {}

@@ -28,16 +28,19 @@ class _FromBits(Protocol):
 def threefry(key: tuple[Array, Array], counter: tuple[Array, Array]) -> tuple[Array, Array]:
     """Threefry-2x32 with 20 rounds (Salmon et al. 2011), the cipher behind JAX's default keys.
 
-    It is unrolled here so that XLA makes it one vectorised kernel.
+    It is unrolled here so that XLA makes it one vectorised kernel, and written in `lax`, whose
+    operations trace several times faster than the operators.
     """
     schedule = (key[0], key[1], key[0] ^ key[1] ^ _KEY_PARITY)
     left, right = counter[0] + key[0], counter[1] + key[1]
     for injection in range(1, 6):
         for bits in _ROTATIONS[(injection - 1) % 2]:
-            left = left + right
-            right = (right << np.uint32(bits) | right >> np.uint32(32 - bits)) ^ left
-        left = left + schedule[injection % 3]
-        right = right + (schedule[(injection + 1) % 3] + np.uint32(injection))
+            left = lax.add(left, right)
+            high = lax.shift_left(right, np.uint32(bits))
+            low = lax.shift_right_logical(right, np.uint32(32 - bits))
+            right = lax.bitwise_xor(lax.bitwise_or(high, low), left)
+        left = lax.add(left, schedule[injection % 3])
+        right = lax.add(right, lax.add(schedule[(injection + 1) % 3], np.uint32(injection)))
     return left, right
 
 
@@ -111,7 +114,7 @@ def _generate_once(
         return numbers()
     # XLA thinks integer arithmetic is free and would repeat the cipher in every kernel that
     # reads these numbers, forward and backward. It cannot fuse across a branch.
-    placeholder = jax.eval_shape(numbers)
+    placeholder = jax.eval_shape(convert, draw)
     always = lax.optimization_barrier(jnp.asarray(True))
     return lax.cond(always, numbers, lambda: jnp.zeros(size, placeholder.dtype))
 

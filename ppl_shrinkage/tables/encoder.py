@@ -99,7 +99,8 @@ class Encoder(Saved):
         """Columns that no feature reads are never parsed, and count as zeros."""
         styles = dict(zip(table.columns, map(self.styles.get, self.names), strict=True))
         parser = Parser(_FRAME, Reading(missing_words=self.missing_words), styles)
-        used = {at: Cells(table.iloc[:, at], self.missing_words) for at in np.unique(self.owners)}
+        cells = [Cells(column, self.missing_words) for _, column in table.items()]
+        used = {at: cells[at] for at in np.unique(self.owners)}
         parsed = parser.parse(used, {at: self.columns[at].kind for at in used})
         measures = [np.zeros(len(table), np.int8)] * len(self.columns)
         for at, (_, values) in parsed.items():

@@ -47,7 +47,7 @@ def fit(
         choices.Inference, _model("mcmc samples one network's exact posterior; nuts more slowly.")
     ] = choices.Inference.SVI,
     steps: Annotated[
-        int | None, _model("Training steps, or a chain's length; by default set for you.", min=1)
+        int | None, _model("Steps of a round, or a chain's length; by default set for you.", min=1)
     ] = None,
     members: Annotated[
         int | None, _model("Networks; by default 8. 1 is a single, uncalibrated fit.", min=1)
