@@ -32,7 +32,7 @@ class Round(NamedTuple):
 ROUNDS = (
     Round(0.3),
     Round(0.1, 2, 0.7),
-    Round(0.03, 4, 0.5, readmits=True),
+    Round(0.03, 4, 0.5, price=-0.02, readmits=True),
     Round(0.01, 8, 0.35),
     Round(0.01, 16, 0.35, price=0.15),
 )

@@ -17,7 +17,7 @@ _FINITE_DF = 1e100
 _PRIOR_MEAN = np.array([2.0, 0.0, 0.0, -2.0])
 _PRIOR_STD = np.array([1.5, 2.0, 1.0, 2.0])
 _BOUNDS = [(0.0, 5.0), (-12.0, 12.0), (-12.0, 12.0), (-12.0, 12.0)]
-_CAUTION, _MOST_LUCK_IN_A_ROW = 0.8, 3.0
+_CAUTION, _MOST_LUCK_IN_A_ROW = 0.6, 3.0
 #: Of a member's variance, averaging is trusted to remove no more than this share.
 MOST_LUCK = 0.6
 _NEARLY_EVERY_ROW = 0.9
@@ -137,19 +137,20 @@ class VarianceCalibration(Calibration):
         ]
         return cls(*np.hstack(by_target))
 
-    def luck(self, left_out: LeftOut) -> np.ndarray:
+    def luck(self, left_out: LeftOut, most: float = _MOST_LUCK_IN_A_ROW) -> np.ndarray:
         """The share of a member's variance that averaging removes, for each target."""
         single = self.around(Moments(*left_out.summary))
         shares = left_out.luck / (single.aleatoric_variance + single.epistemic_variance)
-        return left_out.mean(shares.clip(max=_MOST_LUCK_IN_A_ROW))
+        return left_out.mean(shares.clip(max=most))
 
     def for_the_mean(self, left_out: LeftOut) -> "VarianceCalibration":
         """Narrowed to suit the members' mean.
 
         Their luck is taken out once because `disagreement` puts it back row by row, and again, with
-        some caution, because averaging removes it.
+        some caution, because averaging removes it. A row's share is capped lower than in a trial: a
+        row that every member would miss looks lucky, and would narrow all the others.
         """
-        kept = 1 - np.minimum((1 + _CAUTION) * self.luck(left_out), MOST_LUCK)
+        kept = 1 - np.minimum((1 + _CAUTION) * self.luck(left_out, MOST_LUCK), MOST_LUCK)
         rounding = _rounding_variances(left_out)
         factors = kept * self.noise_factor, kept * self.weight_factor
         return VarianceCalibration(self.df, *factors, rounding + kept * (self.floor - rounding))
