@@ -79,6 +79,9 @@ class Record(Saved):
             {FIRST_ARGUMENT: self.column_names} if self.column_names else {}
         ) | self.frame_columns
 
+    #: Whether left-out rows chose the number of steps, so that a rising bound is no fault.
+    stopped_early: bool = False
+
     def explain_departure(self) -> str:
         return {
             None: "",

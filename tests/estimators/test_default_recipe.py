@@ -44,6 +44,11 @@ def test_the_default_s_propagated_moments_are_near_those_of_many_draws(model):
     assert 2**-0.5 < np.quantile(ratios, 0.05) < np.quantile(ratios, 0.95) < 2**0.5
 
 
+def test_only_steps_that_the_user_chose_can_be_too_few(model, table):
+    assert "steps" not in str(ps.diagnose(model))
+    assert "too few" in str(ps.diagnose(ps.ShrinkageRegressor(steps=5, random_state=0).fit(*table)))
+
+
 def test_given_draws_are_drawn(table):
     model = ps.ShrinkageRegressor(draws=40, steps=30, random_state=0).fit(*table)
     (mean, _) = next(model.predictor_.draws_by_block(model.predictor_.rows.x))[1]

@@ -4,7 +4,7 @@ docs/estimators.md gives the reasons for each step.
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class EnsembleRecipe(MemberRecipe):
             lines = Lines.of(rows, seen) if Lines.suit(self.network, rows) else None
             if lines and lines.beat(best.left_out):
                 best = rounds.or_from_lines(best, lines.as_start(self.network))
-            predictor = best.predictor
+            predictor = _with_record(best.predictor, stopped_early=self.lengthens)
         return replace(predictor, calibration=self.target.calibrate(left_out(predictor)))
 
     def screened(
@@ -107,5 +107,9 @@ def _as_tempered(predictor: Predictor, tempering: float) -> Predictor:
     """With the record of a fit whose KL was weighted, and not its rows."""
     record = predictor.posterior.record
     history = record.history | {k: tempering * record.history[k] for k in ("fit", "kl_weight")}
-    record = replace(record, history=history, kl_weight=tempering * record.kl_weight)
+    return _with_record(predictor, history=history, kl_weight=tempering * record.kl_weight)
+
+
+def _with_record(predictor: Predictor, **changes: Any) -> Predictor:
+    record = replace(predictor.posterior.record, **changes)
     return replace(predictor, posterior=replace(predictor.posterior, record=record))

@@ -77,6 +77,8 @@ class VariationalMembers(Source):
         }
 
     def checks(self, record: Record) -> Iterator[Check]:
+        if record.stopped_early:
+            return
         history = record.history
         # At the final KL weight throughout, or a warm-up would hide the gain.
         loss = (history["fit"] + history["kl_weight"][-1] * history["kl"]) / record.row_count
