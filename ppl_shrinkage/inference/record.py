@@ -66,6 +66,8 @@ class Record(Saved):
     frame_columns: dict[str, list[str]] = field(default_factory=dict)
     #: The leaves of the chains' last states, from which `fit_mcmc` can go on.
     chain_states: list[np.ndarray] = field(default_factory=list)
+    #: Whether left-out rows chose the number of steps, so that a rising bound is no fault.
+    stopped_early: bool = False
 
     @classmethod
     def of(cls, history: Any, began: float, inputs: Inputs, frames: dict[str, list[str]]) -> Self:
@@ -78,9 +80,6 @@ class Record(Saved):
         return (
             {FIRST_ARGUMENT: self.column_names} if self.column_names else {}
         ) | self.frame_columns
-
-    #: Whether left-out rows chose the number of steps, so that a rising bound is no fault.
-    stopped_early: bool = False
 
     def explain_departure(self) -> str:
         return {

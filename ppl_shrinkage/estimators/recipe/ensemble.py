@@ -52,6 +52,7 @@ class EnsembleRecipe(MemberRecipe):
 
         if self.objective is not None:
             predictor = train(plain, Round(kl_weight=1.0))
+            scored = left_out(predictor)
         else:
             every = self.encoder.features
             every = every.fenced(rows.x) if self.network.hidden else every
@@ -61,7 +62,8 @@ class EnsembleRecipe(MemberRecipe):
             if lines and lines.beat(best.left_out):
                 best = rounds.or_from_lines(best, lines.as_start(self.network))
             predictor = _with_record(best.predictor, stopped_early=self.lengthens)
-        return replace(predictor, calibration=self.target.calibrate(left_out(predictor)))
+            scored = best.left_out
+        return replace(predictor, calibration=self.target.calibrate(scored))
 
     def screened(
         self, rows: Rows, seen: np.ndarray, rng: np.random.Generator
