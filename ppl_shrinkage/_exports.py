@@ -31,7 +31,9 @@ from ppl_shrinkage.inference.svi.output_estimators import (
 from ppl_shrinkage.loading import load
 from ppl_shrinkage.model.layers.dense import dense
 from ppl_shrinkage.model.likelihoods.base import Likelihood
+from ppl_shrinkage.model.likelihoods.censored import CensoredLikelihood
 from ppl_shrinkage.model.likelihoods.classes import BernoulliLikelihood, CategoricalLikelihood
+from ppl_shrinkage.model.likelihoods.counts import NegativeBinomialLikelihood
 from ppl_shrinkage.model.likelihoods.location_scale import (
     FixedNoise,
     GaussianLikelihood,
@@ -39,6 +41,7 @@ from ppl_shrinkage.model.likelihoods.location_scale import (
     LearnedNoise,
     StudentTLikelihood,
 )
+from ppl_shrinkage.model.likelihoods.mixture import MixtureLikelihood
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import Prior
 from ppl_shrinkage.model.priors.dropout import Dropout
@@ -69,6 +72,7 @@ __all__ = [
     "BernoulliLikelihood",
     "BernoulliNoise",
     "CategoricalLikelihood",
+    "CensoredLikelihood",
     "DivergenceError",
     "Dropout",
     "EMGuide",
@@ -93,8 +97,10 @@ __all__ = [
     "Likelihood",
     "LocalReparametrization",
     "LogUniform",
+    "MixtureLikelihood",
     "ModelFileError",
     "MonteCarloBound",
+    "NegativeBinomialLikelihood",
     "Network",
     "Noise",
     "Posterior",

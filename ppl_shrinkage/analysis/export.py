@@ -211,14 +211,14 @@ def _dims(fit: Posterior, groups: Mapping[str, Arrays]) -> dict[str, list[str]]:
             dims[f"{name}_{role}"] = dims[name + layer.site_suffix(role)] = names
 
     per_row = {name.rpartition(".")[0] for name in structure.per_row_params}
-    after_rows = []
-    if isinstance(fit.model, Network):
-        after_rows, dims["noise"] = [fit.model.likelihood.output_axis], [TARGET_AXIS]
+    likelihood = fit.model.likelihood if isinstance(fit.model, Network) else None
+    if likelihood:
+        dims["noise"] = [TARGET_AXIS]
     for arrays in groups.values():
         for name, values in arrays.items():
             is_shared = name in structure.given.latent_sites and name not in per_row
             if not is_shared and values.shape[2:3] == (fit.inputs.row_count,):
-                dims.setdefault(name, [ROW, *after_rows])
+                dims.setdefault(name, [ROW, *(likelihood.axes_of(name) if likelihood else ())])
     for name, plates in structure.given.plates.items():
         known = dims.setdefault(name, [])
         known += [plate or f"{name}_dim_{axis}" for axis, plate in enumerate(plates)][len(known) :]

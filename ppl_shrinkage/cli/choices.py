@@ -22,6 +22,15 @@ class TargetKind(StrEnum):
     CLASSIFICATION = "classification"
 
 
+class LikelihoodName(StrEnum):
+    GAUSSIAN = "gaussian"
+    STUDENT_T = "student-t"
+    NEGATIVE_BINOMIAL = "negative-binomial"
+    CENSORED = "censored"
+    MIXTURE = "mixture"
+    CONTINUOUS = "continuous"
+
+
 class Inference(StrEnum):
     SVI = "svi"
     MCMC = "mcmc"

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from ppl_shrinkage.estimators.base import ShrinkageEstimator
+from ppl_shrinkage.estimators.explanation import explanation
 from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.loading import load
 from ppl_shrinkage.tables.cells import as_text
@@ -30,7 +31,12 @@ def load_estimator(path: Path) -> ShrinkageEstimator:
 
 
 def predict_chunks(
-    predictor: Predictor, table: Table, reading: Reading, coverage: float, kept: list[str]
+    predictor: Predictor,
+    table: Table,
+    reading: Reading,
+    coverage: float,
+    kept: list[str],
+    explain: bool = False,
 ) -> Iterator[pd.DataFrame]:
     encoder = predictor.encoder
     columns = {n: c for n, c in zip(encoder.names, encoder.columns, strict=True) if c.kind}
@@ -47,11 +53,21 @@ def predict_chunks(
     for cells in table.chunks([*names, *kept], labels, also_checked=encoder.names):
         parsed = parser.parse(parser.cells(cells[list(names)]), kinds)
         x = pd.DataFrame({ours: parsed[theirs][1] for theirs, ours in names.items()}, cells.index)
-        predictions = predictor.prediction_table(encoder.by_name(x), coverage)
+        predictions = predictor.prediction_table(x := encoder.by_name(x), coverage)
+        if explain:
+            predictions = pd.concat([predictions, _contributions(predictor, x)], axis=1)
         if clashing := predictions.columns.intersection(kept).tolist():
             raise ValueError(f"--keep {clashing[0]} would clash with an output column. Rename it.")
         texts = pd.DataFrame({name: as_text(cells[name]).to_pylist() for name in kept}, cells.index)
         yield pd.concat([texts[kept], predictions], axis=1)
+
+
+def _contributions(predictor: Predictor, x: pd.DataFrame) -> pd.DataFrame:
+    shares = explanation(predictor, x)
+    names = [*(f"{name}_contribution" for name in predictor.encoder.names), "baseline"]
+    if shares.columns.nlevels > 1:
+        names = [f"{own}_{name}" for own in shares.columns.unique(0) for name in names]
+    return shares.set_axis(names, axis=1)
 
 
 def _refuse_units(table: Table, usual_words: set[str]) -> None:

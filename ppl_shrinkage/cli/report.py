@@ -11,7 +11,9 @@ from typing import Any
 from ppl_shrinkage.analysis.plots.predictions import draw_calibration, draw_predictions
 from ppl_shrinkage.analysis.plots.shrinkage import plot_relevance
 from ppl_shrinkage.cli import summary
+from ppl_shrinkage.cli.choices import TargetKind
 from ppl_shrinkage.cli.training_table import TrainingTable
+from ppl_shrinkage.cli.verdict import five_sentences
 from ppl_shrinkage.estimators.assessment import Assessment
 from ppl_shrinkage.estimators.dependence import draw_dependence
 from ppl_shrinkage.support.files import atomic_writer
@@ -52,8 +54,13 @@ def write_report(path: Path, data: TrainingTable, estimator: Any, assessment: As
 
 
 def _sections(data: TrainingTable, estimator: Any, assessment: Assessment) -> Iterator[str]:
+    sentences = five_sentences(data, estimator, assessment)
+    yield f"<ul>{''.join(f'<li>{escape(sentence)}</li>' for sentence in sentences)}</ul>"
+
     yield "<h2>How well it predicts</h2>"
-    yield _paragraph(summary.scoring_method(assessment))
+    if data.task is TargetKind.REGRESSION:
+        yield _paragraph(summary.describe_likelihood(estimator))
+    yield _paragraph(summary.scoring_method(data, estimator.predictor_.encoder, assessment))
     if assessment.held_out is not None and assessment.scores is not None:
         yield summary.score_table(assessment.scores).to_html(border=0)
         yield _image(draw_predictions(assessment.held_out), "Predicted against observed")

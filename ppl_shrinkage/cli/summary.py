@@ -1,13 +1,24 @@
 """What `fit` says of its table and its model, as plain text."""
 
+import shlex
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
+from ppl_shrinkage import (
+    CensoredLikelihood,
+    MixtureLikelihood,
+    NegativeBinomialLikelihood,
+    StudentTLikelihood,
+)
 from ppl_shrinkage.cli.choices import TargetKind
 from ppl_shrinkage.cli.training_table import TrainingTable
 from ppl_shrinkage.estimators.assessment import Assessment
+from ppl_shrinkage.estimators.holdout import TimeHoldout
 from ppl_shrinkage.tables.columns import Number
 from ppl_shrinkage.tables.encoder import Encoder
+from ppl_shrinkage.tables.kinds import Kind
 
 _MOST_LINES = 30
 _SCORE_NAMES = {
@@ -36,8 +47,26 @@ def describe_table(data: TrainingTable, encoder: Encoder) -> str:
     return "\n".join(lines)
 
 
-def describe_scores(assessment: Assessment) -> str:
-    lines = ["", scoring_method(assessment)]
+def describe_likelihood(regressor: Any) -> str:
+    match likelihood := regressor.likelihood_:
+        case NegativeBinomialLikelihood():
+            kind = "a count (negative binomial)"
+        case CensoredLikelihood():
+            bounds = [f"{bound:g}" for bound in likelihood.bounds if np.isfinite(bound)]
+            kind = f"a number that piles up at {' and at '.join(bounds)} (censored)"
+        case MixtureLikelihood():
+            kind = "a number whose noise is skewed or has several modes (mixture)"
+        case StudentTLikelihood():
+            kind = "a number with some wild values (Student-t)"
+        case _ if regressor.positive_:
+            kind = "a positive, skewed number (Gaussian on its logarithm)"
+        case _:
+            kind = "a number with bell-shaped noise (Gaussian)"
+    return f"The target is modelled as {kind}. See --likelihood."
+
+
+def describe_scores(data: TrainingTable, encoder: Encoder, assessment: Assessment) -> str:
+    lines = ["", scoring_method(data, encoder, assessment)]
     if assessment.scores is not None:
         lines += ["  " + line for line in score_table(assessment.scores).to_string().splitlines()]
     return "\n".join(lines)
@@ -65,14 +94,25 @@ def column_readings(encoder: Encoder) -> pd.Series:
     return pd.Series([column.description for column in encoder.columns], encoder.names)
 
 
-def scoring_method(assessment: Assessment) -> str:
+def uncovered_dates(data: TrainingTable, encoder: Encoder) -> list[str]:
+    """The date columns, unless rows were held out by time."""
+    pairs = zip(encoder.names, encoder.columns, strict=True)
+    dates = [name for name, column in pairs if column.kind is Kind.DATE]
+    return [] if isinstance(data.holdout, TimeHoldout) else dates
+
+
+def scoring_method(data: TrainingTable, encoder: Encoder, assessment: Assessment) -> str:
     if assessment.failure:
         return f"There are no scores, as the check on held-out rows failed. {assessment.failure}"
     if assessment.held_out is None:
         return "No rows were held out (too few, or --holdout 0), so there are no scores."
     return (
         f"Scores on {len(assessment.held_out.mean):,} held-out rows, from a second fit that never "
-        "saw them. The saved model uses every row."
+        f"saw them. They are rows {data.holdout.describe()}. The saved model uses every row."
+    ) + "".join(
+        f" The scores do not cover dates after the table's last, where errors are mostly larger: "
+        f"for those, fit with --time {_printable(shlex.quote(name))}."
+        for name in uncovered_dates(data, encoder)[:1]
     )
 
 

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.cli.choices import TargetKind
-from ppl_shrinkage.tables.cells import as_text
+from ppl_shrinkage.estimators.holdout import GroupHoldout, Holdout, TimeHoldout
+from ppl_shrinkage.estimators.recipe.split import group_numbers
+from ppl_shrinkage.tables.cells import as_text, refuse_missing
 from ppl_shrinkage.tables.kinds import Cells, Kind, kind_of
 from ppl_shrinkage.tables.parser import Parser
 from ppl_shrinkage.tables.read.table import Table
@@ -28,6 +30,7 @@ class TrainingTable:
     notes: list[str]
     #: As for `Encoder`.
     styles: dict[str, str]
+    holdout: Holdout
 
     @classmethod
     def read(
@@ -38,19 +41,26 @@ class TrainingTable:
         task: TargetKind | None,
         ignored: list[str],
         categorical: list[str],
+        group: str | None = None,
+        time: str | None = None,
     ) -> "TrainingTable":
+        """Given a `time`, the rows are sorted by it."""
+        group, time = (own and table.find([own])[0] for own in (group, time))
+        structure = [own for own in (group, time) if own]
         (target,), ignored, categorical = map(table.find, ([target], ignored, categorical))
         name, notes, parser = table.origin.name, list(table.notes), Parser(table.origin, reading)
         if target in ignored:
             raise ValueError(f"{target!r} is the target, so --ignore cannot leave it out.")
+        if target in structure:
+            raise ValueError(f"{target!r} is the target, so --group or --time cannot name it.")
         if unnamed := [n for n in table.unnamed if n != target]:
             notes.append(f"Left out {', '.join(unnamed)}, which had no name.")
         inputs = table.find([n for n in table.names if n not in (target, *ignored, *unnamed)])
         if not inputs:
             raise ValueError(f"{name} has no column besides the target to predict it from.")
-        frame = table.read([*inputs, target])
+        frame = table.read(list(dict.fromkeys([*inputs, *structure, target])))
 
-        kinds = dict.fromkeys(categorical, Kind.LABEL)
+        kinds = dict.fromkeys([*categorical, *([group] if group else [])], Kind.LABEL)
         cells = Cells(frame[target], reading.missing_words or ())
         kinds[target] = kind = _kind_of_target(
             cells, kinds.get(target) or kind_of(cells, table.origin), task, parser
@@ -73,7 +83,26 @@ class TrainingTable:
         ]
         y, task = _as_target(*parsed[target], frame[target], task)
         styles = {n: str(parser.styles[n]) for n in inputs if n in parser.styles}
-        return cls(name, x, y, task, notes, styles)
+        holdout = Holdout()
+        if group:
+            holdout = GroupHoldout(group, group_numbers(parsed[group][1], len(x)))
+        elif time:
+            order = np.argsort(times := _times(*parsed[time]), kind="stable")
+            x, y, holdout = x.iloc[order], y.iloc[order], TimeHoldout(time, times[order])
+        return cls(name, x, y, task, notes, styles, holdout)
+
+
+def _times(kind: Kind, values: pd.Series) -> np.ndarray:
+    """As ranks."""
+    if kind not in (Kind.DATE, Kind.NUMBER, Kind.DURATION):
+        raise ValueError(
+            f"--time needs dates or numbers, but {values.name!r} has values such as "
+            f"{str(values.iloc[0])!r}. Write them like 2024-03-31, or use --group."
+        )
+    refuse_missing(values, "the table")
+    if values.nunique() < 2:
+        raise ValueError(f"{values.name!r} has one value, so no rows are later. Remove --time.")
+    return values.rank(method="dense").to_numpy()
 
 
 def _kind_of_target(cells: Cells, held: Kind, task: TargetKind | None, parser: Parser) -> Kind:

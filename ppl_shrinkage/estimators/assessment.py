@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -20,8 +19,8 @@ from ppl_shrinkage.analysis.forecasts import (
 )
 from ppl_shrinkage.analysis.questions import diagnose, forecast
 from ppl_shrinkage.analysis.view import view_of
+from ppl_shrinkage.estimators.holdout import Holdout
 from ppl_shrinkage.estimators.predictor import Predictor
-from ppl_shrinkage.estimators.recipe.folds import DealtSplit, Folds
 
 _FEWEST_HELD_OUT, _MOST_HELD_OUT = 5, 10_000
 _MOST_BASELINE_CELLS = 2 * 10**7
@@ -37,19 +36,29 @@ class Assessment:
     failure: str | None = None
 
 
-def assess(estimator: Any, x: pd.DataFrame, y: pd.Series, share: float, seed: int) -> Assessment:
+def assess(
+    estimator: Any,
+    x: pd.DataFrame,
+    y: pd.Series,
+    share: float,
+    seed: int,
+    holdout: Holdout | None = None,
+) -> Assessment:
     """Hold out rows from a second fit.
 
     The members' own left-out rows will not do: they chose the columns, the KL weight and the
     calibration, so on many useless columns they show skill where there is none.
     """
-    is_held = _choose_rows(estimator.predictor_, y, share, seed)
+    holdout = holdout or Holdout()
+    is_held = _choose_rows(estimator.predictor_, y, share, seed, holdout)
     if is_held.sum() < _FEWEST_HELD_OUT:
         return Assessment(diagnose(estimator))
     # The fit to all the rows has given any warning that concerns the table.
     try:
         with warnings.catch_warnings(action="ignore"):
-            second = clone(estimator).fit(x[~is_held], y[~is_held])
+            settings, keywords = holdout.fit_arguments(np.flatnonzero(~is_held))
+            second = clone(estimator).set_params(**settings)
+            second.fit(x[~is_held], y[~is_held], **keywords)
             held_out = forecast(second, x[is_held], y[is_held])
             baseline = _linear_forecast(second, x, y, is_held, held_out)
     except (ValueError, FloatingPointError) as error:  # it must not cost the first fit
@@ -58,15 +67,16 @@ def assess(estimator: Any, x: pd.DataFrame, y: pd.Series, share: float, seed: in
     return Assessment(view_of(estimator).diagnosis(held_out), held_out, scores)
 
 
-def _choose_rows(predictor: Predictor, y: pd.Series, share: float, seed: int) -> np.ndarray:
+def _choose_rows(
+    predictor: Predictor, y: pd.Series, share: float, seed: int, holdout: Holdout
+) -> np.ndarray:
     count = min(round(share * len(y)), _MOST_HELD_OUT)
     if count < _FEWEST_HELD_OUT:
         return np.zeros(len(y), bool)
-    strata = predictor.target.strata(predictor.target.encode(y.to_frame()))
-    splitter = DealtSplit(1, np.random.default_rng(seed), Fraction(count, len(y)))
-    (is_seen,), (is_held,) = Folds.of(splitter, y, strata)
+    strata = predictor.target.strata(predictor.target.observed(y.to_frame()))
+    is_held = holdout.choose(strata, count, np.random.default_rng(seed))
     # The second fit must know every class.
-    return is_held & np.isin(strata, strata[is_seen])
+    return is_held & np.isin(strata, strata[~is_held])
 
 
 def _scores(found: Forecast) -> dict[str, float]:
@@ -88,7 +98,7 @@ def _linear_forecast(
     # A column of zeros keeps it defined where every column was left out.
     seen, new = (np.pad(encoder.encode(x.iloc[r]), [(0, 0), (0, 1)]) for r in (train, is_held))
     if isinstance(like, ClassForecast):
-        labels = second.predictor_.target.encode(y.iloc[train].to_frame())[:, 0]
+        labels = second.predictor_.target.observed(y.iloc[train].to_frame())[:, 0]
         probabilities = LogisticRegression(max_iter=300).fit(seen, labels).predict_proba(new)
         own = probabilities[np.arange(len(new)), like.observed]
         return ClassForecast(like.names, like.observed, probabilities, np.log(own.clip(min=1e-30)))

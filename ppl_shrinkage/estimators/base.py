@@ -1,10 +1,12 @@
 """What the regressor and the classifier share."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,13 +18,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ppl_shrinkage.analysis.questions import relevance, to_arviz
 from ppl_shrinkage.analysis.view import HasView
+from ppl_shrinkage.estimators.explanation import explanation
 from ppl_shrinkage.estimators.predictor import Predictor
-from ppl_shrinkage.estimators.recipe.settings import build_recipe
+from ppl_shrinkage.estimators.recipe.settings import Problem, build_recipe
+from ppl_shrinkage.estimators.recipe.split import Split, columns_of_groups, group_numbers
 from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.table_view import TableView, without_rows
-from ppl_shrinkage.estimators.targets.base import Target
+from ppl_shrinkage.estimators.targets.base import Candidate
 from ppl_shrinkage.inference.record import Pruned
 from ppl_shrinkage.inference.svi.objectives import Objective
+from ppl_shrinkage.model.likelihoods.base import Likelihood
 from ppl_shrinkage.model.priors.base import Prior
 from ppl_shrinkage.storage.archive import write_archive
 from ppl_shrinkage.storage.codec import encode
@@ -49,30 +54,42 @@ class ShrinkageEstimator(BaseEstimator, HasView):
     random_state: int | np.random.RandomState | None = None
     verbose: bool | None = None
     n_jobs: int | None = None
+    cv: Any = None
     #: For the engine: all that the fit learned.
     predictor_: Predictor = field(init=False)
     _FILE_KIND: ClassVar[str]
 
     @abstractmethod
-    def _learn_target(self, y: pd.DataFrame, weights: np.ndarray) -> tuple[Target, np.ndarray]:
-        """The target, and its encoded values."""
+    def _candidates(self, y: pd.DataFrame, weights: np.ndarray) -> list[Candidate]:
+        """The ways to model the targets."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit a table `X`, an array or a DataFrame of shape (rows, columns), to its targets `y`.
 
         `sample_weight`, of shape (rows,), says how much each row counts against the others. Its
         overall size does not matter, and a row of weight 0 is as good as absent.
+
+        `groups`, of shape (rows,), names each row's customer, site or the like. Members then leave
+        out whole groups, so that the intervals hold for new ones. It is passed to any `cv`.
         """
-        return self.__fit_showing__(lambda _: None, X, y, sample_weight)
+        return self.__fit_showing__(lambda _: None, X, y, sample_weight, groups)
 
     def __fit_showing__(
-        self, show: Callable[[Encoder], None], X: Any, y: Any, sample_weight: Any = None
+        self,
+        show: Callable[[Encoder], None],
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
     ) -> Self:
         """For the engine: `fit`, which shows its encoder after every check and before training."""
         X, y = cells.in_pandas(X), cells.in_pandas(y)
         table = cells.as_frame(X, "X")
         target_table = cells.target_frame(y, len(table), type(self).__name__)
         self._check_target_shape(y, target_table)
+        groups = None if groups is None else group_numbers(groups, len(table))
+        labels = [] if groups is None else columns_of_groups(table, groups)
+        whole = table, target_table.squeeze(axis=1).to_numpy(), groups
         weights, positions = np.ones(len(table)), np.arange(len(table))
         if sample_weight is not None:
             weights = checked_weights("sample_weight", sample_weight, len(table))
@@ -83,13 +100,29 @@ class ShrinkageEstimator(BaseEstimator, HasView):
             raise ValueError("Fitting needs at least 2 rows, but X has 1 sample.")
         validate_data(BaseEstimator(), X, skip_check_array=True)  # It checks the columns' names.
 
-        encoder, (target, values) = Encoder.of(table), self._learn_target(target_table, weights)
-        recipe = build_recipe(self, encoder, target, len(table))
+        encoder, candidates = Encoder.of(table, labels), self._candidates(target_table, weights)
+
+        def split(folds: int) -> Split:
+            return Split.of(self.cv, whole, positions, folds, encoder.label_numbers(table))
+
+        has_split = self.cv is not None or groups is not None
+        group_columns = table.columns.get_indexer(labels).tolist()
+        recipe = build_recipe(
+            self, Problem(encoder, candidates, split if has_split else None, group_columns)
+        )
         show(encoder)
         seed = check_random_state(self.random_state).randint(2**32, dtype=np.uint32)
-        rows = Rows(encoder.encode(table), values, weights, 0 * positions, positions)
+        details = (
+            weights,
+            0 * positions,
+            positions,
+            positions if groups is None else groups[positions],
+        )
+        rows = Rows(encoder.encode(table), candidates[0].y, *details)
         with nullcontext() if self.n_jobs is None else parallel_config(n_jobs=self.n_jobs):
             self.predictor_ = recipe.fit(rows, seed)
+        if caveat := next(c.caveat for c in candidates if c.target is self.predictor_.target):
+            warnings.warn(caveat, stacklevel=3)
         return self
 
     @property
@@ -105,6 +138,10 @@ class ShrinkageEstimator(BaseEstimator, HasView):
     @property
     def target_names_(self) -> list[str]:
         return list(self._predictor.target.names)
+
+    @property
+    def likelihood_(self) -> Likelihood:
+        return self._predictor.target.users_likelihood
 
     @property
     def kl_weight_(self) -> float:
@@ -130,6 +167,15 @@ class ShrinkageEstimator(BaseEstimator, HasView):
         """
         return relevance(self)
 
+    def explain(self, X: Any) -> pd.DataFrame:
+        """Why each row is predicted as it is: a column for each input, and "baseline".
+
+        A row adds up to its `predict`, or for two classes to the log odds of the second. With
+        several targets or more classes, the columns have a first level that names each. The shares
+        are Shapley values, sampled along 32 fixed paths. A column that the fit left out has 0.
+        """
+        return explanation(self._predictor, self._table(X))
+
     def to_arviz(self, *, draws: int | None = None) -> Any:
         """The fit for ArviZ, with the targets in their original units: see `to_arviz`."""
         return to_arviz(self, draws=draws)
@@ -145,10 +191,14 @@ class ShrinkageEstimator(BaseEstimator, HasView):
         if isinstance(settings["random_state"], np.random.RandomState):
             # The fit has moved it on, so it could not repeat that fit anyway.
             settings["random_state"] = None
+        if not isinstance(self.cv, Integral | str | None):
+            settings["cv"] = repr(self.cv)[:200]  # A file holds no code.
         write_archive(path, self._FILE_KIND, encode([settings, predictor]))
 
     def __fit_view__(self) -> TableView:
-        return TableView(self._predictor.posterior, self._predictor, self._encoded, self._copy_with)
+        return TableView(
+            self._predictor.posterior, self._predictor, self._table, self._targets, self._copy_with
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -177,7 +227,7 @@ class ShrinkageEstimator(BaseEstimator, HasView):
         return table
 
     def _over_rows(self, X: Any, summarise: Callable[..., Any], *aligned: np.ndarray) -> np.ndarray:
-        return np.concatenate(self._predictor.over_rows(self._table(X), summarise, *aligned))
+        return self._predictor.over_rows(self._table(X), summarise, *aligned)
 
     def _log_density(self, X: Any, y: Any) -> np.ndarray:
         X = cells.in_pandas(X)
@@ -191,8 +241,4 @@ class ShrinkageEstimator(BaseEstimator, HasView):
         is_reordered = names != fitted_names and sorted(names) == sorted(fitted_names)
         if is_reordered or len(names) != len(fitted_names):
             raise ValueError(f"y has the columns {names}, but must have {fitted_names}, in order.")
-        return self._predictor.target.encode(frame)
-
-    def _encoded(self, X: Any, y: Any = None) -> tuple[np.ndarray, ...]:
-        x = self._predictor.encoder.encode(self._table(X))
-        return (x,) if y is None else (x, self._targets(y, len(x)))
+        return self._predictor.target.observed(frame)

@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from ppl_shrinkage.estimators.base import ShrinkageEstimator
-from ppl_shrinkage.estimators.targets.base import Target
+from ppl_shrinkage.estimators.targets.base import Candidate
 from ppl_shrinkage.estimators.targets.classes import ClassTarget
 
 
@@ -57,5 +57,5 @@ class ShrinkageClassifier(ClassifierMixin, ShrinkageEstimator):
             message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
             warnings.warn(message, DataConversionWarning, stacklevel=4)
 
-    def _learn_target(self, y: pd.DataFrame, weights: np.ndarray) -> tuple[Target, np.ndarray]:
-        return ClassTarget.of(y)
+    def _candidates(self, y: pd.DataFrame, weights: np.ndarray) -> list[Candidate]:
+        return [Candidate(*ClassTarget.of(y))]

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.tables.features import Features
 
-_STEP = 32
+_STEP, _ALIGNMENT, _ROWS_AT_A_TIME = 32, 64, 4096
 _FIRST_LAYER = ("hidden0_weight.", "hidden0_unit.")
 
 
@@ -22,6 +23,17 @@ def with_width(array: np.ndarray, width: int) -> np.ndarray:
     """Pad or cut the second axis."""
     missing = max(0, width - array.shape[1])
     return np.pad(array[:, :width], [(0, 0), (0, missing)] + [(0, 0)] * (array.ndim - 2))
+
+
+def padded_features(x: np.ndarray, features: Features, width: int) -> np.ndarray:
+    """Made a part at a time, and aligned so that JAX on a CPU needs no copy of its own."""
+    size = len(x) * width * x.itemsize
+    buffer = np.zeros(size + _ALIGNMENT, np.uint8)
+    padded = buffer[-buffer.ctypes.data % _ALIGNMENT :][:size].view(x.dtype).reshape(len(x), width)
+    for start in range(0, len(x), _ROWS_AT_A_TIME):
+        rows = slice(start, start + _ROWS_AT_A_TIME)
+        padded[rows, : len(features.sources)] = features.of(x[rows])
+    return padded
 
 
 def with_inputs(params: Mapping[str, np.ndarray], width: int) -> dict[str, np.ndarray]:

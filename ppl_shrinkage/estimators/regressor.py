@@ -10,14 +10,15 @@ import pandas as pd
 from sklearn.base import RegressorMixin
 
 from ppl_shrinkage.estimators.base import ShrinkageEstimator
-from ppl_shrinkage.estimators.targets.base import Target
+from ppl_shrinkage.estimators.targets.base import Candidate
+from ppl_shrinkage.estimators.targets.candidates import TrainingTargets
 from ppl_shrinkage.estimators.targets.numbers import NumberTarget
 from ppl_shrinkage.estimators.targets.positive import PositiveTarget
 from ppl_shrinkage.model.likelihoods.location_scale import (
     InputDependentNoise,
     LearnedNoise,
-    LocationScale,
 )
+from ppl_shrinkage.model.likelihoods.numbers import NumberLikelihood
 from ppl_shrinkage.support.checks import check_count, check_coverage, check_instance
 
 
@@ -43,9 +44,12 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         blocks: The number of residual blocks after them. By default 1; with a sampler or no
             hidden layer 0, unless the prior scales blocks.
         activation: As for `Network`.
-        likelihood: By default `GaussianLikelihood(InputDependentNoise())`, or Student-t, with a
-            warning, if some targets are wild. With "mcmc" the default noise is `LearnedNoise()`.
-            A `FixedNoise` is in the target's original units, and is never calibrated away.
+        likelihood: An object, or "gaussian", "student-t", "negative-binomial", "censored" or
+            "mixture". By default an ensemble chooses on left-out rows among those that could
+            apply, and "continuous" leaves out those with a mass at a point. Its first choice is
+            `GaussianLikelihood(InputDependentNoise())`, or Student-t, with a warning, if some
+            targets are wild. With "mcmc" the default noise is `LearnedNoise()`. Bounds and a
+            `FixedNoise` are in the target's original units, and that noise is not calibrated.
         positive: For positive, skewed targets: model the logarithm. Means, intervals and densities
             are still in the original units, and stay positive. A `FixedNoise` is then relative.
         objective: Such as `ShrinkageELBO(kl_weight=0.1)` or `TailAdaptive()`. By default it is
@@ -68,18 +72,26 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         n_jobs: The workers that share the members or chains; -1 for one a core. They are threads,
             unless `joblib.parallel_config` names another backend. By default the fit uses a core
             for every four members, or for every chain.
+        cv: A scikit-learn splitter, such as `TimeSeriesSplit()`, or a number of folds. The screen,
+            the choices and the calibration follow it. By default it deals rows, or any `groups`.
 
     Attributes:
         n_features_in_, feature_names_in_: As elsewhere in scikit-learn.
         feature_importances_: Each column's relevance, scaled to sum to 1.
         target_names_: The targets' names; "y0", "y1", ... if they had none.
+        likelihood_: The one that was given or chosen, in the target's units.
+        positive_: Whether that is the likelihood of the target's logarithm.
         kl_weight_: The KL weight that the fit used.
         pruned_: What `prune` removed; None for an estimator that was not pruned.
     """
 
-    likelihood: LocationScale | None = None
+    likelihood: NumberLikelihood | str | None = None
     positive: bool = False
     _FILE_KIND = "regressor"
+
+    @property
+    def positive_(self) -> bool:
+        return isinstance(self._target, PositiveTarget)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean, of shape (rows,); with `return_std`, also the total std."""
@@ -101,7 +113,10 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         return _per_target(self._over_rows(X, partial(self._target.quantiles, levels=levels)))
 
     def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
-        """The log density of each row's targets together, in original units: shape (rows,)."""
+        """The log density of each row's targets together, in original units: shape (rows,).
+
+        For a count, or a target on a bound of a `CensoredLikelihood`, it is a log probability.
+        """
         return self._log_density(X, y)
 
     def predict_uncertainty(self, X: Any) -> pd.DataFrame:
@@ -144,12 +159,11 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
     def _moments(self, X: Any) -> np.ndarray:
         return self._over_rows(X, self._target.moments).swapaxes(0, 1)
 
-    def _learn_target(self, y: pd.DataFrame, weights: np.ndarray) -> tuple[Target, np.ndarray]:
+    def _candidates(self, y: pd.DataFrame, weights: np.ndarray) -> list[Candidate]:
         check_instance("positive", self.positive, bool, "True or False")
         # Under input-dependent noise the chains do not agree in any reasonable time.
         noise = LearnedNoise() if self.inference == "mcmc" else InputDependentNoise()
-        kind = PositiveTarget if self.positive else NumberTarget
-        return kind.of(y, weights, self.likelihood, noise)
+        return TrainingTargets.of(y, weights, noise).candidates(self.likelihood, self.positive)
 
 
 def _per_target(values: np.ndarray) -> np.ndarray:

@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_shrinkage.tables.features import Features
-
 
 class Rows(NamedTuple):
     #: Shape (rows, inputs).
@@ -18,12 +16,11 @@ class Rows(NamedTuple):
     folds: np.ndarray
     #: Each row's position in the user's table.
     positions: np.ndarray
+    #: Rows that share a number are not independent.
+    groups: np.ndarray
 
     def take(self, rows: np.ndarray | slice) -> "Rows":
         return Rows(*(values[rows] for values in self))
-
-    def as_features(self, features: Features) -> "Rows":
-        return self._replace(x=features.of(self.x))
 
     def at_most(self, count: int, rng: np.random.Generator) -> "Rows":
         """Chosen at random, and kept in order."""

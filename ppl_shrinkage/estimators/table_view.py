@@ -26,19 +26,25 @@ from ppl_shrinkage.support.randomness import as_key_data
 @dataclass(frozen=True)
 class TableView(View):
     predictor: Predictor
-    #: From the user's X, and any y, to the network's arguments.
-    encode: Callable[..., tuple[np.ndarray, ...]]
+    #: The user's X as a frame of the fit's columns.
+    table: Callable[[Any], pd.DataFrame]
+    #: The user's y, and the number of its rows, as `Target.observed`.
+    observed: Callable[[Any, int], np.ndarray]
     #: A copy of the estimator that has another predictor.
     estimator_with: Callable[[Predictor], Any]
 
     def arguments(self, *data: Any) -> tuple[Any, ...]:
-        return self.encode(*data) if data else ()
+        if not data:
+            return ()
+        x = self.predictor.encoder.encode(self.table(data[0]))
+        return x, *(self.predictor.target.encode(self.observed(y, len(x))) for y in data[1:])
 
     def forecast(self, data: tuple[Any, ...], key: Any = 0) -> Forecast:
         if len(data) != 2:
             raise ValueError("This needs rows to judge by. Pass held-out rows X and targets y.")
-        x, y = self.encode(*data)
-        return self.predictor.target.forecast(self.predictor.predictive_by_block(x), y)
+        table = self.table(data[0])
+        observed = self.observed(data[1], len(table))
+        return self.predictor.target.forecast(self.predictor.blocks(table), observed)
 
     def input_relevance(self, data: tuple[Any, ...], key: Any) -> pd.DataFrame:
         if data:
@@ -99,8 +105,8 @@ class TableView(View):
         replicas[TARGET] = np.concatenate(blocks, axis=1).reshape(shape)
 
         own = left_out_draws(predictor)
-        predictives = ((part, predictor.calibration.predictive(draws)) for part, draws in own)
-        left_out = predictor.target.forecast(predictives, rows.y)
+        predictives = ((part, predictor.predictive(draws)) for part, draws in own)
+        left_out = predictor.target.forecast(predictives, predictor.target.restore(rows.y))
         if isinstance(left_out, NumberForecast):
             lower, upper = np.moveaxis(left_out.interval, -1, 0)
             by_target = {"prediction": left_out.mean, "lower": lower, "upper": upper}
@@ -137,6 +143,7 @@ def column_relevance(predictor: Predictor) -> dict[str, np.ndarray]:
     else:
         parts = [Part(column, {COLUMNS: owners == column}, None) for column in range(count)]
         found = {name: v.to_numpy() for name, v in measure(fit, fit.inputs, parts, key=0).items()}
+        found["relevance"] = found["relevance"] / predictor.target.response_unit
     variances = next(iter(fitted_scales(fit, UNIT).values())) ** 2
     features_each = np.maximum(np.bincount(owners, minlength=count), 1)
     found["scale"] = np.sqrt(np.bincount(owners, variances, count) / features_each)

@@ -11,6 +11,7 @@ from jax import Array
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import Site, base_distribution, is_factor, observed_sites
 from ppl_shrinkage.inference.trace import Run
+from ppl_shrinkage.model.likelihoods.base import WithSpread
 
 DENSITY_OF = "the density of "
 
@@ -68,7 +69,9 @@ def response(run: Run, outcomes: Collection[str]) -> Array:
         if name not in outcomes or site["type"] != "sample" or is_factor(site):
             continue
         base, shape = base_distribution(site["fn"]), site["fn"].shape()
-        if hasattr(base, "loc") and hasattr(base, "scale") and base.event_dim == 0:
+        if isinstance(base, WithSpread):
+            parts += [jnp.broadcast_to(value, shape) for value in (base.mean, base.variance**0.5)]
+        elif hasattr(base, "loc") and hasattr(base, "scale") and base.event_dim == 0:
             parts += [jnp.broadcast_to(value, shape) for value in (base.loc, base.scale)]
         else:
             parts.append(site_mean(site))

@@ -10,6 +10,8 @@ import numpy as np
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import (
     Site,
+    counted_targets,
+    is_factor,
     log_likelihood,
     no_row_axis_error,
     observed_sites,
@@ -143,6 +145,24 @@ def site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
     arrays = jax.eval_shape(run_once, inputs)
     params, log_likelihoods, latent = ({k: a.shape for k, a in group.items()} for group in arrays)
     return SiteShapes(params, log_likelihoods, latent, scales, row_length_params, layers, plates)
+
+
+def first_impossible_target(guide: EMGuide, inputs: Inputs) -> str | None:
+    """Where an observed value first lies outside its distribution's support, in words."""
+
+    def outside(inputs: Inputs) -> dict[str, Any]:
+        run = guide.run(inputs.bind(guide.model), None, RandomStream(jnp.zeros(2, jnp.uint32)))
+        return {
+            name: (site["value"], ~site["fn"].support(site["value"]) & counted_targets(site))
+            for name, site in observed_sites(run.sites).items()
+            if not is_factor(site) and jnp.ndim(site["value"])
+        }
+
+    for name, (values, is_outside) in jax.device_get(jax.jit(outside)(inputs)).items():
+        if is_outside.any():
+            row = np.argwhere(np.atleast_1d(is_outside))[0, 0]
+            return f"{name!r} has {values[row]} in row {row}, outside the model's support"
+    return None
 
 
 def _plates_of(site: Site) -> list[str | None]:

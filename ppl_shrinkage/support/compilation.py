@@ -72,6 +72,8 @@ def padded_size(rows: int, smallest: int) -> int:
 
 
 def pad_rows(array: np.ndarray, size: int) -> np.ndarray:
+    if size == len(array):
+        return array
     return np.pad(array, [(0, size - len(array))] + [(0, 0)] * (array.ndim - 1))
 
 

@@ -56,7 +56,14 @@ class Column(Saved, ABC):
 
     @abstractmethod
     def measure(self, values: pd.Series, warn: Warn) -> np.ndarray:
-        """One number for each parsed value, with a warning of any that training never saw."""
+        """One number for each parsed value, with a warning of any far from the training range."""
+
+    def is_unknown(self, measures: np.ndarray) -> np.ndarray:
+        """Where training had nothing like the value: a new category, or the first gap."""
+        return np.zeros(len(measures), bool)
+
+    def describe_unknown(self, value: object) -> str:
+        return "has missing values, but had none in training"
 
     @abstractmethod
     def encode(self, measures: np.ndarray) -> np.ndarray:
@@ -145,11 +152,6 @@ class Number(Column):
         return self.checked(numbers_of(values), warn, "{:.6g}".format)
 
     def checked(self, numbers: np.ndarray, warn: Warn, spell: Callable[[float], str]) -> np.ndarray:
-        if not self.share_missing and np.isnan(numbers).any():
-            warn(
-                "has missing values, but had none in training. They are taken as its mean, and the "
-                "intervals do not widen for that."
-            )
         if self.low is not None and self.high is not None and self.spread:
             width = np.float64(self.high - self.low)
             if len(far := numbers[(numbers < self.low - width) | (numbers > self.high + width)]):
@@ -159,6 +161,9 @@ class Number(Column):
                     "predictions there are guesses, however sure they look."
                 )
         return numbers
+
+    def is_unknown(self, measures: np.ndarray) -> np.ndarray:
+        return np.isnan(measures) & (not self.share_missing)
 
     def encode(self, measures: np.ndarray) -> np.ndarray:
         numbers = measures.astype(float)
@@ -212,6 +217,9 @@ class Date(Column):
             dates = self._as_in_training(dates, values.name, warn)
         return self.time.checked(_seconds(dates), warn, lambda s: str(np.datetime64(int(s), "s")))
 
+    def is_unknown(self, measures: np.ndarray) -> np.ndarray:
+        return self.time.is_unknown(measures)
+
     def encode(self, measures: np.ndarray) -> np.ndarray:
         waves = [_waves(measures, _SECONDS_IN[cycle]) for cycle in self.cycles]
         return np.hstack([self.time.encode(measures), *waves])
@@ -252,6 +260,9 @@ class TimeOfDay(Column):
 
     def measure(self, values: pd.Series, warn: Warn) -> np.ndarray:
         return self.time.checked(numbers_of(values), warn, lambda s: str(timedelta(seconds=s)))
+
+    def is_unknown(self, measures: np.ndarray) -> np.ndarray:
+        return self.time.is_unknown(measures)
 
     def encode(self, measures: np.ndarray) -> np.ndarray:
         return np.hstack([_waves(measures, DAY), self.time.encode(measures)[:, 1:]])
@@ -298,15 +309,14 @@ class Category(Column):
         categorical = cast(pd.Categorical, values.array)
         labels, codes = categorical.categories.tolist(), categorical.codes
         labels += [""] if (codes < 0).any() else []
-        positions = positions_among(self.labels, labels)[codes]
-        if (is_new := positions < 0).any():
-            label = labels[codes[is_new][0]]
-            warn(
-                "has categories not seen in training, such as "
-                f"{repr(label) if label else 'a missing value'}. They are taken as an average one, "
-                "and the intervals do not widen for that."
-            )
-        return positions
+        return positions_among(self.labels, labels)[codes]
+
+    def is_unknown(self, measures: np.ndarray) -> np.ndarray:
+        return measures < 0
+
+    def describe_unknown(self, value: object) -> str:
+        example = "a missing value" if pd.isna(value) else repr(value)
+        return f"has categories not seen in training, such as {example}"
 
     def encode(self, measures: np.ndarray) -> np.ndarray:
         dummies = _centred(measures[:, None] == np.arange(len(self.shares)), np.array(self.shares))

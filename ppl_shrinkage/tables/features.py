@@ -7,7 +7,7 @@ import numpy as np
 
 from ppl_shrinkage.storage.codec import Saved
 
-_MOST_CELLS = 4 * 10**7
+_MOST_CELLS = 2**27
 _FEWEST_RAMPS = 4
 # Standardising a ramp that only a few rows climb would make it huge on those rows.
 _TALLEST_RAMP = 5.0

@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from ppl_shrinkage import GaussianLikelihood
 from ppl_shrinkage.estimators.targets.base import LeftOut
-from ppl_shrinkage.estimators.targets.student_t import Mixture, Moments, VarianceCalibration
+from ppl_shrinkage.estimators.targets.numbers import NumberTarget
+from ppl_shrinkage.estimators.targets.student_t import Mixture
+from ppl_shrinkage.estimators.targets.variances import Moments, VarianceCalibration
 
 
 def left_out(moments, y, luck=0.0):
@@ -41,7 +44,7 @@ def calibrated_stds(y, mean, noise_variance, luck=0.0):
     zeros = np.zeros_like(y)
     moments = Moments(mean, noise_variance, zeros, zeros)
     rows = left_out(moments, y, luck**2)
-    predictive = VarianceCalibration.fit(rows).for_the_mean(rows).around(moments)
+    predictive = NumberTarget(["y"], GaussianLikelihood(), None).calibrate(rows).around(moments)
     return np.sqrt(predictive.aleatoric_variance + predictive.epistemic_variance)
 
 

@@ -32,7 +32,7 @@ class Predictions:
     @property
     def rows(self):
         positions, y = np.arange(len(self.y)), self.y[:, None]
-        return Rows(0 * y, y, np.ones(len(y)), positions % len(self.outputs), positions)
+        return Rows(0 * y, y, np.ones(len(y)), positions % len(self.outputs), positions, positions)
 
     def draws_by_block(self, x):
         for rows in np.array_split(np.arange(len(x)), 2):
@@ -81,9 +81,11 @@ def race(errors, members=8, with_ramps=None, sure=(0, 1)):
         made.append((len(features.sources), number))
         predictions = ensemble(*errors[len(features.sources)][number], members)
         predictions.trial = made[-1]
-        return predictions
+        return predictions, left_out(predictions)
 
-    return made, Rounds(train, PLAIN).best(PLAIN, with_ramps, np.array(sure)).predictor.trial
+    rounds = Rounds(train, PLAIN)
+    best = rounds.best(rounds.opening(PLAIN, with_ramps), PLAIN, np.array(sure))
+    return made, best.predictor.trial
 
 
 @pytest.mark.parametrize(("members", "winner"), [(2, 1), (8, 2)])
@@ -119,7 +121,7 @@ def test_a_dropped_input_returns_on_a_clean_table():
 
 def test_members_of_a_large_table_leave_out_only_the_rows_that_are_scored():
     zeros = np.zeros(100_000)
-    rows, seen = cross_fit(Rows(*[zeros] * 5), zeros, 8, np.random.default_rng(0))
+    rows, seen = cross_fit(Rows(*[zeros] * 6), zeros, 8, np.random.default_rng(0))
     assert np.array_equal(~seen, rows.folds == np.arange(8)[:, None])
     assert 0.95 * MOST_ROWS_KEPT < np.sum(~seen) <= MOST_ROWS_KEPT
 

@@ -23,7 +23,7 @@ def train(key_data):
 
     def watched(*arguments):
         if not seen:
-            program = str(jax.make_jaxpr(loop._advance_members)(*arguments))
+            program = str(jax.make_jaxpr(advance._function)(*arguments))
             assert "while[" in program and "callback" not in program and "debug_" not in program
         state, terms = advance(*arguments)
         seen.update(s.data.shape for s in state[0]["linear_weight.mean"].addressable_shards)

@@ -19,7 +19,8 @@ PAPER_METHODS: dict[str, Method] = {
     "dropout-tail": UnderDropout(ps.TailAdaptive(DRAWS)),
 }
 METHODS: dict[str, Method] = {
-    "default": Regressor(),
+    # Published log-likelihoods are densities, which a mass on a count or a bound is not.
+    "default": Regressor({"likelihood": "continuous"}),
     **PAPER_METHODS,
     # These four fit one and the same model.
     "em": Regressor({"members": 1, "blocks": 0}),
@@ -39,6 +40,7 @@ METHODS: dict[str, Method] = {
 }
 TABLE_METHODS: dict[str, Method] = {
     "default": DefaultEstimator(),
+    "gaussian": DefaultEstimator({"likelihood": "gaussian"}),
     "catboost": CatBoost(),
     "ridge": Ridge(),
 }

@@ -3,13 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
+
+import pandas as pd
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.analysis.questions import forecast
 from ppl_shrinkage.analysis.view import view_of
 from ppl_shrinkage.benchmark.harness.mixing import mixing_scores
 from ppl_shrinkage.benchmark.harness.splits import Scores, Split
+from ppl_shrinkage.estimators.targets.numbers import NumberTarget
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.storage.codec import encode
 
@@ -61,7 +64,7 @@ class Regressor(Method):
         model = self._regressor(split.seed, budget).fit(split.x, split.y)
         found = forecast(model, split.x_test, split.y_test)
         # On a target of whole numbers, spikes at each could buy any log-likelihood.
-        scores: Scores = {**found.scores(), "least_std": float(found.std.min())}
+        scores: Scores = {**found.scores(), "least_std": _narrowest_component(model, split)}
         posterior, view = model.predictor_.posterior, view_of(model)
         # As many as are behind its predictions, so that nothing more is compiled.
         draws = posterior.members * model.predictor_.draws_per_member
@@ -74,3 +77,11 @@ class Regressor(Method):
         return ps.ShrinkageRegressor(
             steps=budget.steps, random_state=seed, verbose=False, **self.arguments
         )
+
+
+def _narrowest_component(model: ps.ShrinkageRegressor, split: Split) -> float:
+    """Its standard deviation, or a mixture's least scale, over the test rows."""
+    if not isinstance(model.likelihood_, ps.MixtureLikelihood):
+        return float(model.predict(split.x_test, return_std=True)[1].min())
+    scales = model.predictor_.over_rows(pd.DataFrame(split.x_test), lambda own: own.scale.min(0))
+    return float(scales.min() * cast(NumberTarget, model.predictor_.target).scaling.unit.item())

@@ -7,7 +7,7 @@ from ppl_shrinkage.analysis.mixing import Mixing
 from ppl_shrinkage.benchmark.harness.splits import Scores
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.model.likelihoods.location_scale import MEAN
+from ppl_shrinkage.model.likelihoods.numbers import MEAN
 
 
 def mixing_scores(fit: Posterior, test: Inputs, site: str = MEAN) -> Scores:

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.datasets import Dataset
@@ -49,8 +48,8 @@ class Split:
         draws = tuple(
             a.astype(float)[None, ..., None] for a in np.broadcast_arrays(location, noise)
         )
-        everything = [(slice(None), self.scale.uncalibrated().predictive(draws))]
-        found = self.scale.forecast(everything, self.scale.encode(pd.DataFrame(self.y_test)))
+        everything = [(np.arange(len(self.y_test)), self.scale.uncalibrated().predictive(draws))]
+        found = self.scale.forecast(everything, self.y_test[:, None])
         draw_mae = self.draw_mae(self.scale.restore(location)) if are_draws else None
         return {**found.scores(), "draw_mae": draw_mae}
 

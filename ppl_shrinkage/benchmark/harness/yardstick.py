@@ -2,7 +2,8 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -69,16 +70,22 @@ def interval_scores(quantiles: np.ndarray, y: np.ndarray) -> Scores:
     }
 
 
+@dataclass(frozen=True)
 class DefaultEstimator(TableMethod):
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
     def settings(self, split: Split, budget: Budget) -> dict[str, Any]:
-        return {"steps": budget.steps}
+        return {"steps": budget.steps, **self.arguments}
+
+    def refusal(self, split: Split) -> str | None:
+        return "it predicts numbers" if self.arguments and split.has_classes else None
 
     def prepare(self) -> None:
         import_module("ppl_shrinkage._exports")
 
     def fit(self, split: Split, budget: Budget) -> Any:
         kind = ps.ShrinkageClassifier if split.has_classes else ps.ShrinkageRegressor
-        estimator = kind(steps=budget.steps, random_state=split.seed, verbose=False)
+        estimator = kind(**self.settings(split, budget), random_state=split.seed, verbose=False)
         return estimator.fit(split.x, split.y)
 
     def quantiles(self, model: Any, split: Split) -> np.ndarray:

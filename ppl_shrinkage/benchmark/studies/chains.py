@@ -12,7 +12,7 @@ from ppl_shrinkage.benchmark.harness.mixing import mixing_scores
 from ppl_shrinkage.benchmark.uci import load_dataset
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.model.likelihoods.classes import LOGITS
-from ppl_shrinkage.model.likelihoods.location_scale import MEAN
+from ppl_shrinkage.model.likelihoods.numbers import MEAN
 from ppl_shrinkage.tables.scaling import Standardiser
 
 

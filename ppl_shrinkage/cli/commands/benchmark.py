@@ -20,7 +20,7 @@ def benchmark(
         typer.Option(
             help="boston, concrete, energy, kin8nm, naval, power, protein, wine, yacht, or by "
             "default all of those. Or real tables, to compare with CatBoost: regression, classes, "
-            "or one such as ames or flights. Repeat it, or use commas."
+            "awkward, or one such as ames or flights. Repeat it, or use commas."
         ),
     ] = None,
     method: Annotated[
@@ -28,7 +28,7 @@ def benchmark(
         typer.Option(
             help="default; paper, for ard, add, ard-add, dropout, dropout-iw and dropout-tail; em, "
             "iw-elbo, mcmc, nuts, nuts-hierarchical; mcmc-network, nuts-network; ngboost, gp, "
-            "numpyro-stock. On the real tables: default, catboost, ridge. Repeatable too."
+            "numpyro-stock. On the real tables: default, gaussian, catboost, ridge. Repeatable too."
         ),
     ] = None,
     splits: Annotated[
@@ -87,6 +87,7 @@ def benchmark(
         "all": uci.SOURCES,
         "regression": real_tables.REGRESSION,
         "classes": real_tables.CLASSES,
+        "awkward": real_tables.AWKWARD,
     }
     names = _expand("--dataset", dataset or ["all"], [*uci.SOURCES, *real_tables.SOURCES], groups)
     known = METHODS | TABLE_METHODS

@@ -27,6 +27,18 @@ def fit(
     positive: Annotated[
         bool, typer.Option("--positive", help="For a positive, skewed target, such as a price.")
     ] = False,
+    likelihood: Annotated[
+        choices.LikelihoodName | None,
+        typer.Option(help="Of a number; by default chosen on left-out rows."),
+    ] = None,
+    group: Annotated[
+        str | None,
+        typer.Option(help="A column such as the customer. Intervals and scores are for new ones."),
+    ] = None,
+    time: Annotated[
+        str | None,
+        typer.Option(help="A column of dates. Intervals and scores are for later periods."),
+    ] = None,
     ignore: Annotated[
         list[str] | None, typer.Option(help="A column to leave out. Repeatable.")
     ] = None,
@@ -84,12 +96,18 @@ def fit(
         options.check_output(report, table)
         if report.resolve() == out.resolve():
             raise ValueError("--report and --out name the same file. Give each its own.")
+    if group and time:
+        raise ValueError("--group and --time hold rows out in different ways. Keep one.")
+    if likelihood and task is choices.TargetKind.CLASSIFICATION:
+        raise ValueError("--likelihood is for a regression, but --task says classes. Keep one.")
     if jobs == 0:
         raise ValueError("--jobs cannot be 0. Give a number of cores, or -1 for all.")
     reading = Reading(
         delimiter, encoding, header_line, sheet, decimal, date_order, missing_words, kept_words
     )
     keep_compiled_programs()
+
+    import numpy as np
 
     import ppl_shrinkage as ps
     from ppl_shrinkage.cli import summary
@@ -114,27 +132,35 @@ def fit(
         "n_jobs": jobs,
     }
     with open_table(table, reading) as source:
-        data = TrainingTable.read(source, reading, target, task, ignore or [], categorical or [])
+        task = choices.TargetKind.REGRESSION if likelihood else task
+        columns = ignore or [], categorical or [], group, time
+        data = TrainingTable.read(source, reading, target, task, *columns)
+    splitting, keywords = data.holdout.fit_arguments(np.arange(len(data.x)))
+    settings |= splitting
     if data.task is choices.TargetKind.CLASSIFICATION and positive:
         raise ValueError("--positive is for a regression, but the target holds classes. Remove it.")
     estimator: Any = ps.ShrinkageClassifier(**settings)
     if data.task is choices.TargetKind.REGRESSION:
-        estimator = ps.ShrinkageRegressor(positive=positive, **settings)
+        estimator = ps.ShrinkageRegressor(
+            positive=positive, likelihood=likelihood and str(likelihood), **settings
+        )
 
     def show(encoder: Encoder) -> None:
         typer.echo(summary.describe_table(data, encoder))
         typer.echo("Fitting the model...", err=True)
 
-    predictor = estimator.__fit_showing__(show, data.x, data.y).predictor_
+    predictor = estimator.__fit_showing__(show, data.x, data.y, **keywords).predictor_
     predictor.encoder = replace(
         predictor.encoder, missing_words=missing_words or [], styles=data.styles
     )
     estimator.save(out)
     typer.echo(f"Saved the model to {out}", err=True)
+    if data.task is choices.TargetKind.REGRESSION:
+        typer.echo(f"\n{summary.describe_likelihood(estimator)}")
 
     typer.echo(f"Checking the fit{' against a second one' * (holdout > 0)}...", err=True)
-    assessment = assess(estimator, data.x, data.y, holdout, seed)
-    typer.echo(summary.describe_scores(assessment))
+    assessment = assess(estimator, data.x, data.y, holdout, seed, data.holdout)
+    typer.echo(summary.describe_scores(data, predictor.encoder, assessment))
     typer.echo("Measuring each column's relevance...", err=True)
     typer.echo(summary.describe_findings(estimator.relevance(), assessment))
     if report is not None:

@@ -55,6 +55,18 @@ def classifier(seed: Seed = 0, as_json: Json = False) -> None:
 
 
 @measure.command()
+def dependent(
+    splits: Annotated[int, typer.Option(min=1, help="Of each grouped table.")] = 5,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Coverage on new groups and on later periods, with and without saying so."""
+    from ppl_shrinkage.benchmark.studies import dependent
+
+    _show(dependent.measure(splits, seed), as_json)
+
+
+@measure.command()
 def svi(seed: Seed = 0, as_json: Json = False) -> None:
     """The README's model on Concrete, by fit_svi's defaults and by other settings."""
     from ppl_shrinkage.benchmark.studies import variational

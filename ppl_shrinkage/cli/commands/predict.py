@@ -24,6 +24,9 @@ def predict(
     keep: Annotated[
         list[str] | None, typer.Option(help="A column of TABLE to carry through. Repeatable.")
     ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add each column's contribution, and the baseline.")
+    ] = False,
     delimiter: options.Delimiter = None,
     encoding: options.Encoding = None,
     header_line: options.HeaderLine = None,
@@ -57,7 +60,9 @@ def predict(
     with open_table(table, reading) as source, output as file:
         for note in source.notes:
             typer.echo(note, err=True)
-        chunks = predict_chunks(estimator.predictor_, source, reading, coverage or 0.9, keep or [])
+        chunks = predict_chunks(
+            estimator.predictor_, source, reading, coverage or 0.9, keep or [], explain
+        )
         for number, chunk in enumerate(chunks):
             file.write(as_csv(chunk, header=number == 0))
         file.flush()

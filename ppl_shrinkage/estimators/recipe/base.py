@@ -38,7 +38,7 @@ class Recipe(ABC):
         predictor = self._fit(rows, np.random.default_rng(seed))
         checked = predictor.rows.take(slice(None, None, -(-len(predictor.rows.x) // _ROWS_CHECKED)))
         ((_, predictive),) = predictor.predictive_by_block(checked.x)
-        if self.target.is_worse_than_a_constant(predictive.mean, checked.y):
+        if predictor.target.is_worse_than_a_constant(predictive.mean, checked.y):
             warnings.warn(
                 "The fit predicts its own training rows worse than their mean does, so do not rely "
                 "on it. Train for more steps, lower the learning rate, or use a milder dropout.",

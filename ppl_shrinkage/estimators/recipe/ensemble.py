@@ -4,18 +4,22 @@ docs/estimators.md gives the reasons for each step.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from ppl_shrinkage.estimators.predictor import Predictor
+from ppl_shrinkage.estimators.recipe.choosing import best_by_crps, is_misshapen
 from ppl_shrinkage.estimators.recipe.effort import effort_in_rounds
 from ppl_shrinkage.estimators.recipe.folds import cross_fit, left_out
 from ppl_shrinkage.estimators.recipe.line import Lines
 from ppl_shrinkage.estimators.recipe.members import MemberRecipe
-from ppl_shrinkage.estimators.recipe.rounds import Round, Rounds
+from ppl_shrinkage.estimators.recipe.rounds import Round, Rounds, Trial
 from ppl_shrinkage.estimators.recipe.screening import LeftOutProbe
+from ppl_shrinkage.estimators.recipe.split import Split
 from ppl_shrinkage.estimators.rows import Rows
+from ppl_shrinkage.estimators.targets.base import Candidate, LeftOut
 from ppl_shrinkage.inference.source import Arrays
 from ppl_shrinkage.tables.features import Features
 
@@ -35,35 +39,90 @@ class EnsembleRecipe(MemberRecipe):
     screen_steps: int | None
     #: Whether later rounds take more and smaller steps than the first.
     lengthens: bool
+    #: The ways to model the target, of which the first is `target`.
+    candidates: list[Candidate]
+    #: None to deal the rows into folds.
+    split: Split | None
+    #: The positions of the columns that name each row's group. New groups cannot show their use.
+    group_columns: list[int]
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> Predictor:
-        rows, seen = cross_fit(rows, self.target.strata(rows.y), max(self.members, FOLDS), rng)
-        recipe = self.with_room_for(rows, self.encoder.features)
-        plausible, sure = recipe.screened(rows, seen[:FOLDS], rng)
-        plain = Features.plain(plausible)
-        recipe, seen = recipe.with_room_for(rows, plain), seen[: self.members]
-
-        def train(features: Features, round_: Round, start: Arrays | None = None) -> Predictor:
-            encoder = replace(self.encoder, features=features)
-            own = replace(recipe, encoder=encoder, start=start)
-            if self.lengthens or start:
-                own = replace(own, steps=self.steps * round_.length, pace=round_.pace)
-            return own.train_folds(rows.as_features(features), seen, round_.kl_weight, rng)
-
-        if self.objective is not None:
-            predictor = train(plain, Round(kl_weight=1.0))
-            scored = left_out(predictor)
+        folded, seen = self.in_folds(rows, rng)
+        recipe = self.with_room_for(folded, self.encoder.features)
+        plausible, sure = recipe.screened(folded, seen[:FOLDS], rng)
+        recipe = recipe.with_room_for(folded, Features.plain(plausible))
+        if self.objective is None:
+            candidate, best = recipe.best_trial(folded, seen, plausible, sure, rng)
+            how = best.features, best.round, best.start
+            predictor, scored = best.predictor, best.left_out
         else:
-            every = self.encoder.features
-            every = every.fenced(rows.x) if self.network.hidden else every
-            plain, rounds = every.take(plausible), Rounds(train, every)
-            best = rounds.best(plain, self.with_ramps(rows, plain), sure)
-            lines = Lines.of(rows, seen) if Lines.suit(self.network, rows) else None
-            if lines and lines.beat(best.left_out):
-                best = rounds.or_from_lines(best, lines.as_start(self.network))
-            predictor = _with_record(best.predictor, stopped_early=self.lengthens)
-            scored = best.left_out
-        return replace(predictor, calibration=self.target.calibrate(scored))
+            candidate, how = self.candidates[0], (Features.plain(plausible), Round(1.0), None)
+            predictor, scored = recipe.train_round(candidate, folded, seen, rng, *how)
+        if self.split and self.split.wastes_rows:
+            # Those members differed by the rows they saw, and not by luck that averaging removes.
+            scored, dealing = scored._replace(luck=0 * scored.luck), replace(recipe, split=None)
+            folded, seen = dealing.in_folds(rows, rng)
+            predictor, _ = dealing.train_round(candidate, folded, seen, rng, *how)
+        predictor = _with_record(predictor, stopped_early=self.lengthens and not self.objective)
+        return replace(predictor, calibration=predictor.target.calibrate(scored))
+
+    def in_folds(self, rows: Rows, rng: np.random.Generator) -> tuple[Rows, np.ndarray]:
+        if self.split:
+            return rows._replace(folds=self.split.folds), self.split.seen
+        return cross_fit(rows, self.target.strata(rows.y), max(self.members, FOLDS), rng)
+
+    def best_trial(
+        self,
+        rows: Rows,
+        seen: np.ndarray,
+        plausible: np.ndarray,
+        sure: np.ndarray,
+        rng: np.random.Generator,
+    ) -> tuple[Candidate, Trial]:
+        every = self.encoder.features
+        every = every.fenced(rows.x) if self.network.hidden else every
+        plain = every.take(plausible)
+        ramps = self.with_ramps(rows, plain)
+
+        def rounds_of(candidate: Candidate) -> Rounds:
+            return Rounds(partial(self.train_round, candidate, rows, seen, rng), every)
+
+        first, *others = self.candidates
+        early = [
+            (own, partial(rounds_of(own).opening, plain, ramps))
+            for own in others
+            if not own.is_last_resort
+        ]
+        chosen, opening = best_by_crps((first, rounds_of(first).opening(plain, ramps)), early)
+        rounds = rounds_of(chosen)
+        best = rounds.best(opening, plain, sure)
+        late = [(own, partial(rounds_of(own).repeat, best)) for own in others if own.is_last_resort]
+        if late and is_misshapen(best):
+            chosen, best = best_by_crps((chosen, best), late)
+        if Lines.suit(network := best.predictor.posterior.model, rows, seen):
+            lines = Lines.of(rows._replace(y=chosen.y), seen[: self.members])
+            if lines.beat(best.left_out):
+                best = rounds.or_from_lines(best, lines.as_start(network))
+        return chosen, best
+
+    def train_round(
+        self,
+        candidate: Candidate,
+        rows: Rows,
+        seen: np.ndarray,
+        rng: np.random.Generator,
+        features: Features,
+        round_: Round,
+        start: Arrays | None,
+    ) -> tuple[Predictor, LeftOut]:
+        network = replace(self.network, likelihood=candidate.target.likelihood)
+        encoder = replace(self.encoder, features=features)
+        own = replace(self, network=network, encoder=encoder, target=candidate.target, start=start)
+        if self.lengthens or start:
+            own = replace(own, steps=self.steps * round_.length, pace=round_.pace)
+        rows = rows._replace(y=candidate.y)
+        predictor = own.train_folds(rows, seen[: self.members], round_.kl_weight, rng)
+        return predictor, left_out(predictor, self.split)
 
     def screened(
         self, rows: Rows, seen: np.ndarray, rng: np.random.Generator
@@ -77,11 +136,14 @@ class EnsembleRecipe(MemberRecipe):
         if self.screen_steps is None or has_rows_enough:
             return np.arange(len(owners)), np.arange(len(owners))
         tempering = _SCREEN_KL_WEIGHT / self.chosen_objective().kl_weight
-        predictor = replace(self, steps=self.screen_steps).train_folds(
-            rows._replace(x=_SCREEN_SCALE * rows.x), seen, tempering, rng
+        features = replace(self.encoder.features, unit=self.encoder.features.unit / _SCREEN_SCALE)
+        brief = replace(
+            self, steps=self.screen_steps, encoder=replace(self.encoder, features=features)
         )
+        predictor = brief.train_folds(rows, seen, tempering, rng)
         plausible, sure = LeftOutProbe(predictor, owners, owners.max() + 1).screen()
-        return np.flatnonzero(plausible[owners]), np.flatnonzero(sure[owners])
+        is_group = np.isin(owners, self.group_columns)
+        return np.flatnonzero(plausible[owners] | is_group), np.flatnonzero(sure[owners] | is_group)
 
     def with_ramps(self, rows: Rows, plain: Features) -> Features | None:
         effort = effort_in_rounds(len(rows.x))
@@ -102,7 +164,9 @@ class EnsembleRecipe(MemberRecipe):
         # Adam ignores the scale of a loss, so dividing the rows' weights equals weighting the KL.
         # Row weights are run-time values, so nothing is compiled again.
         predictor = self.train(rows, rows.weights * seen / tempering, rng)
-        return _as_tempered(predictor, tempering).with_rows(rows.take(rows.folds < len(seen)))
+        return _as_tempered(predictor, tempering).with_rows(
+            predictor.rows.take(rows.folds < len(seen))
+        )
 
 
 def _as_tempered(predictor: Predictor, tempering: float) -> Predictor:

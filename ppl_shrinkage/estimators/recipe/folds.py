@@ -9,6 +9,7 @@ from sklearn.model_selection import BaseCrossValidator
 
 from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.estimators.recipe.base import MOST_ROWS_KEPT
+from ppl_shrinkage.estimators.recipe.split import Split
 from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.targets.base import Draws, LeftOut
 
@@ -68,32 +69,42 @@ def cross_fit(
     return rows._replace(folds=np.where(unseen.any(axis=0), unseen.argmax(axis=0), folds)), seen
 
 
-def left_out_draws(predictor: Predictor) -> Iterator[tuple[slice, Draws]]:
+def left_out_draws(predictor: Predictor) -> Iterator[tuple[np.ndarray, Draws]]:
     """Of an ensemble's own rows, by block: each by the member that left it out."""
     for block, draws in predictor.draws_by_block(predictor.rows.x):
-        yield block, _of_own_members(draws, predictor.rows.folds[block])
+        yield block, _of_own_members(tuple(a[:, None] for a in draws), predictor.rows.folds[block])
 
 
-def left_out(predictor: Predictor) -> LeftOut:
+def left_out(predictor: Predictor, split: Split | None = None) -> LeftOut:
+    """Under a user's `split`, a label that a member never saw is treated as at prediction."""
     rows, blocks = predictor.rows, []
-    for block, draws in predictor.draws_by_block(rows.x):
+    by_block: Iterator[tuple[np.ndarray, Draws]]
+    by_block = ((b, tuple(a[:, None] for a in d)) for b, d in predictor.draws_by_block(rows.x))
+    if split is not None:
+        unknown = split.unknown[split.folds < predictor.posterior.members]
+        if unknown[:, predictor.encoder.owners].any():
+            by_block = predictor.filled_draws_by_block(rows.x, unknown)
+    for block, draws in by_block:
         summary = predictor.target.summarise(_of_own_members(draws, rows.folds[block]))
-        blocks.append((*summary, _luck(draws[0].mean(axis=1), rows.folds[block])))
+        between = _LUCK_BETWEEN if split is None else 0.0
+        blocks.append((*summary, _luck(draws[0].mean(axis=(1, 2)), rows.folds[block], between)))
     *columns, luck = map(np.concatenate, zip(*blocks, strict=True))
     return LeftOut(tuple(columns), rows.y, rows.weights, luck)
 
 
 def _of_own_members(draws: Draws, folds: np.ndarray) -> Draws:
-    return tuple(np.take_along_axis(a, folds[None, None, :, None], axis=0) for a in draws)
+    """The second axis, of any stand-ins, takes the members' place."""
+    return tuple(np.take_along_axis(a, folds[None, None, None, :, None], 0)[0] for a in draws)
 
 
-def _luck(outputs: np.ndarray, folds: np.ndarray) -> np.ndarray:
+def _luck(outputs: np.ndarray, folds: np.ndarray, between: float) -> np.ndarray:
     """The variance that averaging removes from a member's output on a new row.
 
     Members that saw a row agree too well on it, and the one that did not lies too far from them.
+    Where they saw its group or its period, that distance is mostly no luck.
     """
     members, own = len(outputs), outputs[folds, np.arange(len(folds))]
     squares = (outputs - (outputs.sum(axis=0) - own) / (members - 1)) ** 2
     too_much = squares[folds, np.arange(len(folds))]
     too_little = (squares.sum(axis=0) - too_much) / max(1, members - 2)
-    return (too_little + _LUCK_BETWEEN * (too_much - too_little)) * (1 - 1 / members)
+    return (too_little + between * (too_much - too_little)) * (1 - 1 / members)

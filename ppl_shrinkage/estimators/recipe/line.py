@@ -17,7 +17,7 @@ from ppl_shrinkage.model.likelihoods.location_scale import LocationScale
 from ppl_shrinkage.model.network import Network
 
 _PENALTIES = np.logspace(-3, 5, 25)
-_FEWEST_ROWS, _MOST_ROWS = 8, 2048
+_FEWEST_ROWS, _MOST_ROWS = 7, 2048
 _LEAST_NOISE = 1e-3
 
 
@@ -33,9 +33,11 @@ class Lines:
     squared_error: np.ndarray
 
     @staticmethod
-    def suit(network: Network, rows: Rows) -> bool:
+    def suit(network: Network, rows: Rows, seen: np.ndarray) -> bool:
         has_room = len(network.hidden) == 1 and network.hidden[0] >= 2 * network.targets
-        is_small = _FEWEST_ROWS <= len(rows.x) < _MOST_ROWS and rows.x.size > 0
+        is_small = (
+            seen.sum(axis=1).min() >= _FEWEST_ROWS and len(rows.x) < _MOST_ROWS and rows.x.size > 0
+        )
         return has_room and is_small and isinstance(network.likelihood, LocationScale)
 
     @classmethod
@@ -44,7 +46,8 @@ class Lines:
         fits = [RidgeCV(_PENALTIES).fit(x[own], y[own], rows.weights[own]) for own in seen]
         slopes = np.stack([np.atleast_2d(fit.coef_).T for fit in fits])
         intercepts = np.stack([np.atleast_1d(fit.intercept_) for fit in fits])
-        members, unseen = np.nonzero(~seen)
+        unseen = np.flatnonzero(rows.folds < len(seen))
+        members = rows.folds[unseen]
         errors = (x @ slopes + intercepts[:, None] - y)[members, unseen]
         return cls(slopes, intercepts, np.average(errors**2, axis=0, weights=rows.weights[unseen]))
 

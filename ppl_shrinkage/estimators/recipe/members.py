@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import optax
 
-from ppl_shrinkage.estimators.padding import padded_width, with_inputs, with_width
+from ppl_shrinkage.estimators.padding import padded_features, padded_width, with_inputs
 from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.estimators.recipe.base import MOST_ROWS_KEPT, Recipe, two_keys
 from ppl_shrinkage.estimators.recipe.reweighting import WeightRowsByNoise
@@ -44,8 +44,9 @@ class MemberRecipe(Recipe):
     def _fit(self, rows: Rows, rng: np.random.Generator) -> Predictor:
         # Warming up ends on the true bound, but saves units from being shrunk away unused.
         recipe = replace(self, objective=self.chosen_objective(warmup_steps=self.steps // 4))
-        predictor = recipe.train(rows, rows.weights[None], rng)
-        return predictor.with_rows(rows.at_most(MOST_ROWS_KEPT, rng))
+        return recipe.train(rows, rows.weights[None], rng).with_rows(
+            rows.at_most(MOST_ROWS_KEPT, rng)
+        )
 
     def chosen_objective(self, warmup_steps: int = 0) -> Objective:
         if self.objective is not None:
@@ -55,7 +56,7 @@ class MemberRecipe(Recipe):
         return ShrinkageELBO(estimator=LocalReparametrization(), warmup_steps=warmup_steps)
 
     def train(self, rows: Rows, weights: np.ndarray, rng: np.random.Generator) -> Predictor:
-        """One member for each row of `weights`."""
+        """One member for each row of `weights`. It reads the encoder's features of `rows`."""
         network, objective, members = self.network, self.chosen_objective(), len(weights)
         is_ensemble = members > 1
         reweight = network.likelihood.predicts_noise and isinstance(objective, ShrinkageELBO)
@@ -63,8 +64,9 @@ class MemberRecipe(Recipe):
         # One vector of all the parameters compiles to far fewer kernels.
         optimizer = optax.flatten(cosine_adam(self.learning_rate))
         guide = objective.default_guide(model)
-        width = padded_width(network, members, rows.x.shape[1], self.reserved_inputs)
-        inputs = Inputs((with_width(rows.x, width), rows.y))
+        count = len((features := self.encoder.features).sources)
+        width = padded_width(network, members, count, self.reserved_inputs)
+        inputs = Inputs((padded_features(rows.x, features, width), rows.y))
         identity = description((network, objective, self.learning_rate, is_ensemble))
         loop = TrainingLoop(guide, objective, optimizer, inputs, weights, self.batch_size, identity)
         training_key, key_data = two_keys(rng)
@@ -73,8 +75,9 @@ class MemberRecipe(Recipe):
         departure = Departure.WEIGHTED_ROWS if np.ptp(weights) > 0 else objective.departure(guide)
         departure = Departure.ENSEMBLE if is_ensemble else departure
         record = Record(history, 0.0, len(rows.x), None, departure, objective.kl_weight)
-        params = with_inputs(params, rows.x.shape[1])
+        params = with_inputs(params, count)
         fit = Posterior(network, VariationalMembers(guide.family), params, inputs, record)
+        rows = rows._replace(x=inputs.rows[0][:, :count])
         table = Inputs((rows.x, rows.y))
         fit = as_its_objective_defines(fit, objective, table, weights, training_key)
         draws_per_member = max(2, -(-(self.draws or _DRAWS) // members))

@@ -7,7 +7,7 @@ from jax import lax
 from numpyro.primitives import Messenger
 
 from ppl_shrinkage.model.likelihoods.base import TARGET
-from ppl_shrinkage.model.likelihoods.location_scale import NOISE_SCALE
+from ppl_shrinkage.model.likelihoods.numbers import NOISE_SCALE
 
 
 class WeightRowsByNoise(Messenger):

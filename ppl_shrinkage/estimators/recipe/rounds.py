@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_shrinkage.estimators.predictor import Predictor
-from ppl_shrinkage.estimators.recipe.folds import left_out
 from ppl_shrinkage.estimators.targets.base import LeftOut
 from ppl_shrinkage.inference.source import Arrays
 from ppl_shrinkage.tables.features import Features
@@ -51,6 +50,9 @@ class Trial(NamedTuple):
     cost: float
     features: Features
     handicap: float
+    round: Round
+    #: Any parameters that it started from.
+    start: Arrays | None
     predictor: Predictor
     left_out: LeftOut
 
@@ -60,13 +62,22 @@ _cost_of = attrgetter("cost")
 
 @dataclass(frozen=True)
 class Rounds:
-    #: Given any parameters to start from, it gives members that hold the rows they left out.
-    train: Callable[[Features, Round, Arrays | None], Predictor]
+    #: Given any parameters to start from, it gives members, and the rows that they left out.
+    train: Callable[[Features, Round, Arrays | None], tuple[Predictor, LeftOut]]
     every_input: Features
 
-    def best(self, plain: Features, with_ramps: Features | None, sure: np.ndarray) -> Trial:
+    def opening(self, plain: Features, with_ramps: Features | None) -> Trial:
+        if with_ramps is None:
+            return self._trial(plain, _DOUBT_HANDICAP, ROUNDS[0])
+        return self._trial(with_ramps, _DOUBT_HANDICAP + _RAMP_HANDICAP, ROUNDS[0])
+
+    def repeat(self, other: Trial) -> Trial:
+        """A trial of another kind of target, with this one."""
+        return self._trial(other.features, other.handicap, other.round)
+
+    def best(self, opening: Trial, plain: Features, sure: np.ndarray) -> Trial:
         """`sure` holds the positions of the inputs that are not in doubt."""
-        leader, *rivals = self._first_trials(plain, with_ramps, sure)
+        leader, *rivals = self._first_trials(opening, plain, sure)
         best, gain = leader, 0.0
         for round_ in ROUNDS[1:]:
             if gain < round_.price:
@@ -83,12 +94,9 @@ class Rounds:
     def or_from_lines(self, best: Trial, start: Arrays) -> Trial:
         return min(best, self._trial(self.every_input, 0.0, _FROM_LINES, start), key=_cost_of)
 
-    def _first_trials(
-        self, plain: Features, with_ramps: Features | None, sure: np.ndarray
-    ) -> list[Trial]:
+    def _first_trials(self, opening: Trial, plain: Features, sure: np.ndarray) -> list[Trial]:
         """The best first."""
-        choices = (plain, _DOUBT_HANDICAP), (with_ramps, _DOUBT_HANDICAP + _RAMP_HANDICAP)
-        trials = (self._trial(features, nats, ROUNDS[0]) for features, nats in choices if features)
+        trials = [opening] + ([] if opening.features is plain else [self.opening(plain, None)])
         leader, *rivals = sorted(trials, key=_cost_of)
         if 0 < len(sure) < (1 - _LEAST_SHARE_IN_DOUBT) * len(plain.sources):
             fewer = leader.features.take(np.flatnonzero(np.isin(leader.features.sources, sure)))
@@ -108,7 +116,6 @@ class Rounds:
     def _trial(
         self, features: Features, handicap: float, round_: Round, start: Arrays | None = None
     ) -> Trial:
-        predictor = self.train(features, round_, start)
-        scored = left_out(predictor)
+        predictor, scored = self.train(features, round_, start)
         cost = predictor.target.trial_cost(scored) + handicap / len(scored.y)
-        return Trial(cost, features, handicap, predictor, scored)
+        return Trial(cost, features, handicap, round_, start, predictor, scored)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, stats
+from scipy import linalg, sparse, stats
 
 from ppl_shrinkage.analysis.effects import COLUMNS, Effect, Swapper, draw_partners
 from ppl_shrinkage.analysis.relevance import NEGLIGIBLE
@@ -34,6 +34,7 @@ class ColumnTests(NamedTuple):
     mean_squares: np.ndarray
     #: The mean rise in left-out loss when a column is swapped, over its standard error.
     evidence: np.ndarray
+    #: Of independent rows, or groups of rows.
     rows: int
 
     @property
@@ -76,6 +77,7 @@ class LeftOutProbe:
         ]
         self._partners = draw_partners(size, _SWAPS, rng)
         self._weights = rows.weights[np.concatenate(self._own)]
+        self._by_group = _group_sums(rows.groups[np.concatenate(self._own)])
 
     def test(self, columns: np.ndarray) -> ColumnTests:
         """The other columns get 0."""
@@ -86,12 +88,12 @@ class LeftOutProbe:
             effects = self._effects(member, np.arange(self._columns), columns) if len(own) else []
             for column, effect in zip(columns, effects, strict=False):
                 before, after = (self._target.row_loss(r, self._rows.y[own]) for r in effect[:2])
-                mean_squares[member, column] = effect.mean_square
+                mean_squares[member, column] = effect.mean_square / self._target.response_unit**2
                 rises[column, start : start + len(own)] = after.mean(axis=0) - before
             start += len(own)
         mean, error = self._mean_and_error(rises)
         has_rows = [len(own) > 0 for own in self._own]
-        return ColumnTests(mean_squares[has_rows], mean / error, len(self._weights))
+        return ColumnTests(mean_squares[has_rows], mean / error, self._by_group.shape[0])
 
     def screen(self) -> tuple[np.ndarray, np.ndarray]:
         """Masks of the columns that may be worth keeping, and of those among them that surely are.
@@ -120,10 +122,13 @@ class LeftOutProbe:
         """
         x, design = stats.rankdata(self._rows.x, axis=0), self._target.design(self._rows.y)
         x, design = x - x.mean(axis=0), linalg.orth(design - design.mean(axis=0))
+        by_group = _group_sums(self._rows.groups)
 
         def p_value(shape: np.ndarray) -> np.ndarray:
             explained, total = (np.sum(part**2, axis=0) for part in (design.T @ shape, shape))
             statistic = (len(x) - 1) * explained / np.maximum(total, 1e-9)
+            if by_group.shape[0] < len(x):
+                statistic /= _design_effect(design, shape, by_group)
             return stats.chi2.sf(statistic, max(1, design.shape[1]))
 
         by_input = 2 * np.minimum(p_value(x), p_value(np.abs(x) - np.abs(x).mean(axis=0)))
@@ -159,4 +164,22 @@ class LeftOutProbe:
         """Over the rows, which lie along the last axis."""
         shares = self._weights / self._weights.sum()
         mean = values @ shares
-        return mean, np.sqrt((values - mean[:, None]) ** 2 @ shares**2) + 1e-30
+        by_group = self._by_group @ ((values - mean[:, None]) * shares).T
+        return mean, np.sqrt(np.sum(by_group**2, axis=0)) + 1e-30
+
+
+def _group_sums(groups: np.ndarray) -> sparse.csr_array:
+    """The matrix that adds up each group's rows."""
+    numbers = np.unique(groups, return_inverse=True)[1]
+    return sparse.csr_array((np.ones(len(groups)), (numbers, np.arange(len(groups)))))
+
+
+def _design_effect(design: np.ndarray, x: np.ndarray, by_group: sparse.csr_array) -> np.ndarray:
+    """For each column, how many rows of a group say as much of the target as one on its own."""
+    together, apart = np.zeros((2, x.shape[1]))
+    for column in design.T:
+        products = column[:, None] * x
+        products -= products.mean(axis=0)
+        together += np.sum((by_group @ products) ** 2, axis=0)
+        apart += np.sum(products**2, axis=0)
+    return np.maximum(together / (apart + 1e-30), 1)

@@ -1,7 +1,8 @@
 """From an estimator's arguments to a recipe. Strings become objects here."""
 
+from collections.abc import Callable
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from ppl_shrinkage.estimators.recipe.base import Recipe, SampledRecipe
 from ppl_shrinkage.estimators.recipe.effort import Effort, effort_at_once, effort_in_rounds
 from ppl_shrinkage.estimators.recipe.ensemble import FOLDS, EnsembleRecipe
 from ppl_shrinkage.estimators.recipe.members import MemberRecipe
-from ppl_shrinkage.estimators.targets.base import Target
+from ppl_shrinkage.estimators.recipe.split import Split
+from ppl_shrinkage.estimators.targets.base import Candidate, Target
 from ppl_shrinkage.inference.mcmc.gibbs_hmc import GibbsHMC
 from ppl_shrinkage.inference.mcmc.nuts import NUTS
 from ppl_shrinkage.inference.svi.objectives import Objective
@@ -35,7 +37,19 @@ _ENSEMBLE_PRIOR = ARD(InverseGamma(3.0, 0.3))
 _Subject = tuple[Network, Encoder, Target]
 
 
-def build_recipe(settings: Any, encoder: Encoder, target: Target, rows: int) -> Recipe:
+class Problem(NamedTuple):
+    encoder: Encoder
+    candidates: list[Candidate]
+    #: Given the number of folds, it makes the user's split, if they asked for one.
+    split: Callable[[int], Split] | None
+    group_columns: list[int]
+
+    @property
+    def rows(self) -> int:
+        return len(self.candidates[0].y)
+
+
+def build_recipe(settings: Any, problem: Problem) -> Recipe:
     """`settings` is an estimator, read for its arguments."""
     check_choice("inference", settings.inference, ("svi", *_SAMPLERS))
     for name in ("members", "steps", "batch_size", "draws"):
@@ -47,9 +61,15 @@ def build_recipe(settings: Any, encoder: Encoder, target: Target, rows: int) -> 
         raise ValueError(f"screen must be True, False or None, but it is {settings.screen!r}.")
     if (n_jobs := settings.n_jobs) is not None and not (isinstance(n_jobs, Integral) and n_jobs):
         raise ValueError(f"n_jobs must be a number of workers, or -1 for all, not {n_jobs!r}.")
-    network = _network(settings, target, _effort(settings, rows))
+    if problem.split and not _is_ensemble(settings):
+        raise ValueError(
+            "cv and groups (--group, --time) say which rows an ensemble's members leave out, but "
+            "one network sees them all. Leave those out, or use several members and svi."
+        )
+    target = problem.candidates[0].target
+    network = _network(settings, target, _effort(settings, problem.rows))
     build = _sampled if settings.inference in _SAMPLERS else _variational
-    return build(settings, (network, encoder, target), rows)
+    return build(settings, (network, problem.encoder, target), problem)
 
 
 def _is_ensemble(settings: Any) -> bool:
@@ -85,7 +105,7 @@ def _network(settings: Any, target: Target, effort: Effort) -> Network:
     )
 
 
-def _sampled(settings: Any, subject: _Subject, rows: int) -> Recipe:
+def _sampled(settings: Any, subject: _Subject, problem: Problem) -> Recipe:
     reasons = {
         "batch_size": "needs every row at every step",
         "objective": "samples the exact posterior",
@@ -105,8 +125,8 @@ def _sampled(settings: Any, subject: _Subject, rows: int) -> Recipe:
     return SampledRecipe(*subject, settings.draws, settings.verbose, sampler, settings.steps)
 
 
-def _variational(settings: Any, subject: _Subject, rows: int) -> Recipe:
-    objective, members = settings.objective, settings.members or FOLDS
+def _variational(settings: Any, subject: _Subject, problem: Problem) -> Recipe:
+    objective, members, rows = settings.objective, settings.members or FOLDS, problem.rows
     effort, learning_rate = _effort(settings, rows), settings.learning_rate
     steps = settings.steps or effort.steps
     batch_size: int | None = settings.batch_size or effort.batch_size
@@ -129,4 +149,6 @@ def _variational(settings: Any, subject: _Subject, rows: int) -> Recipe:
         return MemberRecipe(*shared)
     brief = steps if objective is None else max(1, min(steps // 2, 4000), objective.warmup_steps)
     screen_steps = brief if settings.screen in (None, True) else None
-    return EnsembleRecipe(*shared, members, screen_steps, lengthens=settings.steps is None)
+    split = problem.split(max(members, FOLDS)) if problem.split else None
+    choices = problem.candidates, split, problem.group_columns
+    return EnsembleRecipe(*shared, members, screen_steps, settings.steps is None, *choices)

@@ -1,7 +1,7 @@
 """What every kind of target provides. Unless a method says otherwise, values are encoded."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +17,8 @@ from ppl_shrinkage.storage.codec import Saved
 Draws = tuple[np.ndarray, ...]
 #: All that calibration reads of the draws: arrays with the rows on the first axis.
 Summary = tuple[np.ndarray, ...]
+#: The positions of some rows, and their predictive. Together they hold each row once.
+Blocks = Iterable[tuple[np.ndarray, Any]]
 
 
 class RowOverflowError(ValueError):
@@ -63,8 +65,19 @@ class Target(Saved, ABC):
     likelihood: Likelihood
 
     @abstractmethod
-    def encode(self, frame: pd.DataFrame) -> np.ndarray:
-        """Shape (rows, targets)."""
+    def observed(self, frame: pd.DataFrame) -> np.ndarray:
+        """Targets to score, of shape (rows, targets): numbers in the user's units, or classes."""
+
+    def encode(self, observed: np.ndarray) -> np.ndarray:
+        return observed
+
+    def restore(self, y: np.ndarray) -> np.ndarray:
+        """From encoded values, of shape (..., rows, targets), to those of `observed`."""
+        return y
+
+    def outcome(self, predictive: Any) -> Any:
+        """The target's distribution, given a calibration's, which may be of a hidden number."""
+        return predictive
 
     # What the recipe asks
 
@@ -105,6 +118,19 @@ class Target(Saved, ABC):
 
     # What the user gets, in their own units
 
+    @property
+    def users_likelihood(self) -> Likelihood:
+        return self.likelihood
+
+    @property
+    def response_unit(self) -> float:
+        """The target's standard deviation in encoded units, or 1 for classes."""
+        return 1.0
+
+    @abstractmethod
+    def explained(self, predictive: Any) -> np.ndarray:
+        """What `explain` shares among the columns: shape (rows, numbers)."""
+
     @abstractmethod
     def expected(self, *functions: np.ndarray) -> np.ndarray:
         """The mean targets or the class probabilities, with the outputs on the last axis."""
@@ -113,17 +139,38 @@ class Target(Saved, ABC):
     def expected_labels(self) -> tuple[str, list[str]]:
         """What those numbers are, as in "Average", and the name of each."""
 
-    def log_density(self, predictive: Any, y: np.ndarray) -> np.ndarray:
-        return predictive.log_density(y)
+    def log_density(self, predictive: Any, observed: np.ndarray) -> np.ndarray:
+        return predictive.log_density(observed)
 
     @abstractmethod
     def prediction_table(self, predictive: Any, coverage: float) -> pd.DataFrame:
         """What `ppl-shrinkage predict` writes."""
 
     @abstractmethod
-    def forecast(self, blocks: Iterable[tuple[slice, Any]], y: np.ndarray) -> Forecast:
-        """From each block's rows and predictive."""
+    def forecast(self, blocks: Blocks, observed: np.ndarray) -> Forecast: ...
 
     @abstractmethod
     def translate(self, export: Export, y: np.ndarray) -> None:
         """Put an export into the user's units and labels."""
+
+
+class Candidate(NamedTuple):
+    """A way to model the training targets."""
+
+    target: Target
+    #: Those targets, encoded.
+    y: np.ndarray
+    #: In standard errors, how far its CRPS must lie below the first candidate's; may be negative.
+    margin: float = 0.0
+    #: Whether it is tried only at the end, and only if the left-out errors have another shape.
+    is_last_resort: bool = False
+    #: A warning for the user, should it be the one.
+    caveat: str = ""
+
+
+def in_order(blocks: Blocks, read: Callable[[np.ndarray, Any], Summary]) -> list[np.ndarray]:
+    """Each array that `read` makes of the blocks, joined in the order of the rows."""
+    found = ((rows, *read(rows, predictive)) for rows, predictive in blocks)
+    rows, *arrays = map(np.concatenate, zip(*found, strict=True))
+    order = np.argsort(rows, kind="stable")
+    return [array[order] for array in arrays]

@@ -1,8 +1,7 @@
 """A target that is one label a row. The network sees its position among the classes."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -10,8 +9,16 @@ from scipy import optimize, special
 
 from ppl_shrinkage.analysis.export import CLASS, Export
 from ppl_shrinkage.analysis.forecasts import ClassForecast
-from ppl_shrinkage.estimators.targets.base import Calibration, Draws, LeftOut, Summary, Target
-from ppl_shrinkage.estimators.targets.numbers import NumberTarget
+from ppl_shrinkage.estimators.targets.base import (
+    Blocks,
+    Calibration,
+    Draws,
+    LeftOut,
+    Summary,
+    Target,
+    in_order,
+)
+from ppl_shrinkage.estimators.targets.numbers import read_numbers
 from ppl_shrinkage.model.likelihoods.classes import BernoulliLikelihood, CategoricalLikelihood
 from ppl_shrinkage.tables import cells
 from ppl_shrinkage.tables.spelling.labels import warn_of_twins
@@ -83,7 +90,7 @@ class ClassTarget(Target):
         column = frame.iloc[:, 0]
         cells.refuse_missing(column, "y")
         if column.dtype.kind in "fc":
-            is_fraction = NumberTarget.read(frame)[:, 0] % 1 != 0
+            is_fraction = read_numbers(frame)[:, 0] % 1 != 0
             remedy = "Unknown label type: continuous. Use ShrinkageRegressor, or make them text."
             cells.refuse(column, "y", is_fraction, "the label {!r}", remedy)
         try:
@@ -109,7 +116,7 @@ class ClassTarget(Target):
         target = cls(cells.names_of_targets(frame), likelihood, classes)
         return target, numbers[:, None].astype(np.int32)
 
-    def encode(self, frame: pd.DataFrame) -> np.ndarray:
+    def observed(self, frame: pd.DataFrame) -> np.ndarray:
         column = frame.iloc[:, 0]
         numbers = pd.Index(self.classes).get_indexer(column.astype(object))
         problem = "{!r}, which is none of the classes of the fit,"
@@ -160,9 +167,19 @@ class ClassTarget(Target):
         table.insert(0, "prediction", self.classes[predictive.mean.argmax(axis=1)])
         return table
 
-    def forecast(self, blocks: Iterable[tuple[slice, Any]], y: np.ndarray) -> ClassForecast:
-        joined = ClassPredictive(np.concatenate([block.log_probabilities for _, block in blocks]))
-        return ClassForecast(self.expected_labels()[1], y[:, 0], joined.mean, joined.log_density(y))
+    def explained(self, predictive: ClassPredictive) -> np.ndarray:
+        """The log odds of each class against the rest; of two classes, only the second's."""
+        logs = predictive.log_probabilities
+        is_top = np.arange(logs.shape[1]) == logs.argmax(axis=1)[:, None]
+        # 1 - p would round to 0 for a class that is all but certain.
+        top_rest = special.logsumexp(np.where(is_top, -np.inf, logs), axis=1, keepdims=True)
+        rest = np.where(is_top, top_rest, np.log1p(-np.exp(np.where(is_top, -np.inf, logs))))
+        return (logs - rest)[:, int(logs.shape[1] == 2) :]
+
+    def forecast(self, blocks: Blocks, observed: np.ndarray) -> ClassForecast:
+        joined = ClassPredictive(*in_order(blocks, lambda _, block: (block.log_probabilities,)))
+        names, log_density = self.expected_labels()[1], joined.log_density(observed)
+        return ClassForecast(names, observed[:, 0], joined.mean, log_density)
 
     def translate(self, export: Export, y: np.ndarray) -> None:
         export.coords[CLASS] = self.expected_labels()[1]

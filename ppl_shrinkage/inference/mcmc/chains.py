@@ -13,6 +13,8 @@ from jax import Array, lax
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.mcmc.sampler import LogDensity, Position, Sampler
 from ppl_shrinkage.inference.source import Arrays
+from ppl_shrinkage.inference.structure import first_impossible_target
+from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.support.checks import check_count
 from ppl_shrinkage.support.compilation import Compiled
@@ -73,7 +75,10 @@ class Chains:
     def _checked_state(self, start: Position, inputs: Inputs) -> Any:
         state, log_density = self._start(start, inputs)
         if not np.isfinite(log_density):
-            cause = inputs.first_non_finite() or "a target may be outside the model's support"
+            cause = inputs.first_non_finite() or first_impossible_target(
+                EMGuide(self._model), inputs
+            )
+            cause = cause or "a target may be outside the model's support"
             raise ValueError(f"The chains cannot start, as the density is not finite: {cause}.")
         return state
 

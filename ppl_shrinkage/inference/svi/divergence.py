@@ -3,6 +3,8 @@
 import numpy as np
 
 from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.structure import first_impossible_target
+from ppl_shrinkage.inference.svi.guide import EMGuide
 
 # Far beyond what the luck of one batch can do to a loss.
 _BLOW_UP_FACTOR = 1000.0
@@ -13,13 +15,15 @@ class DivergenceError(FloatingPointError):
     """Training left the finite numbers, or ended far worse than it began."""
 
 
-def check_finite(finite: np.ndarray, first_step: int, inputs: Inputs) -> None:
+def check_finite(finite: np.ndarray, first_step: int, inputs: Inputs, guide: EMGuide) -> None:
     """Raise unless `finite`, of shape (steps, ...), is true throughout."""
     if finite.all():
         return
     step = first_step + int(np.argwhere(~finite)[0, 0]) + 1
     if culprit := inputs.first_non_finite():
         remedy = f"The data is the likely cause: {culprit}. Remove or fill in such values."
+    elif culprit := first_impossible_target(guide, inputs):
+        remedy = f"The data is the cause: {culprit}. Correct it, or use another likelihood."
     elif step == 1:
         remedy = "Check that the targets lie in the likelihood's support, and standardise the data."
     else:

@@ -1,35 +1,30 @@
 """The one training loop: compiled chunks of steps, with the host looking in between them."""
 
 import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array, lax
 
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.source import Arrays
 from ppl_shrinkage.inference.svi.batches import batch_weights
 from ppl_shrinkage.inference.svi.divergence import check_finite, check_no_blow_up
-from ppl_shrinkage.inference.svi.factors import Params
 from ppl_shrinkage.inference.svi.guide import EMGuide
-from ppl_shrinkage.inference.svi.objectives import Objective, Step, Terms
-from ppl_shrinkage.inference.svi.optimizer import check_state
-from ppl_shrinkage.inference.svi.plans import Plan, Planner
+from ppl_shrinkage.inference.svi.objectives import Objective
+from ppl_shrinkage.inference.svi.plans import Planner
+from ppl_shrinkage.inference.svi.steps import TeamSteps
 from ppl_shrinkage.support.compilation import Compiled, pad_rows, padded_size
 from ppl_shrinkage.support.devices import spread_over_devices, team_count
 from ppl_shrinkage.support.parallel import Report, side_by_side
 from ppl_shrinkage.support.progress import next_chunk, progress_bar
-from ppl_shrinkage.support.randomness import RandomStream
 
 # Each call pays to wake XLA's threads, so chunks are long; their row indices stay a few MB.
 _LONGEST_PLAN = 4096
 _MOST_PLANNED_ROWS = 2**19
-_SMALLEST_PADDED_TABLE = 2048
+_SMALLEST_PADDED_TABLE, _LARGEST_PADDED_TABLE = 2048, 65_536
 
 
 class Trained(NamedTuple):
@@ -62,7 +57,6 @@ class TrainingLoop:
         members: int = 1,
     ) -> None:
         self._guide, self._objective, self._inputs = guide, objective, inputs
-        self._optimizer = optax.with_extra_args_support(optimizer)
         self._batch_size = batch_size = batch_size and int(batch_size)
         if weights is not None and weights.ndim == 1:
             weights = np.tile(weights, (members, 1))
@@ -75,14 +69,17 @@ class TrainingLoop:
         if batch_size is not None:
             # No batch holds a padding row: padding only lets tables share compiled code.
             size = padded_size(inputs.row_count, _SMALLEST_PADDED_TABLE)
+            size = size if size <= _LARGEST_PADDED_TABLE else inputs.row_count
             inputs = inputs.map_rows(lambda array: pad_rows(array, size))
             weights = pad_rows(batch_weights(self._weights, batch_size).T, size).T
         self._table = spread_over_devices(inputs, self._team, whole=True)
         self._table_weights = self._by_team(weights)
         identity = identity and f"{identity} {batch_size} {self._team}"
-        self._start = Compiled(self._start_members, identity)
-        self._start_optimizer = Compiled(self._start_optimizers, identity)
-        self._advance = Compiled(self._advance_members, identity)
+        optimizer = optax.with_extra_args_support(optimizer)
+        steps = TeamSteps(guide, objective, optimizer, batch_size, self._team, self._plan_steps)
+        self._start = Compiled(steps.start, identity)
+        self._start_optimizer = Compiled(steps.start_optimizers, identity)
+        self._advance = Compiled(steps.advance, identity)
 
     def run(
         self,
@@ -122,7 +119,7 @@ class TrainingLoop:
 
         params, history = _joined(by_team), np.concatenate(histories, axis=-1)
         finite = all(np.isfinite(value).all() for value in params.values())
-        check_finite(np.array([finite]), steps - 1, self._inputs)
+        check_finite(np.array([finite]), steps - 1, self._inputs, self._guide)
         fit, kl = history[:, 0], history[:, 1]
         check_no_blow_up(fit + self._objective.kl_weight * kl, self._inputs.row_count)
         kl_weight = self._objective.kl_weight_at(np.arange(steps))
@@ -138,7 +135,7 @@ class TrainingLoop:
             began, stop = time.perf_counter(), done + count
             state, terms = self._advance(state, self._table, weights, plan, done, stop, steps)
             history[done:stop] = np.moveaxis(np.asarray(terms), 0, -1)[offset : offset + count]
-            check_finite(np.isfinite(history[done:stop]), done, self._inputs)
+            check_finite(np.isfinite(history[done:stop]), done, self._inputs, self._guide)
             report(count * self._team)
             done, chunk = stop, next_chunk(count, time.perf_counter() - began)
         return jax.device_get(state[0]), history
@@ -151,81 +148,6 @@ class TrainingLoop:
             return spread_over_devices(own, self._team)
 
         return [part(team) for team in range(self._team_count)]
-
-    def _over_members(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        if self._team > 1:
-            return jax.vmap(function)
-
-        # XLA's products are much slower with a batch axis of 1 than with none.
-        def only_member(*arguments: Any) -> Any:
-            results = function(*jax.tree.map(lambda array: array[0], arguments))
-            return jax.tree.map(lambda array: array[None], results)
-
-        return only_member
-
-    def _start_members(self, key_data: Array, table: Inputs) -> Any:
-        if self._batch_size is not None:
-            first_rows = np.arange(self._batch_size) % table.row_count
-            table = table.map_rows(lambda array: array[first_rows])
-
-        def start(key_data: Array) -> Any:
-            run = self._guide.run(table.bind(self._guide.model), None, RandomStream(key_data))
-            # Weak types would change after one step, and compile the loop a second time.
-            return jax.tree.map(lambda value: jnp.asarray(value, float), run.params)
-
-        return self._over_members(start)(key_data)
-
-    def _start_optimizers(self, params: Params) -> Any:
-        check_state(state := self._over_members(self._optimizer.init)(params))
-        return state
-
-    def _advance_members(
-        self,
-        state: Any,
-        table: Inputs,
-        weights: Any,
-        plan: Plan,
-        first: Array,
-        stop: Array,
-        steps: Array,
-    ) -> tuple[Any, Array]:
-        """Take steps `first` to `stop`. They are run-time values, so one program serves all."""
-
-        # The loop is inside: a lone member's axis in its state would have XLA copy that each step.
-        def advance(state: Any, weights: Any, plan: Plan) -> tuple[Any, Array]:
-            def step(number: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
-                slot = number % self._plan_steps
-                planned = jax.tree.map(lambda array: array[slot], plan)
-                state, terms = self._update(table, number, steps, carry[0], weights, planned)
-                return state, carry[1].at[slot].set(jnp.stack(terms))
-
-            return lax.fori_loop(first, stop, step, (state, jnp.zeros((self._plan_steps, 2))))
-
-        return self._over_members(advance)(state, weights, plan)
-
-    def _update(
-        self, table: Inputs, number: Array, steps: Array, state: Any, weights: Any, plan: Plan
-    ) -> tuple[Any, Terms]:
-        params, optimizer_state = state
-        batch = table
-        if plan.rows is not None:
-            batch = table.map_rows(lambda array: array.at[plan.rows].get(mode="promise_in_bounds"))
-            weights = weights.at[plan.rows].get(mode="promise_in_bounds")
-
-        def loss(params: Params) -> tuple[Array, Terms]:
-            call_model = batch.bind(self._guide.model)
-            step = Step(self._guide, call_model, params, plan.key_data, plan.kl_weight, weights)
-            terms = self._objective.terms(step)
-            return terms.fit + plan.kl_weight * terms.kl, terms
-
-        (value, terms), gradient = jax.value_and_grad(loss, has_aux=True)(params)
-        # Line searches and schedules read these; other optimisers ignore them.
-        extras = {"value": value, "grad": gradient, "value_fn": lambda p, done=0: loss(p)[0]}
-        updates, optimizer_state = self._optimizer.update(
-            gradient, optimizer_state, params, done=number / steps, **extras
-        )
-        params = optax.apply_updates(params, optax.tree.scale(plan.pace, updates))
-        return (params, optimizer_state), terms
 
 
 def _overlaid(params: Arrays, start: Arrays) -> Arrays:

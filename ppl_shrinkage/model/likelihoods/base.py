@@ -33,6 +33,10 @@ class Likelihood(Saved, ABC):
     def predictive(self, outputs: Array, targets: int) -> dist.Distribution:
         """The distribution of the targets: batch shape (rows,), with an event axis if several."""
 
+    def axes_of(self, site: str) -> list[str]:
+        """The names of a recorded site's axes after the rows."""
+        return [self.output_axis]
+
     @property
     def predicts_noise(self) -> bool:
         """Whether the network sets each row's `noise_scale`."""
@@ -47,3 +51,7 @@ class Likelihood(Saved, ABC):
             f"{type(self).__name__} does not say how far apart two predictions are, so prune "
             "cannot tell what is harmless. Give it a divergence method."
         )
+
+
+class WithSpread(dist.Distribution):
+    """A distribution whose mean and variance stand for it where two predictions are compared."""

@@ -12,13 +12,15 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
-from ppl_shrinkage.model.likelihoods.base import Likelihood
+from ppl_shrinkage.model.likelihoods.numbers import (
+    MEAN,
+    NOISE_SCALE,
+    SMALLEST_NOISE,
+    NumberLikelihood,
+    recorded,
+)
 from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.support.checks import check_instance, check_positive
-
-MEAN, NOISE_SCALE = "mean", "noise_scale"
-# Keeps the density of a perfectly fitted row finite.
-_SMALLEST_NOISE = 1e-5
 
 
 class ObservationNoise(Saved, ABC):
@@ -30,6 +32,16 @@ class ObservationNoise(Saved, ABC):
     @abstractmethod
     def scale_for(self, extra_outputs: Array, targets: int) -> Array:
         """A scale that broadcasts to (rows, targets), given the outputs after the means."""
+
+    def split(self, outputs: Array, targets: int) -> tuple[Array, Array]:
+        """Each target's own output, and its scale: both of shape (rows, targets)."""
+        first = outputs[:, :targets]
+        return first, jnp.broadcast_to(self.scale_for(outputs[:, targets:], targets), first.shape)
+
+
+def check_noise(noise: ObservationNoise) -> None:
+    examples = "FixedNoise(scale), LearnedNoise() or InputDependentNoise()"
+    check_instance("A likelihood's noise", noise, ObservationNoise, examples)
 
 
 @dataclass(frozen=True)
@@ -77,19 +89,18 @@ class InputDependentNoise(ObservationNoise):
     outputs_per_target: ClassVar[int] = 2
 
     def scale_for(self, extra_outputs: Array, targets: int) -> Array:
-        return jax.nn.softplus(extra_outputs) + _SMALLEST_NOISE
+        return jax.nn.softplus(extra_outputs) + SMALLEST_NOISE
 
 
 @dataclass(frozen=True)
-class LocationScale(Likelihood):
+class LocationScale(NumberLikelihood):
     """A likelihood centred on the network's output. It records `mean` and `noise_scale`."""
 
     noise: ObservationNoise = field(default_factory=LearnedNoise)
     parameter_sites: ClassVar[tuple[str, ...]] = (MEAN, NOISE_SCALE)
 
     def __post_init__(self) -> None:
-        examples = "FixedNoise(scale), LearnedNoise() or InputDependentNoise()"
-        check_instance("A likelihood's noise", self.noise, ObservationNoise, examples)
+        check_noise(self.noise)
 
     @property
     @abstractmethod
@@ -103,23 +114,11 @@ class LocationScale(Likelihood):
     def predicts_noise(self) -> bool:
         return isinstance(self.noise, InputDependentNoise)
 
-    def divergence(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        (mean, variance), (other_mean, other) = map(_gaussian_moments, (first, second))
-        shifts = (mean - other_mean) ** 2
-        # Rows of large variance would forgive a shift that the RMSE does not.
-        shift = np.maximum((shifts / other).mean(axis=0), shifts.mean(0) / other.mean(0))
-        return 0.5 * (np.log(other / variance) + variance / other - 1 + shift).sum(axis=1)
-
     def outputs(self, targets: int) -> int:
         return targets * self.noise.outputs_per_target
 
     def predictive(self, outputs: Array, targets: int) -> dist.Distribution:
-        mean = outputs[:, :targets]
-        scale = jnp.broadcast_to(self.noise.scale_for(outputs[:, targets:], targets), mean.shape)
-        if targets == 1:
-            mean, scale = mean[:, 0], scale[:, 0]
-        numpyro.deterministic(MEAN, mean)
-        numpyro.deterministic(NOISE_SCALE, scale)
+        mean, scale = map(recorded, self.parameter_sites, self.noise.split(outputs, targets))
         return self.distribution(mean, scale).to_event(mean.ndim - 1)
 
 
@@ -154,8 +153,3 @@ class StudentTLikelihood(LocationScale):
 
     def distribution(self, mean: Array, scale: Array) -> dist.Distribution:
         return dist.StudentT(float(self.df), mean, scale)
-
-
-def _gaussian_moments(responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    location, scale = np.split(responses, 2, axis=-1)
-    return location.mean(axis=0), location.var(axis=0) + np.mean(scale**2, axis=0)

@@ -1,0 +1,86 @@
+"""The five sentences that open the report, for a reader with no statistics."""
+
+from typing import Any
+
+import pandas as pd
+
+from ppl_shrinkage.analysis.forecasts import ClassForecast
+from ppl_shrinkage.cli.summary import uncovered_dates
+from ppl_shrinkage.cli.training_table import TrainingTable
+from ppl_shrinkage.estimators.assessment import Assessment
+
+_MOST_NAMED = 3
+_FEW_HELD_OUT = 100
+# Closer scores than this are called alike.
+_ALIKE_ERRORS, _ALIKE_ACCURACIES = 0.03, 0.01
+
+
+def five_sentences(data: TrainingTable, estimator: Any, assessment: Assessment) -> list[str]:
+    if assessment.held_out is None or assessment.scores is None:
+        scored = [
+            f"It is not known how well this model predicts {data.y.name}.",
+            "So it has not been compared with a simpler one.",
+            "No rows were held out to test it on, or that test failed.",
+        ]
+    else:
+        has_classes = isinstance(assessment.held_out, ClassForecast)
+        scored = (_of_classes if has_classes else _of_numbers)(data, assessment)
+        scored.append(
+            f"Those figures are from {len(assessment.held_out.mean):,} held-out rows "
+            f"{data.holdout.describe()}."
+        )
+    return [*scored, _what_matters(estimator.relevance()), _doubt(data, estimator, assessment)]
+
+
+def _of_numbers(data: TrainingTable, assessment: Any) -> list[str]:
+    ours, line = assessment.scores.loc["rmse"]
+    coverage = assessment.scores.loc["coverage_90", "model"]
+    verdict = _comparison(line - ours, _ALIKE_ERRORS * line)
+    return [
+        f"Predictions of {data.y.name} are typically off by about {_round(ours)}, and the stated "
+        f"90% range held the true value {coverage:.0%} of the time.",
+        f"A straight-line model is off by about {_round(line)}, which is {verdict}.",
+    ]
+
+
+def _of_classes(data: TrainingTable, assessment: Any) -> list[str]:
+    ours, line = assessment.scores.loc["accuracy"]
+    commonest = pd.Series(assessment.held_out.observed).value_counts(normalize=True).iloc[0]
+    verdict = _comparison(ours - line, _ALIKE_ACCURACIES)
+    return [
+        f"The model names the right {data.y.name} {ours:.0%} of the time.",
+        f"Always naming the commonest one is right {commonest:.0%} of the time, and a "
+        f"straight-line model {line:.0%}, which is {verdict}.",
+    ]
+
+
+def _comparison(lead: float, margin: float) -> str:
+    """Of the straight line."""
+    return "about the same" if abs(lead) <= margin else "worse" if lead > 0 else "better"
+
+
+def _what_matters(relevance: pd.DataFrame) -> str:
+    selected = relevance[relevance["selected"]].sort_values("relevance", ascending=False).index
+    if selected.empty:
+        return "No column has been shown to help."
+    *first, last = selected[:_MOST_NAMED]
+    if not first:
+        return f"The one column that clearly matters is {last}."
+    return f"The columns that matter most are {', '.join(first)} and {last}, in that order."
+
+
+def _doubt(data: TrainingTable, estimator: Any, assessment: Assessment) -> str:
+    """The gravest one."""
+    if "calibration" in assessment.diagnosis.problems:
+        return "Distrust how sure it says it is: on the held-out rows that was clearly off."
+    if assessment.diagnosis.problems:
+        return "Distrust the fit until the problems under Diagnosis, below, are dealt with."
+    if dates := uncovered_dates(data, estimator.predictor_.encoder):
+        return f"Distrust these figures for the future: rows were not held out by {dates[0]}."
+    if assessment.held_out is not None and len(assessment.held_out.mean) < _FEW_HELD_OUT:
+        return "Distrust small differences in these figures, as they rest on few rows."
+    return "Distrust it on rows unlike these, and do not read what matters as what causes."
+
+
+def _round(size: float) -> str:
+    return f"{float(f'{size:.3g}'):,.0f}" if size >= 100 else f"{size:.3g}"

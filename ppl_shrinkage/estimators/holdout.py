@@ -1,0 +1,65 @@
+"""Ways to hold rows out: at random, by group, or the latest. Each also sets up a fit to match."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import TimeSeriesSplit
+
+from ppl_shrinkage.estimators.recipe.folds import DealtSplit, Folds
+
+_PERIODS, _SHARE_IN_A_PERIOD = 4, 0.1
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """Of independent rows."""
+
+    def describe(self) -> str:
+        return "chosen at random"
+
+    def fit_arguments(self, rows: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
+        """An estimator's settings, and the keywords of its `fit`, for these rows."""
+        return {}, {}
+
+    def choose(self, strata: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """A mask of about so many rows."""
+        splitter = DealtSplit(1, rng, Fraction(count, len(strata)))
+        return Folds.of(splitter, strata, strata).unseen[0]
+
+
+@dataclass(frozen=True)
+class GroupHoldout(Holdout):
+    name: str
+    #: Each row's group, numbered from 0.
+    groups: np.ndarray
+
+    def describe(self) -> str:
+        return f"whose values of {self.name} the fit never saw"
+
+    def fit_arguments(self, rows: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
+        return {}, {"groups": self.groups[rows]}
+
+    def choose(self, strata: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        sizes = np.bincount(self.groups)
+        order = rng.permutation(len(sizes))
+        taken = 1 + np.argmin(np.abs(sizes[order].cumsum() - count))
+        return np.isin(self.groups, order[: min(taken, len(sizes) - 1)])
+
+
+@dataclass(frozen=True)
+class TimeHoldout(Holdout):
+    name: str
+    #: Of each row, in ascending order.
+    times: np.ndarray
+
+    def describe(self) -> str:
+        return f"with the latest values of {self.name}"
+
+    def fit_arguments(self, rows: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
+        size = max(1, int(_SHARE_IN_A_PERIOD * len(rows)))
+        return {"cv": TimeSeriesSplit(_PERIODS, test_size=size)}, {}
+
+    def choose(self, strata: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self.times > self.times[-count - 1]

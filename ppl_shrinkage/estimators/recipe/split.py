@@ -1,0 +1,108 @@
+"""A user's `cv` and `groups`, as the rows that each member sees and is scored on."""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import GroupKFold, check_cv
+
+from ppl_shrinkage.estimators.recipe.base import MOST_ROWS_KEPT
+from ppl_shrinkage.tables import cells
+
+MOST_SPLITS = 10_000
+# Members that lack more of a row than this, as of the latest rows, are trained again on all.
+_LEAST_SHARE_SEEING = 0.7
+
+
+def group_numbers(groups: Any, rows: int) -> np.ndarray:
+    if np.shape(groups := cells.in_pandas(groups)) not in ((rows,), (rows, 1)):
+        raise ValueError(f"groups must have shape ({rows},), but has {np.shape(groups)}.")
+    column = pd.DataFrame(groups).iloc[:, 0]
+    is_missing, remedy = cells.is_missing(column), "Give every row a group."
+    cells.refuse(column, "groups", is_missing, "a missing value", remedy)
+    return cells.distinct(column)[0]
+
+
+def columns_of_groups(table: pd.DataFrame, groups: np.ndarray) -> list[Any]:
+    """Those that divide the rows just as `groups` does."""
+    return [name for name, own in table.items() if np.array_equal(cells.distinct(own)[0], groups)]
+
+
+@dataclass(frozen=True)
+class Split:
+    #: Shape (members, rows).
+    seen: np.ndarray
+    #: The member that each row scores; for none, the number of members.
+    folds: np.ndarray
+    #: Shape (rows, columns): where that member saw no row with the same label.
+    unknown: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        cv: Any,
+        data: tuple[Any, Any, np.ndarray | None],
+        positions: np.ndarray,
+        members: int,
+        labels: dict[int, np.ndarray],
+    ) -> Self:
+        """`data` holds X, y and any groups, of which only the rows at `positions` count.
+
+        `labels` has those rows' categories, by the position of their column.
+        """
+        seen, unseen = _masks(_splitter(cv, data[2], members), data, members)
+        # The last split first, since few members should take the latest periods.
+        order = np.resize(np.arange(len(seen))[::-1], members)
+        seen, unseen = seen[order][:, positions], unseen[order][:, positions]
+        if not (seen.any(axis=1).all() and unseen.any(axis=1).all()):
+            raise ValueError(
+                "A split of cv has no training rows or no test rows. Use fewer splits."
+            )
+        # Members that share a split take its rows in turns.
+        turns = np.arange(len(positions)) % np.maximum(unseen.sum(0), 1)
+        folds = np.sum(unseen.cumsum(axis=0) <= turns, axis=0)
+        scored = np.flatnonzero(folds < members)
+        folds[np.random.default_rng(0).permutation(scored)[MOST_ROWS_KEPT:]] = members
+        unknown = np.zeros((len(folds), data[0].shape[1]), bool)
+        for (column, own), member in product(labels.items(), range(members)):
+            unknown[folds == member, column] = ~np.isin(own[folds == member], own[seen[member]])
+        return cls(seen, folds, unknown)
+
+    @property
+    def wastes_rows(self) -> bool:
+        return bool(self.seen.mean(axis=0).min() < _LEAST_SHARE_SEEING)
+
+
+def _splitter(cv: Any, groups: np.ndarray | None, members: int) -> Any:
+    if isinstance(cv, str):
+        raise ValueError(
+            f"cv must be a splitter or a number of folds, but it is the text {cv!r}. A saved model "
+            "keeps only its splitter's description, so call set_params(cv=...) to fit it again."
+        )
+    if groups is not None and (cv is None or np.isscalar(cv)):
+        if groups.max() == 0:
+            raise ValueError("All the rows are in one group, so none can be left out. Drop groups.")
+        return GroupKFold(min(members, groups.max() + 1) if cv is None else cv)
+    return check_cv(cv)
+
+
+def _masks(splitter: Any, data: tuple[Any, Any, Any], most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Training and test rows. Of too many splits, neighbours merge, or else some are skipped."""
+    if not 0 < (count := splitter.get_n_splits(*data)) <= MOST_SPLITS:
+        raise ValueError(f"cv makes {count:,} splits. Give it from 1 to {MOST_SPLITS:,}.")
+    shape = (min(count, most), len(data[0]))
+    merged, last = (np.stack([np.ones(shape, bool), np.zeros(shape, bool)]) for _ in range(2))
+    for number, (train, test) in enumerate(splitter.split(*data)):
+        fold = number * shape[0] // count
+        seen, unseen = last[:, fold]
+        seen[:] = unseen[:] = False
+        seen[train] = unseen[test] = True
+        if np.any(seen & unseen):
+            raise ValueError("A split of cv tests on its own training rows. Keep the two apart.")
+        merged[0, fold] &= seen
+        merged[1, fold] |= unseen
+    return tuple(
+        merged if merged[0].any(1).all() and 2 * merged[0].sum() >= last[0].sum() else last
+    )

@@ -1,0 +1,66 @@
+"""--group, --time, --likelihood and --explain."""
+
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+FIT = ("fit", "table.csv", "--target", "sales", "--out", "model.zip", "--steps", 150)
+
+
+@pytest.fixture
+def table(run):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"day": pd.date_range("2024-01-01", periods=300), "shop": np.arange(300) % 20}
+    )
+    frame["=price"] = rng.normal(size=300)
+    frame["sales"] = rng.poisson(np.exp(0.5 - frame["=price"]))
+    frame.sample(frac=1, random_state=0).to_csv("table.csv", index=False)
+    return frame
+
+
+def test_the_report_opens_with_five_sentences_and_the_shares_add_up(run, table):
+    status, out, _ = run(*FIT, "--likelihood", "negative-binomial", "--report", "page.html")
+    assert status == 0 and "modelled as a count" in out and "fit with --time day" in out
+    sentences = re.findall("<li>(.*?)</li>", Path("page.html").read_text())
+    wanted = ["typically off by", "straight-line", "60 held-out rows", "=price", "Distrust"]
+    assert all(words in sentence for words, sentence in zip(wanted, sentences, strict=True))
+
+    found = pd.read_csv(io.StringIO(run("predict", "model.zip", "table.csv", "--explain")[1]))
+    assert found.columns[-2:].tolist() == ["'=price_contribution", "baseline"]
+    np.testing.assert_allclose(found.iloc[:, 3:].sum(axis=1), found["prediction"], atol=1e-5)
+    assert found["lower"].min() == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        (("--group", "shop"), "20 categories.*60 held-out.*values of shop the fit never saw"),
+        (("--group", "shop", "--ignore", "shop"), "2 input.*values of shop the fit never saw"),
+        (("--time", "day"), "60 held-out.*latest values of day"),
+    ],
+)
+def test_the_scores_follow_the_split(run, table, option, words):
+    status, out, _ = run(*FIT, "--likelihood", "gaussian", *option)
+    assert status == 0 and re.search(words, out, re.DOTALL)
+    assert ("do not cover dates" in out) == (option[0] == "--group")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--group", "shop", "--time", "day"), "Keep one"),
+        (("--time", "sales"), "is the target"),
+        (("--time", "shop", "--categorical", "shop"), "needs dates or numbers"),
+        (("--group", "shop", "--members", 1), "one network sees them all"),
+        (("--likelihood", "mixture", "--task", "classification"), "Keep one"),
+    ],
+)
+def test_refusals(run, table, options, message):
+    status, _, errors = run(*FIT, *options)
+    assert status != 0 and message in errors

@@ -1,0 +1,146 @@
+"""Groups, later periods, and rows unlike the training rows."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from sklearn import model_selection as selection
+from sklearn.pipeline import make_pipeline
+
+import ppl_shrinkage as ps
+from ppl_shrinkage.estimators.recipe.split import Split
+from tests.helpers import classifier, line, regressor, rmse
+
+pytestmark = pytest.mark.filterwarnings("ignore:Column")
+
+
+def animals(count, seed, each=12):
+    """Each has its own level, which its constant birth weight gives away but does not predict."""
+    rng = np.random.default_rng(seed)
+    level, birth = rng.normal(size=(2, count)).repeat(each, axis=1)
+    x = pd.DataFrame({"age": rng.normal(size=len(level)), "birth": birth})
+    x["animal"] = 1000 * seed + np.arange(count).repeat(each)
+    return x, x["age"] + level + 0.2 * rng.normal(size=len(x))
+
+
+def coverage(model, x, y):
+    lower, upper = model.predict_interval(x).T
+    return np.mean((lower <= y) & (y <= upper))
+
+
+def width(model, x):
+    return np.ptp(model.predict_interval(x), axis=1)
+
+
+@cache
+def by_animal():
+    x, y = animals(60, 0)
+    return regressor().fit(x, y, groups=x["animal"])
+
+
+def test_intervals_hold_on_new_groups_only_when_it_is_told_of_them():
+    (x, y), new = animals(60, 0), animals(400, 1, each=2)
+    assert 0.84 < coverage(by_animal(), *new) < 0.96
+    assert coverage(regressor(hidden=(50,)).fit(x, y), *new) < 0.8
+    assert by_animal().relevance()["selected"].tolist() == [True, False, False]
+
+
+def test_a_known_group_keeps_its_own_level_and_a_narrower_interval():
+    x, y = animals(60, 0)
+    assert rmse(by_animal().predict(x), y) < 0.5
+    assert np.median(width(by_animal(), x) / width(by_animal(), x.assign(animal=-1))) < 0.9
+
+
+def test_later_rows_calibrate_it_and_the_final_members_still_learn_from_them(tmp_path):
+    rng, time = np.random.default_rng(0), np.linspace(0, 1, 600)
+    x = np.c_[time, rng.normal(size=600)]
+    y = x[:, 1] + 3 * np.sin(14 * time) + 0.2 * rng.normal(size=600)
+    timed, plain = (
+        regressor(cv=cv, screen=False).fit(x, y) for cv in (selection.TimeSeriesSplit(), None)
+    )
+    assert np.median(width(timed, x)) > 3 * np.median(width(plain, x))
+    assert np.array_equal(timed.predictor_.rows.positions, np.arange(600))
+    assert rmse(timed.predict(x[-60:]), y[-60:]) < 0.6 * y.std()
+    timed.save(tmp_path / "model.zip")
+    with pytest.raises(ValueError, match=r"TimeSeriesSplit.* set_params"):
+        ps.load(tmp_path / "model.zip").fit(x, y)
+
+
+def test_groups_are_routed():
+    x, y = animals(60, 0)
+    with sklearn.config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(regressor().set_fit_request(groups=True))
+        pipeline.fit(x, y, groups=x["animal"])
+    assert np.array_equal(pipeline.predict(x), by_animal().predict(x))
+
+
+@pytest.mark.filterwarnings("ignore:The groups parameter")
+@pytest.mark.parametrize(
+    ("cv", "scored", "refits"),
+    [
+        (None, 120, False),
+        (5, 120, False),
+        (selection.LeaveOneGroupOut(), 120, False),
+        (selection.GroupShuffleSplit(100, test_size=0.25, random_state=0), None, True),
+        (selection.TimeSeriesSplit(3), 90, True),
+        (selection.TimeSeriesSplit(19), 114, True),
+        ([(np.arange(90), np.arange(90, 120))], 30, True),
+    ],
+)
+def test_no_member_is_scored_on_a_group_that_it_saw(cv, scored, refits):
+    rows, groups = np.arange(120), np.arange(120) // 6
+    split = Split.of(cv, (rows[:, None], rows, groups), rows, 8, {0: groups})
+    for member, seen in enumerate(split.seen):
+        assert seen.any() and not np.isin(groups[split.folds == member], groups[seen]).any()
+    assert np.array_equal(split.unknown[:, 0], split.folds < 8)
+    assert (scored or np.sum(split.folds < 8), split.wastes_rows) == (
+        np.sum(split.folds < 8),
+        refits,
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "groups", "message"),
+    [
+        ({}, np.zeros(20), "one group"),
+        ({}, np.arange(19), r"shape \(20,\)"),
+        ({}, ["a"] * 19 + [None], "missing value in row 19"),
+        ({"members": 1}, np.arange(20), "one network sees them all"),
+        ({"cv": [(np.arange(20), np.arange(5))]}, None, "own training rows"),
+        ({"cv": [(np.arange(20), np.arange(0))]}, None, "no test rows"),
+    ],
+)
+def test_refusals(settings, groups, message):
+    with pytest.raises(ValueError, match=message):
+        regressor(**settings).fit(*line(20), groups=groups)
+
+
+@cache
+def shops():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"size": rng.normal(size=800), "town": rng.choice(list("abcd"), 800)})
+    signal = 2 * x["size"] + x["town"].map({"a": -3, "b": -1, "c": 1, "d": 3}).astype(float)
+    return x, signal + 0.3 * rng.normal(size=800)
+
+
+@pytest.mark.parametrize("settings", [{}, {"members": 1, "steps": 3000}])
+def test_an_unknown_value_adds_the_variance_that_its_column_explains(settings):
+    model = regressor(**settings).fit(*shops())
+    x = pd.DataFrame({"size": [0, 0, np.nan, np.nan, 0], "town": ["b", "new", "b", "new", "b"]})
+    with pytest.warns(UserWarning, match="adds to the uncertainty"):
+        mean, std = model.predict(x, return_std=True)
+    np.testing.assert_allclose(mean, [-1, 0, -1, 0, -1], atol=0.35)
+    np.testing.assert_allclose(std, np.sqrt(0.09 + np.array([0, 5, 4, 9, 0])), rtol=0.1)
+    np.testing.assert_allclose(model.sample_functions(x, 256).std(axis=0)[1:4], std[1:4], rtol=0.1)
+    alone = [model.predict_interval(x[row : row + 1])[0] for row in range(5)]
+    np.testing.assert_allclose(model.predict_interval(x), alone, rtol=1e-8)
+
+
+def test_an_unknown_value_averages_a_classifier_s_probabilities():
+    x, y = shops()
+    model = classifier().fit(x, y > 0)
+    towns = pd.DataFrame({"size": 1.0, "town": [*"abcd", "new"]})
+    *known, new = model.predict_proba(towns)[:, 1]
+    assert new == pytest.approx(np.mean(known), abs=0.04)
