@@ -29,7 +29,10 @@ from ppl_shrinkage.inference.svi.output_estimators import (
     WeightSampling,
 )
 from ppl_shrinkage.loading import load
+from ppl_shrinkage.model.layers.conv import conv
 from ppl_shrinkage.model.layers.dense import dense
+from ppl_shrinkage.model.layers.embed import embed
+from ppl_shrinkage.model.layers.weights import weights
 from ppl_shrinkage.model.likelihoods.base import Likelihood
 from ppl_shrinkage.model.likelihoods.censored import CensoredLikelihood
 from ppl_shrinkage.model.likelihoods.classes import BernoulliLikelihood, CategoricalLikelihood
@@ -42,9 +45,11 @@ from ppl_shrinkage.model.likelihoods.location_scale import (
     StudentTLikelihood,
 )
 from ppl_shrinkage.model.likelihoods.mixture import MixtureLikelihood
+from ppl_shrinkage.model.modules.shrink import shrink
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import Prior
 from ppl_shrinkage.model.priors.dropout import Dropout
+from ppl_shrinkage.model.priors.horseshoe import Horseshoe
 from ppl_shrinkage.model.priors.hyperpriors import (
     Flat,
     HalfCauchy,
@@ -87,6 +92,7 @@ __all__ = [
     "HalfCauchy",
     "HalfCauchyNoise",
     "Hierarchical",
+    "Horseshoe",
     "Hyperprior",
     "ImportanceWeightedBound",
     "ImportanceWeightedELBO",
@@ -117,8 +123,10 @@ __all__ = [
     "WeightARD",
     "WeightSampling",
     "compare",
+    "conv",
     "dense",
     "diagnose",
+    "embed",
     "fit_mcmc",
     "fit_nuts",
     "fit_svi",
@@ -133,5 +141,7 @@ __all__ = [
     "plot_weights",
     "prune",
     "relevance",
+    "shrink",
     "to_arviz",
+    "weights",
 ]

@@ -7,14 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpyro.primitives import Messenger
 
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import Site
 from ppl_shrinkage.inference.outcomes import response
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.source import Draw
-from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT, TAG
+from ppl_shrinkage.inference.trace import LayerWatcher
+from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT, TENSORS
+from ppl_shrinkage.model.layers.lookup import Lookup
 
 #: The place of the columns of the model's first argument. Layer names cannot hold a slash.
 COLUMNS = "/columns"
@@ -75,17 +76,6 @@ def draw_partners(rows: int, swaps: int, rng: np.random.Generator) -> np.ndarray
     return order[(np.argsort(order) + shifts[:, None]) % rows]
 
 
-class LayerWatcher(Messenger):
-    """A handler that knows the full name of the layer whose output is being computed."""
-
-    layer_name = ""
-
-    def process_message(self, msg: Site) -> None:
-        if msg["type"] == "sample" and TAG in msg["infer"]:
-            layer, role = msg["infer"][TAG]
-            self.layer_name = layer.scoped_name(msg["name"], role)
-
-
 class _Swap(LayerWatcher):
     def __init__(self, model: Any, swaps: Mapping[str, Array], partner: Array) -> None:
         super().__init__(model)
@@ -98,11 +88,24 @@ class _Swap(LayerWatcher):
         super().process_message(msg)
         if msg["type"] == LAYER_OUTPUT:
             inputs, *parts = msg["args"]
-            msg["args"] = (self._swapped(self.layer_name, inputs), *parts)
+            if not isinstance(inputs, Lookup):
+                inputs = self._swapped(self.layer_name, inputs)
+            elif self.layer_name in self._swaps:
+                inputs *= self._kept_units()[inputs.codes, None]
+            msg["args"] = (inputs, *parts)
+        elif msg["type"] == TENSORS and self.layer_name in self._swaps:
+            weight, *bias = msg["value"]
+            kept = jnp.expand_dims(self._kept_units(), msg["layer"].axes_within_a_unit)
+            msg["value"] = [weight * kept, *bias]
 
     def postprocess_message(self, msg: Site) -> None:
         if msg["type"] == LAYER_OUTPUT:
             msg["value"] = self._swapped(output_of(self.layer_name), msg["value"])
+
+    def _kept_units(self) -> Array:
+        """Where the units' values are out of sight, their weights become 0 in place of a swap."""
+        is_swapping = jnp.any(self._partner != jnp.arange(len(self._partner)))
+        return ~(self._swaps[self.layer_name] & is_swapping)
 
     def _swapped(self, place: str, values: Any) -> Any:
         if place not in self._swaps:

@@ -13,7 +13,9 @@ from ppl_shrinkage.analysis.view import view_of
 from ppl_shrinkage.support.checks import check_choice
 
 
-def relevance(fit: Any, *data: Any, of: str = "inputs", key: Any = 0) -> pd.DataFrame:
+def relevance(
+    fit: Any, *data: Any, of: str = "inputs", layer: str | None = None, key: Any = 0
+) -> pd.DataFrame:
     """How much each input, hidden unit or residual block does to the predictions.
 
     A part is given the value it has on another row. Its relevance is the root mean square change
@@ -23,8 +25,10 @@ def relevance(fit: Any, *data: Any, of: str = "inputs", key: Any = 0) -> pd.Data
     Args:
         fit: A `Posterior`, or a fitted estimator.
         *data: The rows to measure on, as for `predict`; by default up to 512 training rows.
-        of: "inputs", the columns of the model's first argument; "units", the inputs of each layer
-            after the first; or "blocks", which needs a `Network`.
+        of: "inputs", the last axis of the model's first argument; "units", the inputs or channels
+            that each layer after the first reads; or "blocks", which needs a `Network`. The units
+            of `embed`, `weights` and `shrink` are not swapped: their weights are set to 0.
+        layer: With "units", the name of the one layer to measure. Each unit costs 144 passes.
         key: A JAX key or an integer, for the draws and the choice of rows.
 
     Returns:
@@ -36,10 +40,12 @@ def relevance(fit: Any, *data: Any, of: str = "inputs", key: Any = 0) -> pd.Data
     """
     view = view_of(fit)
     check_choice("of", of, KINDS)
+    if layer is not None and of != "units":
+        raise ValueError('layer chooses among units. Add of="units", or leave it out.')
     if of == "inputs":
         return view.input_relevance(data, key)
     members, data = range(view.posterior.members), view.arguments(*data)
-    frames = [relevance_of(view.posterior.member(index), data, of, key) for index in members]
+    frames = [relevance_of(view.posterior.member(index), data, of, key, layer) for index in members]
     return pd.concat(frames, keys=members, names=["member"]) if frames[1:] else frames[0]
 
 

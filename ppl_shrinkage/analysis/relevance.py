@@ -1,6 +1,8 @@
 """Which inputs, hidden units and residual blocks matter to a fit's predictions."""
 
+import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +17,8 @@ from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.source import Draw
 from ppl_shrinkage.model.layers.layer import WEIGHT
 from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.model.priors.base import BLOCK, UNIT
+from ppl_shrinkage.model.priors.base import BLOCK, GLOBAL, UNIT
+from ppl_shrinkage.support.checks import check_choice
 from ppl_shrinkage.support.randomness import as_key_data
 
 KINDS = ("inputs", "units", "blocks")
@@ -31,9 +34,12 @@ class Part(NamedTuple):
     scale: float | None
 
 
-def relevance_of(fit: Posterior, data: tuple[Any, ...], of: str, key: Any) -> pd.DataFrame:
+def relevance_of(
+    fit: Posterior, data: tuple[Any, ...], of: str, key: Any, layer: str | None = None
+) -> pd.DataFrame:
     inputs = fit.given_or_training_rows(data, "relevance")
-    parts = list({"inputs": _columns, "units": _units, "blocks": _blocks}[of](fit, inputs))
+    kinds: Any = {"inputs": _columns, "units": partial(_units, only=layer), "blocks": _blocks}
+    parts = list(kinds[of](fit, inputs))
     frame = measure(fit, inputs, parts, key)
     frame.index.names = {"inputs": ["input"], "units": ["layer", "unit"], "blocks": ["block"]}[of]
     return frame
@@ -67,8 +73,12 @@ def fitted_scales(fit: Posterior, group: str) -> dict[str, np.ndarray]:
         run, variances = draw.run(), {}
         for name, layer in run.layers.items():
             if group in layer.prior.learned_groups():
-                value = run.sites[name + layer.site_suffix(group)]["value"]
-                scale = layer.prior.scale_priors()[group].to_scale(value)
+                priors = layer.prior.scale_priors()
+                own = [group, *priors.keys() & {GLOBAL}]
+                values = (
+                    priors[g].to_scale(run.sites[name + layer.site_suffix(g)]["value"]) for g in own
+                )
+                scale: Any = layer.prior.regularised(math.prod(values))
                 variances[name] = (scale[: layer.inputs] if group == UNIT else scale) ** 2
             else:
                 weights = run.sites[f"{name}_{WEIGHT}"]["value"]
@@ -93,20 +103,29 @@ def _column_scales(fit: Posterior, columns: int) -> np.ndarray | None:
 
 def _columns(fit: Posterior, inputs: Inputs) -> Iterator[Part]:
     x = inputs.rows[0]
-    if not isinstance(x, np.ndarray) or x.ndim != 2:
+    if not isinstance(x, np.ndarray) or x.ndim < 2:
         raise ValueError(
-            "The relevance of inputs needs a model whose first argument has shape (rows, columns). "
-            'Ask for of="units" instead.'
+            "The relevance of inputs needs a model whose first argument has shape "
+            '(rows, ..., columns). Ask for of="units" instead.'
         )
-    count = x.shape[1]
+    count = x.shape[-1]
     scales = _column_scales(fit, count)
     for index, label in enumerate(fit.record.column_names or range(count)):
         scale = None if scales is None else scales[index]
         yield Part(label, {COLUMNS: np.arange(count) == index}, scale)
 
 
-def _units(fit: Posterior, inputs: Inputs) -> Iterator[Part]:
-    scales = dict(list(fitted_scales(fit, UNIT).items())[1:])
+def _units(fit: Posterior, inputs: Inputs, only: str | None) -> Iterator[Part]:
+    """The first layer's are the model's inputs, unless it is an embedding or applied by hand."""
+    scales, x = fitted_scales(fit, UNIT), inputs.rows[0]
+    if only is not None:
+        check_choice("layer", only, scales)
+        scales = {only: scales[only]}
+    elif scales:
+        name, first = next(iter(fit.structure.given.layers.items()))
+        has_columns = isinstance(x, np.ndarray) and x.ndim > 1 and x.dtype.kind == "f"
+        if first.linear_map and (has_columns or first.has_bias or isinstance(fit.model, Network)):
+            del scales[name]
     if not scales:
         raise ValueError("The model has no hidden layer, so it has no units. Ask for its inputs.")
     nothing = jax.tree.map(lambda values: np.zeros(len(values), bool), scales)

@@ -87,8 +87,8 @@ class ShrinkageEstimator(BaseEstimator, HasView):
         table = cells.as_frame(X, "X")
         target_table = cells.target_frame(y, len(table), type(self).__name__)
         self._check_target_shape(y, target_table)
-        groups = None if groups is None else group_numbers(groups, len(table))
         labels = [] if groups is None else columns_of_groups(table, groups)
+        groups = None if groups is None else group_numbers(groups, len(table))
         whole = table, target_table.squeeze(axis=1).to_numpy(), groups
         weights, positions = np.ones(len(table)), np.arange(len(table))
         if sample_weight is not None:

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.model_selection import TimeSeriesSplit
 
 from ppl_shrinkage.estimators.recipe.folds import DealtSplit, Folds
+from ppl_shrinkage.estimators.recipe.split import group_numbers
 
 _PERIODS, _SHARE_IN_A_PERIOD = 4, 0.1
 
@@ -32,7 +33,7 @@ class Holdout:
 @dataclass(frozen=True)
 class GroupHoldout(Holdout):
     name: str
-    #: Each row's group, numbered from 0.
+    #: Of each row.
     groups: np.ndarray
 
     def describe(self) -> str:
@@ -42,10 +43,10 @@ class GroupHoldout(Holdout):
         return {}, {"groups": self.groups[rows]}
 
     def choose(self, strata: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        sizes = np.bincount(self.groups)
+        sizes = np.bincount(numbers := group_numbers(self.groups, len(self.groups)))
         order = rng.permutation(len(sizes))
         taken = 1 + np.argmin(np.abs(sizes[order].cumsum() - count))
-        return np.isin(self.groups, order[: min(taken, len(sizes) - 1)])
+        return np.isin(numbers, order[: min(taken, len(sizes) - 1)])
 
 
 @dataclass(frozen=True)

@@ -35,8 +35,8 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
 
     Args:
         inference: "svi" for variational EM, "mcmc" for the sampler of `fit_mcmc`, or "nuts".
-        prior: "ard", "add" or "ard-add", each with half-Cauchy scales; "weight-ard" or "sparse-vd";
-            or any prior object, such as `Dropout(BernoulliNoise(0.05))`. It applies to
+        prior: "ard", "add", "ard-add" or "horseshoe", each with half-Cauchy scales; "weight-ard" or
+            "sparse-vd"; or any prior object, such as `Dropout(BernoulliNoise(0.05))`. It applies to
             standardised data. By default "ard" for one network, and `ARD(InverseGamma(3, 0.3))`
             for an ensemble.
         hidden: The widths of the plain hidden layers; by default one of 50, or up to 96 in the

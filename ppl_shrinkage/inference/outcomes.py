@@ -14,6 +14,7 @@ from ppl_shrinkage.inference.trace import Run
 from ppl_shrinkage.model.likelihoods.base import WithSpread
 
 DENSITY_OF = "the density of "
+_OTHER_CAUSES = "the model overflows or is undefined on these rows, as on a code that embed lacks"
 
 
 class NoForecastError(ValueError):
@@ -110,5 +111,5 @@ def _masked_source(run: Run, name: str) -> str:
 def refuse_nan(results: Mapping[str, np.ndarray], inputs: Inputs) -> None:
     for name, values in results.items():
         if np.isnan(values).any():
-            cause = inputs.first_non_finite() or "the model overflows or is undefined on these rows"
+            cause = inputs.first_non_finite() or _OTHER_CAUSES
             raise ValueError(f"{name!r} came out as NaN: {cause}. Correct or remove such rows.")

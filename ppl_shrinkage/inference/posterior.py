@@ -1,6 +1,7 @@
 """The result of a fit: draws, predictions and the training history."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import InitVar, dataclass, replace
 from functools import reduce
@@ -12,6 +13,7 @@ import pandas as pd
 from jax import Array, lax
 from scipy import special
 
+from ppl_shrinkage.inference.fitted_module import fitted_module
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.new_data import (
     in_known_order,
@@ -27,7 +29,7 @@ from ppl_shrinkage.inference.source import Arrays, Draw, Source
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.factors import Params
 from ppl_shrinkage.inference.svi.guide import EMGuide
-from ppl_shrinkage.inference.svi.guided_run import UNCONSTRAINED
+from ppl_shrinkage.inference.svi.guided_run import LEAF, UNCONSTRAINED
 from ppl_shrinkage.inference.svi.weighing import Bound, estimate_bound
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.network import Network
@@ -97,8 +99,9 @@ class Posterior(Saved):
         params = {k: v for k, v in stored.items() if not k.endswith(UNCONSTRAINED)}
         if len(params) < len(stored):
             draw = self.sample(key=0, draws=self.members)
-            names = (k.removesuffix(UNCONSTRAINED) for k in stored.keys() - params.keys())
-            params |= {name: draw[name] if is_stacked else draw[name][0] for name in names}
+            for held in stored.keys() - params.keys():
+                name = re.sub(rf"({LEAF}\d+)?{UNCONSTRAINED}$", "", held)
+                params[name] = jax.tree.map(lambda v: v if is_stacked else v[0], draw[name])
         return params
 
     @property
@@ -114,6 +117,22 @@ class Posterior(Saved):
 
     def sample(self, *, key: Any, draws: int = 500) -> dict[str, np.ndarray]:
         """Draws of the latent sites and of each layer's weights, each of shape (draws, ...)."""
+        return self.latent_values(draws, key)
+
+    def module(self, name: str | None = None, *, key: Any = None) -> Any:
+        """The Flax or Equinox module that the model gave `shrink`, with fitted parameters.
+
+        With a `key` they are one draw. Without, they are a variational fit's means, of its first
+        member. In a variational fit, the groups and weights that are switched off are exactly 0:
+        those whose squared means sum to under a twentieth of their variances.
+
+        Args:
+            name: As given to `shrink`, if the model calls it several times.
+        """
+        return fitted_module(self, name, key)
+
+    def latent_values(self, draws: int | np.ndarray, key: Any) -> dict[str, np.ndarray]:
+        """For the engine: `sample`, of any `draws` that `map_draws` takes."""
 
         def latent_values(draw: Draw) -> dict[str, Array]:
             run = draw.run()

@@ -45,6 +45,7 @@ class Departure(Saved, StrEnum):
     ENSEMBLE = auto()
     POINT_ESTIMATES = auto()
     PRUNED = auto()
+    REDRAWN_WEIGHTS = auto()
     TEMPERED = auto()
     WEIGHTED_ROWS = auto()
 
@@ -87,6 +88,8 @@ class Record(Saved):
             Departure.ENSEMBLE: "it is an ensemble, whose members each saw only part of the rows",
             Departure.POINT_ESTIMATES: "its weights are point estimates",
             Departure.PRUNED: "it has been pruned",
+            Departure.REDRAWN_WEIGHTS: "local reparametrization drew a weight afresh for each of "
+            "its uses in one observation",
             Departure.TEMPERED: f"its KL weight is {self.kl_weight:g}, not 1",
             Departure.WEIGHTED_ROWS: "its rows are weighted",
         }[self.departure]

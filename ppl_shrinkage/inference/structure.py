@@ -1,6 +1,6 @@
 """Finding out, from shapes alone, how a model's sites follow the rows of its data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -17,7 +17,11 @@ from ppl_shrinkage.inference.observations import (
     observed_sites,
 )
 from ppl_shrinkage.inference.svi.guide import EMGuide
-from ppl_shrinkage.inference.svi.guided_run import is_subsampled_plate, per_row_latent_error
+from ppl_shrinkage.inference.svi.guided_run import (
+    in_a_scan_error,
+    is_subsampled_plate,
+    per_row_latent_error,
+)
 from ppl_shrinkage.model.layers.layer import Layer
 from ppl_shrinkage.support.randomness import RandomStream, Shape
 
@@ -35,6 +39,8 @@ class SiteShapes:
     layers: dict[str, Layer]
     #: For each site in a plate: the plate along each of its batch axes, or None.
     plates: dict[str, list[str | None]]
+    #: Whether a layer applies its weights several times to one observation.
+    reuses_weights: bool
 
 
 @dataclass(frozen=True)
@@ -118,6 +124,7 @@ def site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
     scales: dict[str, Any] = {}
     row_length_params: list[str] = []
     layers: dict[str, Layer] = {}
+    reuses_weights: list[bool] = []
     plates: dict[str, list[str | None]] = {}
 
     def run_once(inputs: Inputs) -> list[dict[str, jax.Array]]:
@@ -130,7 +137,8 @@ def site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
                 )
             if site["type"] in ("sample", "deterministic") and site.get("cond_indep_stack"):
                 plates[name] = _plates_of(site)
-        layers.update(run.layers)
+        layers.update({name: replace(layer, start={}) for name, layer in run.layers.items()})
+        reuses_weights.append(run.reuses_weights)
         observed = observed_sites(run.sites)
         scaled = {k: s["scale"] for k, s in observed.items() if s["scale"] is not None}
         scales.update({name: v if np.isscalar(v) else None for name, v in scaled.items()})
@@ -142,9 +150,24 @@ def site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
         log_likelihoods = {name: log_likelihood(site) for name, site in observed.items()}
         return [run.params, log_likelihoods, {k: run.sites[k]["value"] for k in run.latent_sites}]
 
-    arrays = jax.eval_shape(run_once, inputs)
+    in_a_scan = in_a_scan_error("A layer or a site seems to be")
+    try:
+        program, arrays = jax.make_jaxpr(run_once, return_shape=True)(inputs)
+    except jax.errors.UnexpectedTracerError as error:
+        raise in_a_scan from error
+    if any(isinstance(constant, jax.core.Tracer) for constant in program.consts):
+        raise in_a_scan
     params, log_likelihoods, latent = ({k: a.shape for k, a in group.items()} for group in arrays)
-    return SiteShapes(params, log_likelihoods, latent, scales, row_length_params, layers, plates)
+    return SiteShapes(
+        params,
+        log_likelihoods,
+        latent,
+        scales,
+        row_length_params,
+        layers,
+        plates,
+        any(reuses_weights),
+    )
 
 
 def first_impossible_target(guide: EMGuide, inputs: Inputs) -> str | None:

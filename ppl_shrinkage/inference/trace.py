@@ -69,6 +69,17 @@ class ReplayedRun(Run):
         self.latent_sites.append(name)
 
 
+class LayerWatcher(Messenger):
+    """A handler that knows the full name of the layer whose output is being computed."""
+
+    layer_name = ""
+
+    def process_message(self, msg: Site) -> None:
+        if msg["type"] == "sample" and TAG in msg["infer"]:
+            layer, role = msg["infer"][TAG]
+            self.layer_name = layer.scoped_name(msg["name"], role)
+
+
 def has_new_members(msg: Site, fitted: Shape, wanted: Shape) -> bool:
     """Whether a site is larger than it was fitted, and only along its plates."""
     plates = {len(msg["fn"].batch_shape) + frame.dim for frame in msg["cond_indep_stack"]}

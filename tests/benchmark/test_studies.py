@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import ppl_shrinkage as ps
+from ppl_shrinkage.benchmark.fashion import read_idx
 from ppl_shrinkage.benchmark.harness.splits import Split
 from ppl_shrinkage.benchmark.studies import columns, verdict
-from ppl_shrinkage.benchmark.studies.sparsity import read_idx
 from tests.helpers import line
 
 

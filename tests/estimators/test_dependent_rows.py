@@ -44,7 +44,10 @@ def test_intervals_hold_on_new_groups_only_when_it_is_told_of_them():
     (x, y), new = animals(60, 0), animals(400, 1, each=2)
     assert 0.84 < coverage(by_animal(), *new) < 0.96
     assert coverage(regressor(hidden=(50,)).fit(x, y), *new) < 0.8
-    assert by_animal().relevance()["selected"].tolist() == [True, False, False]
+    assert by_animal().relevance()["selected"][:2].tolist() == [True, False]
+    assert "birth" not in " ".join(
+        n for n in by_animal().predictor_.encoder.feature_names if "=" in n
+    )
 
 
 def test_a_known_group_keeps_its_own_level_and_a_narrower_interval():

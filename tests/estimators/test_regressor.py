@@ -270,7 +270,7 @@ def changed(row, value):
         ({}, X[:1], Y[:1], "at least 2 rows"),
         ({"prior": "lasso"}, X, Y, "one of ard, add, ard-add"),
         ({"prior": "add", "blocks": 0}, X, Y, "has none"),
-        ({"likelihood": "student"}, X, Y, "StudentTLikelihood"),
+        ({"likelihood": "student"}, X, Y, "student-t"),
         ({"objective": ps.TailAdaptive()}, X, Y, "Give it the prior Dropout"),
         ({"objective": ps.ImportanceWeightedELBO(), "batch_size": 8}, X, Y, "full batch"),
         ({"members": 0}, X, Y, "members must be"),

@@ -117,11 +117,6 @@ def test_scope_and_scale_handlers_are_honoured():
     np.testing.assert_allclose(2 * np.array(halved), loss(linear_model, params), rtol=1e-6)
 
 
-def with_pytree_param(x, y):
-    numpyro.param("module", {"kernel": jnp.ones(2)})
-    linear_model(x, y)
-
-
 def with_coin(x, y):
     numpyro.sample("coin", dist.Bernoulli(0.5))
     linear_model(x, y)
@@ -130,7 +125,6 @@ def with_coin(x, y):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (with_pytree_param, "'module' is not an array"),
         (with_coin, "'coin' is discrete"),
         (handlers.condition(linear_model, {"linear_unit_std": np.ones(2)}), "FixedScale"),
         (handlers.block(linear_model, hide=["linear_bias"]), "hides"),

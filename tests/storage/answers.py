@@ -54,7 +54,7 @@ def predictions(fit):
     x = ROWS[fit.feature_names_in_]
     settings = re.sub(r"ppl_shrinkage[a-z_.]*\.", "", repr(fit.get_params()))
     # Newer than the files, which must leave it at its default.
-    settings = settings.replace("'n_jobs': None, ", "")
+    settings = settings.replace("'n_jobs': None, ", "").replace("'cv': None, ", "")
     found = {"settings": settings, "kl_weight": float(fit.kl_weight_)}
     found |= {"pruned": str(fit.pruned_), "relevance": _frame(fit.relevance())}
     if isinstance(fit, ps.ShrinkageClassifier):

@@ -9,13 +9,12 @@ import jax.numpy as jnp
 from jax import Array
 from numpyro import handlers
 
-from ppl_shrinkage.analysis.effects import LayerWatcher
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import Site, row_log_likelihood
 from ppl_shrinkage.inference.svi.guided_layer import draw_noise
-from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT, TAG, WEIGHT, Layer
-from ppl_shrinkage.model.priors.base import BLOCK
+from ppl_shrinkage.inference.trace import LayerWatcher, Model
+from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT, TAG, TENSORS, WEIGHT, Layer
+from ppl_shrinkage.model.priors.base import BLOCK, ENTRY
 from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Parametrization
 from ppl_shrinkage.support.parallel import tracing
@@ -99,7 +98,9 @@ class _Substitute(LayerWatcher):
 
     def process_message(self, msg: Site) -> None:
         super().process_message(msg)
-        if msg["type"] == LAYER_OUTPUT:
+        if msg["type"] == TENSORS:
+            msg["value"] = self._parts(self.layer_name, msg["layer"], None)
+        elif msg["type"] == LAYER_OUTPUT:
             msg["value"] = self._output(self.layer_name, msg["layer"], msg["args"][0])
         elif msg["type"] == "sample" and TAG in msg["infer"]:
             layer, role = msg["infer"][TAG]
@@ -119,8 +120,17 @@ class _Substitute(LayerWatcher):
         self.used.add(name)
         return self._values[name]
 
+    def _parts(self, name: str, layer: Layer, inputs: Any) -> list[Array]:
+        has_units = isinstance(inputs, Array) and ENTRY not in layer.prior.scale_priors()
+        if layer.prior.drawn_noise() and not has_units:
+            raise ValueError(
+                f"The gap is measured for noise on the inputs of dense and conv, but that of "
+                f"{name!r} is on its weights. Give it another prior."
+            )
+        return [self._value(f"{name}_{part}", layer.shape(part)) for part in layer.parts]
+
     def _output(self, name: str, layer: Layer, inputs: Array) -> Array:
-        parts = [self._value(f"{name}_{part}", layer.shape(part)) for part in layer.parts]
+        parts = self._parts(name, layer, inputs)
         if layer.prior.drawn_noise():
             self.found.append((name, layer, inputs.shape))
         inputs, bias_scale = layer.with_noise(inputs, self._noise.get(name, {}))

@@ -1,5 +1,6 @@
 """What a fit has shrunk away, and what it has kept."""
 
+import math
 from typing import Any, cast
 
 import numpy as np
@@ -42,6 +43,8 @@ def plot_weights(fit: Any, layer: str | None = None) -> Figure:
     layer = layers[0] if layer is None else layer
     check_choice("layer", layer, layers)
     moments = np.asarray(factor_of(factors, f"{layer}_weight").second_moment)
+    moments = np.moveaxis(moments, posterior.structure.given.layers[layer].group_axis, 0)
+    moments = moments.reshape(len(moments), math.prod(moments.shape[1:]))
     if not moments.any():
         raise ValueError(f"Layer {layer!r} has no weights left, so there is nothing to draw.")
     least = moments.max() / 10**_DECADES_OF_COLOUR

@@ -26,7 +26,7 @@ def measure(splits: int, seed: int) -> Iterator[dict[str, Any]]:
 def on_new_groups(name: str, seeds: range) -> Iterator[dict[str, Any]]:
     """The group's column stays among the inputs, as the table has it."""
     table, column = load_table(name), str(GROUPED[name].structure)
-    groups = pd.factorize(table.x[column])[0]
+    groups = table.x[column].to_numpy()
     for option in ("--group", "none"):
         found = []
         for seed in seeds:

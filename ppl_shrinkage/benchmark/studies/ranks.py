@@ -52,8 +52,18 @@ class TinyNetwork:
         numpyro.deterministic("log_likelihood", dist.Normal(mean[:-1], noise).log_prob(y).sum())
 
 
-def measure(sampler: str, simulations: int, seed: int) -> Iterator[dict[str, Any]]:
-    """NUTS on one prior, or the default sampler on all twelve."""
+def measure(
+    sampler: str, simulations: int, seed: int, horseshoe: bool = False
+) -> Iterator[dict[str, Any]]:
+    """NUTS on one prior, the default sampler on all twelve, or either on the two horseshoes."""
+    if horseshoe:
+        for index, slab in enumerate((None, 1.5)):
+            chosen = NUTS() if sampler == "nuts" else ps.GibbsHMC(steps=50)
+            rows = calibrate(
+                chosen, TinyNetwork(ps.Horseshoe(0.5, slab)), simulations, 2 * seed + index
+            )
+            yield from ({"slab_scale": slab, **row} for row in rows)
+        return
     if sampler == "nuts":
         yield from calibrate(NUTS(), TinyNetwork(ps.ARD(_HYPERPRIORS[0])), simulations, seed)
         return
@@ -105,7 +115,7 @@ def calibrate(
 
 def _quantities(sites: dict[str, Any]) -> dict[str, Array]:
     """With the first input's scale and any block's, which relabelling the units leaves alone."""
-    names = ("noise", "prediction", "log_likelihood", "hidden_unit", "block_block")
+    names = ("noise", "prediction", "log_likelihood", "hidden_unit", "hidden_global", "block_block")
     return {
         name: site["value"].ravel()[0] for name, site in sites.items() if name.startswith(names)
     }

@@ -1,7 +1,5 @@
 """LeNet-300-100 on Fashion-MNIST: dense, and under each per-weight prior after pruning."""
 
-import gzip
-import math
 import tempfile
 import timeit
 from collections.abc import Iterator
@@ -14,6 +12,7 @@ import numpy as np
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.analysis.pruning.surgery import Member
+from ppl_shrinkage.benchmark.fashion import load_fashion
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
@@ -25,14 +24,11 @@ _PRIORS = {"sparse-vd": ps.SparseVD(), "weight-ard": ps.WeightARD()}
 _KL_WEIGHT, _TIMES_FEWER_WEIGHTS = 1.7, 50
 _TOLERANCES = (0.001, 0.003, 0.006, 0.01, 0.02)
 _ROWS_AT_A_TIME = 256
-_UNSIGNED_BYTES = b"\0\0\x08"
 
 
 def measure(folder: Path, epochs: int, seed: int) -> Iterator[dict[str, Any]]:
-    (x, y), (x_test, y_test) = (_read_part(folder, part) for part in ("train", "t10k"))
-    centre = x.mean(axis=0)
-    unit = (x - centre).std()
-    x, x_test = (x - centre) / unit, (x_test - centre) / unit
+    x, y, x_test, y_test = load_fashion(folder)
+    x, x_test = x.reshape(len(x), -1), x_test.reshape(len(x_test), -1)
     steps = epochs * -(-len(x) // _BATCH_SIZE)
 
     def trained(prior: ps.Prior, objective: Objective, rate: float) -> ps.Posterior:
@@ -89,31 +85,3 @@ def _row(name: str, fit: ps.Posterior, x: np.ndarray, y: np.ndarray) -> dict[str
         "draws": draws,
         "ms to predict": 1000 * min(timeit.repeat(predict, number=1, repeat=5)),
     }
-
-
-def _read_part(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
-    images, labels = (
-        read_idx(folder / f"{part}-{kind}-ubyte") for kind in ("images-idx3", "labels-idx1")
-    )
-    if labels.shape != images.shape[:1] or labels.max(initial=0) > 9 or len(labels) == 0:
-        raise ValueError(f"The {part} files in {folder} need one label from 0 to 9 for each image.")
-    return images.reshape(len(images), -1).astype(np.float32), labels.astype(np.int32)
-
-
-def read_idx(path: Path) -> np.ndarray:
-    """An IDX file of bytes, or the same with .gz after its name."""
-    packed = path.with_name(f"{path.name}.gz")
-    if not (path.is_file() or packed.is_file()):
-        raise FileNotFoundError(
-            f"{path.parent} holds no {path.name} or {packed.name}. Name the folder of the four "
-            "Fashion-MNIST files, such as that of Debian's dataset-fashion-mnist."
-        )
-    try:
-        content = path.read_bytes() if path.is_file() else gzip.decompress(packed.read_bytes())
-        shape = np.frombuffer(content, ">u4", content[3], 4).tolist()
-        values = np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape))
-        if not content.startswith(_UNSIGNED_BYTES) or values.size != math.prod(shape):
-            raise ValueError("its header does not match its length")
-    except (EOFError, IndexError, OSError, ValueError) as error:
-        raise ValueError(f"{path} is no whole IDX file of bytes ({error}).") from error
-    return values.reshape(shape)

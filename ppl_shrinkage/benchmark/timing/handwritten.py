@@ -1,7 +1,8 @@
 """The yardstick for speed: the timed models in plain JAX, with nothing general about it.
 
 It has every optimisation that the engine has: the same generator, shuffling on the host, one
-compiled loop, and an M-step shared by all draws. The tests check that its loss is the engine's.
+compiled loop, an M-step shared by all draws, and the same convolution. The tests check that its
+loss is the engine's.
 """
 
 import math
@@ -15,7 +16,9 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from ppl_shrinkage.benchmark.studies.lenet import pooled
 from ppl_shrinkage.inference.svi.batches import BatchStream
+from ppl_shrinkage.model.layers.conv import Convolution
 from ppl_shrinkage.support.randomness import RandomStream
 
 Params = dict[str, Array]
@@ -102,18 +105,41 @@ def tail_adaptive_loss(draws: int) -> Loss:
     return loss
 
 
-def _layer(params: Params, estimator: str, stream: RandomStream, name: str, x: Array) -> Array:
+def lenet_loss(estimator: str) -> Loss:
+    """Two convolutions and two dense layers, with an inverse gamma scale for each input."""
+
+    def loss(params: Params, x: Array, y: Array, key_data: Array, scale: float) -> Array:
+        layer = partial(_layer, params, estimator, RandomStream(key_data))
+        for name in ("conv1", "conv2"):
+            x = pooled(layer(name, x, Convolution((1, 1), ((0, 0), (0, 0)))))
+        logits = layer("output", jax.nn.relu(layer("hidden", x.reshape(len(x), -1))))
+        fit = -jnp.sum(jax.nn.log_softmax(logits) * jax.nn.one_hot(y, 10))
+        return scale * fit + sum(
+            _layer_kl(params, n) for n in ("conv1", "conv2", "hidden", "output")
+        )
+
+    return loss
+
+
+def _layer(
+    params: Params,
+    estimator: str,
+    stream: RandomStream,
+    name: str,
+    x: Array,
+    apply: Any = jnp.matmul,
+) -> Array:
     weight, bias = params[f"{name}_weight.mean"], params[f"{name}_bias.mean"]
     weight_log_std, bias_log_std = params[f"{name}_weight.log_std"], params[f"{name}_bias.log_std"]
     stream = stream[name]
     if estimator == "local-reparametrization":
-        variance = x**2 @ jnp.exp(weight_log_std) ** 2 + jnp.exp(bias_log_std) ** 2
+        variance = apply(x**2, jnp.exp(weight_log_std) ** 2) + jnp.exp(bias_log_std) ** 2
         noise = stream["output"].normal(variance.shape)
-        return x @ weight + bias + jnp.sqrt(variance + 1e-16) * noise
+        return apply(x, weight) + bias + jnp.sqrt(variance + 1e-16) * noise
     weight_change = jnp.exp(weight_log_std) * stream["weight"].normal(weight.shape)
     bias_change = jnp.exp(bias_log_std) * stream["bias"].normal(bias.shape)
     if estimator == "weight-sampling":
-        return x @ (weight + weight_change) + (bias + bias_change)
+        return apply(x, weight + weight_change) + (bias + bias_change)
     change = (x * stream["signs in"].signs(x.shape)) @ weight_change + bias_change
     return x @ weight + bias + change * stream["signs out"].signs(change.shape)
 
@@ -121,10 +147,10 @@ def _layer(params: Params, estimator: str, stream: RandomStream, name: str, x: A
 def _layer_kl(params: Params, name: str) -> Array:
     weight, bias = params[f"{name}_weight.mean"], params[f"{name}_bias.mean"]
     weight_log_std, bias_log_std = params[f"{name}_weight.log_std"], params[f"{name}_bias.log_std"]
-    width = len(bias)
-    moments = jnp.sum(weight**2 + jnp.exp(weight_log_std) ** 2, axis=1)
+    width = weight.size // weight.shape[-2]
+    moments = jnp.sum(weight**2 + jnp.exp(weight_log_std) ** 2, (*range(weight.ndim - 2), -1))
     bias_moment = jnp.sum(bias**2 + jnp.exp(bias_log_std) ** 2)
-    kl = -weight_log_std.sum() - bias_log_std.sum() - 0.5 * (weight.size + width)
+    kl = -weight_log_std.sum() - bias_log_std.sum() - 0.5 * (weight.size + bias.size)
     tau = jnp.ones(())
     if name == "block0":
         moments = jnp.append(moments, bias_moment)

@@ -13,6 +13,7 @@ import optax
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.datasets import load_concrete
+from ppl_shrinkage.benchmark.studies.lenet import LeNet5
 from ppl_shrinkage.benchmark.timing import handwritten, stock
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.svi.objectives import Objective
@@ -30,13 +31,22 @@ _ESTIMATORS = {
 class Case:
     name: str
     estimator: str
-    network: ps.Network
+    network: Any
     objective: Objective
     hand_loss: handwritten.Loss
+    #: It takes so many times fewer steps.
+    slowness: int = 1
 
     @property
     def has_stock_counterpart(self) -> bool:
-        return self.estimator == "weight-sampling"
+        return self.name == "ard-add" and self.estimator == "weight-sampling"
+
+    def data(self) -> tuple[np.ndarray, np.ndarray]:
+        if isinstance(self.network, LeNet5):
+            rng = np.random.default_rng(0)
+            return rng.normal(size=(512, 28, 28, 1)).astype("f4"), rng.integers(10, size=512)
+        x, y = (((a - a.mean()) / a.std()).to_numpy(np.float32) for a in load_concrete())
+        return x, y
 
 
 def cases() -> Iterator[Case]:
@@ -45,27 +55,34 @@ def cases() -> Iterator[Case]:
     for draws in (1, 10):
         for name, estimator in _ESTIMATORS.items():
             objective = ps.ShrinkageELBO(draws, estimator=estimator)
-            yield Case("ard-add", name, network, objective, handwritten.ard_add_loss(name, draws))
+            yield Case(
+                "ard-add",
+                name,
+                network,
+                objective,
+                handwritten.ard_add_loss(name, draws),
+                4 if draws > 1 else 1,
+            )
     network = ps.Network(
         hidden=(WIDTH,),
         prior=ps.Dropout(ps.BernoulliNoise(handwritten.DROPOUT_RATE)),
         likelihood=ps.GaussianLikelihood(ps.FixedNoise(handwritten.NOISE_STD)),
     )
     hand_loss = handwritten.tail_adaptive_loss(10)
-    yield Case("dropout-tail", "tail-adaptive", network, ps.TailAdaptive(10), hand_loss)
+    yield Case("dropout-tail", "tail-adaptive", network, ps.TailAdaptive(10), hand_loss, 4)
     name = "local-reparametrization"
     network = ps.Network(hidden=(WIDE,), blocks=1, prior=prior)
     objective = ps.ShrinkageELBO(estimator=_ESTIMATORS[name])
-    yield Case("ard-add-wide", name, network, objective, handwritten.ard_add_loss(name, 1))
+    yield Case("ard-add-wide", name, network, objective, handwritten.ard_add_loss(name, 1), 16)
+    lenet = LeNet5(ps.ARD(prior.hyperprior))
+    for name in ("weight-sampling", "local-reparametrization"):
+        objective = ps.ShrinkageELBO(estimator=_ESTIMATORS[name])
+        yield Case("lenet-5", name, lenet, objective, handwritten.lenet_loss(name), 64)
 
 
 def time_case(case: Case, steps: int, repeats: int) -> dict[str, Any]:
     """Microseconds a step, as the median of `repeats` runs, and the first run's extra seconds."""
-    if case.network.hidden[0] == WIDE:
-        steps = max(1, steps // 16)
-    elif case.objective.draws > 1:
-        steps = max(1, steps // 4)
-    x, y = (((a - a.mean()) / a.std()).to_numpy(np.float32) for a in load_concrete())
+    steps, (x, y) = max(1, steps // case.slowness), case.data()
     optimizer, key_data = optax.adam(1e-3), np.zeros(2, np.uint32)
     guide = case.objective.default_guide(case.network)
     loop = TrainingLoop(guide, case.objective, optimizer, Inputs.of((x, y)), None, BATCH_SIZE)

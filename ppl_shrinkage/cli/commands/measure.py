@@ -47,6 +47,45 @@ def sparsity(
 
 
 @measure.command()
+def lenet(
+    data_dir: Annotated[Path, typer.Option(help="The folder of Fashion-MNIST's four IDX files.")],
+    prior: Annotated[str, typer.Option(help="With commas between them.")] = "dense,sparse-vd,ard",
+    epochs: Annotated[int, typer.Option(min=1, help="Of sparse-vd; the others take fewer.")] = 15,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Train the convolutional LeNet-5, and count the weights and channels that it keeps."""
+    from ppl_shrinkage.benchmark.studies import lenet
+
+    for name in (priors := prior.lower().split(",")):
+        check_choice("--prior", name, lenet.SCHEDULES)
+    _show(lenet.measure(data_dir, priors, epochs, seed), as_json)
+
+
+@measure.command()
+def horseshoe(
+    draws: Annotated[int, typer.Option(min=8, help="Of each chain.")] = 2000,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """A line with 5 real columns among 200, against plain NumPyro's NUTS."""
+    from ppl_shrinkage.benchmark.studies import horseshoe
+
+    _show(horseshoe.measure(seed, draws), as_json)
+
+
+@measure.command()
+def sequences(
+    seeds: Annotated[int, typer.Option(min=1, help="Data sets to draw and fit.")] = 10,
+    as_json: Json = False,
+) -> None:
+    """Whether a recurrent cell finds 3 real input channels among 20."""
+    from ppl_shrinkage.benchmark.studies import sequences
+
+    _show(sequences.measure(range(seeds)), as_json)
+
+
+@measure.command()
 def classifier(seed: Seed = 0, as_json: Json = False) -> None:
     """Cross-validated log loss against scikit-learn's MLP and gradient boosting."""
     from ppl_shrinkage.benchmark.studies import classes
@@ -78,6 +117,7 @@ def svi(seed: Seed = 0, as_json: Json = False) -> None:
 def sbc(
     simulations: Annotated[int, typer.Option(min=25, help="Data sets to draw and fit.")] = 1000,
     sampler: Annotated[str, typer.Option(help="nuts, or mcmc under twelve priors.")] = "nuts",
+    horseshoe: Annotated[bool, typer.Option("--horseshoe", help="Under Horseshoe.")] = False,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -85,7 +125,7 @@ def sbc(
     from ppl_shrinkage.benchmark.studies import ranks
 
     check_choice("--sampler", sampler, ("nuts", "mcmc"))
-    _show(ranks.measure(sampler, simulations, seed), as_json)
+    _show(ranks.measure(sampler, simulations, seed, horseshoe), as_json)
 
 
 @measure.command()

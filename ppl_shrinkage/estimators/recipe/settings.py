@@ -17,6 +17,7 @@ from ppl_shrinkage.inference.mcmc.nuts import NUTS
 from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import BLOCK, check_prior
+from ppl_shrinkage.model.priors.horseshoe import Horseshoe
 from ppl_shrinkage.model.priors.hyperpriors import InverseGamma
 from ppl_shrinkage.model.priors.per_weight import SparseVD, WeightARD
 from ppl_shrinkage.model.priors.structures import ADD, ARD, ARDADD
@@ -28,6 +29,7 @@ _PRIORS = {
     "ard": ARD,
     "add": ADD,
     "ard-add": ARDADD,
+    "horseshoe": Horseshoe,
     "weight-ard": WeightARD,
     "sparse-vd": SparseVD,
 }

@@ -25,9 +25,21 @@ def group_numbers(groups: Any, rows: int) -> np.ndarray:
     return cells.distinct(column)[0]
 
 
-def columns_of_groups(table: pd.DataFrame, groups: np.ndarray) -> list[Any]:
-    """Those that divide the rows just as `groups` does."""
-    return [name for name, own in table.items() if np.array_equal(cells.distinct(own)[0], groups)]
+def columns_of_groups(table: pd.DataFrame, groups: Any) -> list[Any]:
+    """Those that hold `groups`, or text that divides the rows in the same way.
+
+    Other numbers that do so are measurements of each group.
+    """
+    given, numbers = (
+        pd.DataFrame(cells.in_pandas(groups)).iloc[:, 0],
+        group_numbers(groups, len(table)),
+    )
+    return [
+        name
+        for name, own in table.items()
+        if np.array_equal(cells.distinct(own)[0], numbers)
+        and (own.dtype.kind in "OU" or own.tolist() == given.tolist())
+    ]
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def mass_rules(layers: Sequence[ScaledLayer], position: Position) -> dict[str, M
 
 def _feeds(first: ScaledLayer, second: ScaledLayer) -> bool:
     """A guess, for layers that follow each other. A wrong one costs only speed."""
-    return first.layer.width == second.layer.inputs
+    return first.layer.width == second.layer.inputs and not first.layer.has_units_last
 
 
 def _variance_by_input(scaled: ScaledLayer, position: Position) -> Array:

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from ppl_shrinkage.inference.mcmc.sampler import Position
 from ppl_shrinkage.inference.mcmc.scaled_layer import ScaledLayer
-from ppl_shrinkage.model.priors.base import BLOCK, UNIT
+from ppl_shrinkage.model.priors.base import BLOCK, GLOBAL, UNIT
 from ppl_shrinkage.support.randomness import RandomStream
 
 #: Gives the proposal, and what to add to the change in log density for the log acceptance ratio.
@@ -61,8 +61,9 @@ def _moves(scaled: ScaledLayer) -> Iterator[tuple[Move, int]]:
         yield partial(draw_given_weights, scaled, group), 1
         if math.prod(scaled.layer.shape(group)):
             yield partial(stretch, scaled, group), _STRETCHES
-    if scaled.hyperpriors.keys() >= {UNIT, BLOCK}:
-        yield partial(trade, scaled), _TRADES
+    for shared in (BLOCK, GLOBAL):
+        if scaled.hyperpriors.keys() >= {UNIT, shared}:
+            yield partial(trade, scaled, shared), _TRADES
 
 
 def draw_given_weights(
@@ -99,13 +100,15 @@ def stretch(
     return proposal, scaled.log_volume_change(position, proposal)
 
 
-def trade(scaled: ScaledLayer, stream: RandomStream, position: Position) -> tuple[Position, Array]:
+def trade(
+    scaled: ScaledLayer, shared: str, stream: RandomStream, position: Position
+) -> tuple[Position, Array]:
     """(λ / k, τ k), which changes no weight: they pin only the product."""
     # Any step from the narrowest that so many scales could need to the widest.
     reach = 4 * (16.0 * scaled.layer.shape(UNIT)[0]) ** (-stream["reach"].uniform(()) / 2)
     log_k = reach * stream["by"].normal(())
     proposal = dict(position)
-    for group, sign in ((UNIT, -1), (BLOCK, 1)):
+    for group, sign in ((UNIT, -1), (shared, 1)):
         factor = scaled.hyperpriors[group].from_variance(jnp.exp(sign * log_k))
         proposal[scaled.site(group)] += jnp.log(factor)
     return proposal, jnp.zeros(())

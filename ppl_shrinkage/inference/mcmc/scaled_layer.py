@@ -90,7 +90,11 @@ def scaled_layers(log_density: LogDensity, position: Position) -> list[ScaledLay
 
 def _has_conditionals(prior: Prior) -> bool:
     scale_priors = prior.scale_priors().values()
-    return prior.is_gaussian and all(
-        isinstance(scale_prior, Hyperprior) and scale_prior.has_conditional
-        for scale_prior in scale_priors
+    return (
+        prior.is_gaussian
+        and not prior.is_regularised
+        and all(
+            isinstance(scale_prior, Hyperprior) and scale_prior.has_conditional
+            for scale_prior in scale_priors
+        )
     )

@@ -25,7 +25,10 @@ def check_finite(finite: np.ndarray, first_step: int, inputs: Inputs, guide: EMG
     elif culprit := first_impossible_target(guide, inputs):
         remedy = f"The data is the cause: {culprit}. Correct it, or use another likelihood."
     elif step == 1:
-        remedy = "Check that the targets lie in the likelihood's support, and standardise the data."
+        remedy = (
+            "Check that the targets lie in the likelihood's support and any codes in their "
+            "embedding, and standardise the data."
+        )
     else:
         remedy = _REMEDY
     raise DivergenceError(f"Training diverged at step {step}: it is no longer finite. {remedy}")

@@ -33,6 +33,7 @@ from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.layers.layer import WEIGHT, Layer
 from ppl_shrinkage.support.checks import check_count, check_instance, checked_weights
 from ppl_shrinkage.support.compilation import pad_rows
+from ppl_shrinkage.support.devices import is_on_cpu
 from ppl_shrinkage.support.randomness import as_key_data
 
 
@@ -117,9 +118,8 @@ def fit_svi(
     if init is not None:
         _check_layers_match(init, structure)
 
-    defaults = (
-        _Defaults.for_the_true_bound(structure.given.layers.values()) if is_default else _Defaults()
-    )
+    layers = structure.given.layers.values()
+    defaults = _Defaults.for_the_true_bound(layers) if is_default else _Defaults()
     check_count("steps", steps := defaults.steps if steps is None else steps)
     if is_default and init is None:
         objective = ShrinkageELBO(warmup_steps=int(defaults.share_warming_up * steps))
@@ -130,10 +130,16 @@ def fit_svi(
 
     optimizer, key_data = checked_optimizer(optimizer), np.asarray(as_key_data(key))
     departure = objective.departure(guide) if weights is None else Departure.WEIGHTED_ROWS
+    if structure.given.reuses_weights and objective.draws_each_use:
+        departure = departure or Departure.REDRAWN_WEIGHTS
+
+    # On a CPU, XLA compiles a convolution's gradient well only outside a loop.
+    may_convolve = any(len(own.weight_shape) > 2 and not own.linear_map for own in layers)
+    longest_plan = 1 if may_convolve and is_on_cpu() else None
 
     def trained(table: Inputs, row_weights: np.ndarray | None) -> Posterior:
         loop = TrainingLoop(
-            guide, objective, optimizer, table, row_weights, batch_size, None, members
+            guide, objective, optimizer, table, row_weights, batch_size, None, members, longest_plan
         )
         params, history = loop.run(key_data, steps, progress, init.stacked_params if init else None)
         record = Record.of(history, began, inputs, frames)

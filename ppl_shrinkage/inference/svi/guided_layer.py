@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, cast
 
 import jax
@@ -15,9 +16,10 @@ from ppl_shrinkage.inference.svi.output_estimators import (
     LayerCall,
     OutputEstimator,
     WeightSampling,
-    per_observation,
 )
 from ppl_shrinkage.model.layers.layer import WEIGHT, Layer
+from ppl_shrinkage.model.layers.lookup import per_observation
+from ppl_shrinkage.model.priors.base import ENTRY
 from ppl_shrinkage.model.priors.hyperpriors import Hyperprior
 from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Expanded, Scale
@@ -47,6 +49,7 @@ def initial_params(layer: Layer, name: str, family: Family, stream: RandomStream
     prior, params = layer.prior, Params()
     for part in layer.parts:
         mean = stream["start"][part].normal(layer.shape(part)) / math.sqrt(layer.fan_in + 1)
+        mean = jnp.asarray(layer.start.get(part, mean), float)
         multiplicative = part == WEIGHT and isinstance(prior, PerWeight) and prior.multiplicative
         params |= family.initial_params(f"{name}_{part}", mean, multiplicative)
     for group in layer.prior.learned_groups() if family.refine_scales else ():
@@ -91,6 +94,8 @@ class GuidedLayer:
         in_prior, afterwards = self.layer.prior.parametrization.split(scale)
         divisor = afterwards if self._noise is None else 1.0
         variance = self.layer.product(role, self._variances) if self._noise is None else in_prior**2
+        if self.layer.prior.is_regularised:
+            variance = scale**2
         kl = self._kl(role, variance * self.layer.base_std(role) ** 2)
         return SiteDraw(factor.sample(stream) / divisor, factor.divided_by(divisor), kl)
 
@@ -112,7 +117,8 @@ class GuidedLayer:
         """None leaves it to the layer, which applies the sites' values."""
         bias_scale: Scale = 1.0
         if self._noise is not None and isinstance(self.layer.prior.parametrization, Expanded):
-            if not self._drawing.noise_per_row:
+            # Noise on each weight for each row would multiply the memory by the batch size.
+            if not self._drawing.noise_per_row or ENTRY in self._scales:
                 return None
             noise = draw_noise(self.layer, self._stream["per row"], inputs)
             scales = jax.tree.map(self._noise.to_scale, noise)
@@ -155,9 +161,10 @@ def draw_noise(layer: Layer, stream: RandomStream, inputs: Array | None = None) 
     """Values of a `Dropout` layer's noise sites; given `inputs`, one set for each observation."""
     noise, values = cast(Noise, layer.prior.drawn_noise()), {}
     for group in layer.prior.scale_priors():
-        shape = layer.shape(group)
-        shape = shape if inputs is None else per_observation(inputs, math.prod(shape))
-        values[group] = noise.draw(stream[group], shape)
+        draw, shape = partial(noise.draw, stream[group]), layer.shape(group)
+        values[group] = (
+            draw(shape) if inputs is None else per_observation(inputs, math.prod(shape), draw)
+        )
     return values
 
 

@@ -3,9 +3,11 @@
 Training, prediction and the guide that stock NumPyro calls are all this run.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -17,11 +19,21 @@ from ppl_shrinkage.inference.observations import Site, counted_entries, is_maske
 from ppl_shrinkage.inference.svi.factors import Family, Params, Point
 from ppl_shrinkage.inference.svi.guided_layer import Drawing, GuidedLayer, SiteDraw, initial_params
 from ppl_shrinkage.inference.trace import Run, has_new_members, with_new_members
-from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT, TAG, Layer, SiteTag, shape_error
+from ppl_shrinkage.model.layers.layer import (
+    LAYER_OUTPUT,
+    START,
+    TAG,
+    TENSORS,
+    Layer,
+    SiteTag,
+    shape_error,
+)
 from ppl_shrinkage.support.randomness import RandomStream
 
 #: Marks a `numpyro.param` of the model that is held on the real line, for an optimiser.
 UNCONSTRAINED = ".unconstrained"
+#: Between the name of one that is a pytree and the number of each of its arrays.
+LEAF = "#"
 _PRIOR_DRAWS_FOR_A_START = 15
 _NATS_AGAINST_ZERO = 2.0
 
@@ -38,6 +50,7 @@ class GuidedRun(Run):
     Attributes:
         factors: The variational distribution of each site that this handler set.
         kl: KL[q ‖ p] over the weights and the user's latent sites, less `log_hyperprior`.
+        reuses_weights: Whether a layer applies its weights several times to one observation.
     """
 
     def __init__(
@@ -56,6 +69,7 @@ class GuidedRun(Run):
         self._drawing = drawing or Drawing()
         self._allows_discrete = allows_discrete
         self.discrete_sites: list[str] = []
+        self.reuses_weights = False
         self._open: GuidedLayer | None = None
         self._roles_to_come: set[str] = set()
         self.params: Params = dict(params or {})
@@ -65,7 +79,13 @@ class GuidedRun(Run):
 
     def process_message(self, msg: Site) -> None:
         if msg["type"] == LAYER_OUTPUT:
-            self._set_output(msg)
+            msg["value"] = self._whole_layer(msg).output(msg["args"][0])
+        elif msg["type"] == TENSORS:
+            self._whole_layer(msg)
+        elif msg["type"] == "sample" and msg.get("_control_flow_done") and not msg["is_observed"]:
+            # NumPyro's scan has drawn it already, which suits only a target that is left out.
+            if self._initialising and not self._allows_discrete:
+                raise in_a_scan_error(f"The latent site {msg['name']!r} is")
         elif msg["type"] == "param":
             self._set_model_param(msg)
         elif msg["type"] == "sample" and TAG in msg["infer"]:
@@ -76,26 +96,31 @@ class GuidedRun(Run):
             self.kl -= _scaled_sum(msg, msg["fn"].log_prob(msg["value"]))  # `substitute` set it
         elif msg["type"] == "prng_key":
             self.draws_unseen = True
-        elif msg["type"] in ("mutable", "control_flow"):
+        elif msg["type"] == "mutable":
             raise ValueError(
-                "The model uses numpyro.mutable or numpyro.contrib.control_flow, whose sites "
-                "cannot be followed. Use a Python loop, or jax.lax.scan with the sites outside it."
+                "The model uses numpyro.mutable, whose state no fit would update. Hold running "
+                "statistics fixed, or use a layer without them, such as LayerNorm."
             )
 
     def postprocess_message(self, msg: Site) -> None:
-        if msg["type"] == "param" and self._initialising:
-            if not isinstance(msg["value"], Array | np.ndarray | np.generic | float | int):
-                raise ValueError(
-                    f"The numpyro.param {msg['name']!r} is not an array, but a pytree such as a "
-                    "Flax module. Declare each of its arrays as a site of its own."
-                )
-            self.params[msg["name"] + UNCONSTRAINED] = _param_transform(msg).inv(msg["value"])
+        if msg["type"] == LAYER_OUTPUT and math.prod(msg["value"].shape[1:-1]) > 1:
+            self.reuses_weights = True
+        elif msg["type"] == "param" and self._initialising:
+            for name, leaf in _leaves(msg["name"], msg["value"]).items():
+                self.params[name] = _param_transform(msg).inv(leaf)
 
     def _set_model_param(self, msg: Site) -> None:
-        if msg["name"] in self.params:
-            msg["value"] = self.params[msg["name"]]
-        elif msg["name"] + UNCONSTRAINED in self.params:
-            msg["value"] = _param_transform(msg)(self.params[msg["name"] + UNCONSTRAINED])
+        name, transform = msg["name"], _param_transform(msg)
+        if name in self.params:
+            msg["value"] = self.params[name]
+        elif name + UNCONSTRAINED in self.params:
+            msg["value"] = transform(self.params[name + UNCONSTRAINED])
+        elif any(key.startswith(name + LEAF) for key in self.params):
+            # Only the model's first value tells the pytree's structure.
+            (first,) = msg["args"]
+            first = first(self.stream[name].key()) if callable(first) else first
+            fitted = iter([transform(self.params[key]) for key in _leaves(name, first)])
+            msg["value"] = jax.tree.map(lambda old: next(fitted) if _is_real(old) else old, first)
 
     def _set_layer_site(self, msg: Site, tag: SiteTag) -> None:
         layer, role = tag
@@ -118,10 +143,10 @@ class GuidedRun(Run):
         self._roles_to_come = {*layer.parts, *layer.prior.scale_priors()}
         return GuidedLayer(layer, name, self.params, self._family, self._drawing, stream)
 
-    def _set_output(self, msg: Site) -> None:
+    def _whole_layer(self, msg: Site) -> GuidedLayer:
         if self._open is None or self._open.layer is not msg["layer"] or self._roles_to_come:
             raise _interference(msg["layer"])
-        msg["value"] = self._open.output(msg["args"][0])
+        return self._open
 
     def _set_user_site(self, msg: Site) -> None:
         """A factor on the real line, mapped to the site's support as it is now."""
@@ -191,6 +216,27 @@ def per_row_latent_error(name: str) -> ValueError:
     )
 
 
+def in_a_scan_error(subject: str) -> ValueError:
+    return ValueError(
+        f"{subject} declared inside a scan, a cond, jit or vmap, where no fit can follow it. "
+        "Declare weights and latent sites before that, with weights, shrink or numpyro.sample, "
+        "and use their values inside."
+    )
+
+
+def _leaves(name: str, value: Any) -> dict[str, Any]:
+    """A `numpyro.param`'s arrays to fit, by the names that they are held under."""
+    if isinstance(value, Array | np.ndarray | np.generic | float | int):
+        return {name + UNCONSTRAINED: value}
+    leaves = filter(_is_real, jax.tree.leaves(value))
+    return {f"{name}{LEAF}{number}{UNCONSTRAINED}": leaf for number, leaf in enumerate(leaves)}
+
+
+def _is_real(leaf: Any) -> bool:
+    is_array = isinstance(leaf, Array | np.ndarray | np.generic)
+    return jnp.issubdtype(leaf.dtype, jnp.floating) if is_array else isinstance(leaf, float)
+
+
 def _interference(layer: Layer) -> ValueError:
     return ValueError(
         f"A handler conditions, substitutes, masks, hides or reparametrizes a site of layer "
@@ -210,6 +256,8 @@ def _starting_point(
 
     Under a vague prior, the median of a few draws can lie farther out than training will travel.
     """
+    if START in msg["infer"]:
+        return transform.inv(jnp.asarray(msg["infer"][START], float))
     prior, zeros = msg["fn"], jnp.zeros(shape)
     try:
         draws = prior.sample(

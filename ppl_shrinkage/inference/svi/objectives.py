@@ -17,7 +17,11 @@ from ppl_shrinkage.inference.record import Departure
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guided_layer import Drawing
 from ppl_shrinkage.inference.svi.guided_run import GuidedRun, is_subsampled_plate
-from ppl_shrinkage.inference.svi.output_estimators import OutputEstimator, WeightSampling
+from ppl_shrinkage.inference.svi.output_estimators import (
+    LocalReparametrization,
+    OutputEstimator,
+    WeightSampling,
+)
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.support.checks import check_count, check_instance, check_positive
@@ -78,6 +82,11 @@ class Objective(Saved, ABC):
     def default_guide(self, model: Model) -> EMGuide:
         """The guide that `fit_svi` uses unless given another."""
         return EMGuide(model, point_estimates=self.takes_point_estimates)
+
+    @property
+    def draws_each_use(self) -> bool:
+        """Whether a weight that one observation uses several times gets a draw for each."""
+        return False
 
     def kl_weight_at(self, step: Any) -> Any:
         """The KL's weight at a step, or at an array of steps, counted from 0."""
@@ -167,6 +176,10 @@ class ShrinkageELBO(Objective):
         super().__post_init__()
         examples = "WeightSampling(), LocalReparametrization() or Flipout()"
         check_instance("estimator", self.estimator, OutputEstimator, examples)
+
+    @property
+    def draws_each_use(self) -> bool:
+        return isinstance(self.estimator, LocalReparametrization)
 
     def terms(self, step: Step) -> Terms:
         def one_draw(stream: RandomStream) -> Terms:

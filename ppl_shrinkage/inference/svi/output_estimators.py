@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ppl_shrinkage.model.layers.layer import Layer
+from ppl_shrinkage.model.layers.lookup import per_observation
 from ppl_shrinkage.model.priors.parametrizations import Scale
 from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.support.randomness import RandomStream
@@ -24,7 +25,7 @@ _TINY_VARIANCE = 1e-16
 
 class LayerCall(NamedTuple):
     layer: Layer
-    inputs: Array
+    inputs: Any
     #: Of the weight, then of any bias.
     factors: Mapping[str, Any]
     #: Noise on the bias, as the inputs already hold theirs.
@@ -53,15 +54,13 @@ class WeightSampling(OutputEstimator):
 
 @dataclass(frozen=True)
 class LocalReparametrization(OutputEstimator):
-    """Draw each output entry from its own Gaussian (Kingma, Salimans and Welling, 2015)."""
+    """Draw each output entry from its own Gaussian (Kingma, Salimans and Welling, 2015).
+
+    Where one observation uses a weight several times, as in a convolution, each use gets its own
+    draw. That trains well, but on another objective than the bound, and the fit is labelled so.
+    """
 
     def draw(self, call: LayerCall, stream: RandomStream) -> Array:
-        if call.inputs.ndim > 2:
-            raise ValueError(
-                f"A layer has inputs of shape {call.inputs.shape}, so each observation uses its "
-                "weights several times, and LocalReparametrization would draw them afresh each "
-                "time. Use Flipout() or WeightSampling()."
-            )
         mean = call.mean()
         squared = call._replace(inputs=call.inputs**2, bias_scale=call.bias_scale**2)
         variance = squared.affine(factor.variance for factor in call.factors.values())
@@ -74,12 +73,7 @@ class Flipout(OutputEstimator):
 
     def draw(self, call: LayerCall, stream: RandomStream) -> Array:
         mean = call.mean()
-        signs_in = stream["signs in"].signs(per_observation(call.inputs, call.layer.inputs))
-        signs_out = stream["signs out"].signs(per_observation(mean, call.layer.width))
+        signs_in = per_observation(call.inputs, call.layer.inputs, stream["signs in"].signs)
+        signs_out = per_observation(mean, call.layer.width, stream["signs out"].signs)
         changes = (factor.perturbation(stream[part]) for part, factor in call.factors.items())
         return mean + call._replace(inputs=call.inputs * signs_in).affine(changes) * signs_out
-
-
-def per_observation(inputs: Array, size: int) -> tuple[int, ...]:
-    """The shape of `size` numbers for each observation that broadcast against `inputs`."""
-    return (*inputs.shape[:-1][:1], *[1] * (inputs.ndim - 2), size)

@@ -65,7 +65,12 @@ class TeamSteps:
                 state, terms = self._update(table, number, steps, carry[0], weights, planned)
                 return state, carry[1].at[slot].set(jnp.stack(terms))
 
-            return lax.fori_loop(first, stop, step, (state, jnp.zeros((self.plan_steps, 2))))
+            carry = state, jnp.zeros((self.plan_steps, 2))
+            return (
+                step(first, carry)
+                if self.plan_steps == 1
+                else lax.fori_loop(first, stop, step, carry)
+            )
 
         return self._over_members(advance)(state, weights, plan)
 

@@ -43,6 +43,7 @@ class TrainingLoop:
         batch_size: None for the full batch, which the model sees unpadded and in order.
         identity: Of the guide, the objective and the optimiser together, as for `Compiled`.
         members: Their number, unless `weights` has a row for each.
+        longest_plan: The most steps that one compiled call takes.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class TrainingLoop:
         batch_size: int | None = None,
         identity: str | None = None,
         members: int = 1,
+        longest_plan: int | None = None,
     ) -> None:
         self._guide, self._objective, self._inputs = guide, objective, inputs
         self._batch_size = batch_size = batch_size and int(batch_size)
@@ -65,7 +67,9 @@ class TrainingLoop:
         self._team_count = team_count(self._members)
         self._team = self._members // self._team_count
         rows_a_step = self._team * (batch_size or 1)
-        self._plan_steps = max(1, min(_LONGEST_PLAN, _MOST_PLANNED_ROWS // rows_a_step))
+        self._plan_steps = max(
+            1, min(longest_plan or _LONGEST_PLAN, _MOST_PLANNED_ROWS // rows_a_step)
+        )
         if batch_size is not None:
             # No batch holds a padding row: padding only lets tables share compiled code.
             size = padded_size(inputs.row_count, _SMALLEST_PADDED_TABLE)

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from ppl_shrinkage.model.layers.layer import Layer
-from ppl_shrinkage.model.priors.base import Prior, check_prior
-from ppl_shrinkage.support.checks import check_count, check_instance
+from ppl_shrinkage.model.layers.layer import Layer, check_layer
+from ppl_shrinkage.model.priors.base import Prior
+from ppl_shrinkage.support.checks import check_count
 
 
 def dense(name: str, inputs: ArrayLike, width: int, *, prior: Prior, bias: bool = True) -> Array:
@@ -28,11 +28,8 @@ def dense(name: str, inputs: ArrayLike, width: int, *, prior: Prior, bias: bool 
     Returns:
         `inputs @ weight + bias`, of shape (..., width), with no activation.
     """
-    check_instance("A layer's name", name, str, "a string")
-    if not name or "/" in name:
-        raise ValueError(f"A layer's name must be non-empty and free of '/', but it is {name!r}.")
+    check_layer(name, prior)
     check_count(f"The width of layer {name!r}", width)
-    check_prior(f"The prior of layer {name!r}", prior)
     inputs = jnp.asarray(inputs)
     if inputs.ndim == 0:
         raise ValueError(

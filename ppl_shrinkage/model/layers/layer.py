@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,8 +12,10 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.primitives import apply_stack
 
-from ppl_shrinkage.model.priors.base import BLOCK, ENTRY, UNIT, Prior
+from ppl_shrinkage.model.layers.lookup import Lookup
+from ppl_shrinkage.model.priors.base import BLOCK, ENTRY, UNIT, Prior, check_prior
 from ppl_shrinkage.model.priors.parametrizations import Scale
+from ppl_shrinkage.support.checks import check_instance
 from ppl_shrinkage.support.randomness import Shape
 
 WEIGHT, BIAS = "weight", "bias"
@@ -21,6 +23,10 @@ WEIGHT, BIAS = "weight", "bias"
 TAG = "ppl_shrinkage"
 #: The type of the message through which a handler may supply a layer's output.
 LAYER_OUTPUT = "ppl_shrinkage_layer_output"
+#: That of the message through which it may replace the parts of a layer with no linear map.
+TENSORS = "ppl_shrinkage_tensors"
+#: The key, in any site's `infer` dictionary, of the value that a fit should start from.
+START = "ppl_shrinkage_start"
 
 
 @dataclass(frozen=True)
@@ -30,29 +36,39 @@ class Layer:
     Attributes:
         weight_shape: Its last axis is the output's, and the bias's.
         group_axis: The axis that meets the inputs' last. Each place on it is one unit.
-        linear_map: From the inputs and the weights to the output, linear in each.
+        linear_map: From the inputs and the weights to the output, linear in each. None where the
+            user's own code applies them.
+        start: By part, any values that a fit should start from.
     """
 
     name: str
     weight_shape: Shape
     group_axis: int
     prior: Prior
-    linear_map: Callable[[Array, Array], Array]
-    has_bias: bool
+    linear_map: Callable[[Any, Array], Array] | None = None
+    has_bias: bool = False
+    start: Mapping[str, Array] = field(default_factory=dict, compare=False, repr=False)
 
-    def __call__(self, inputs: Array) -> Array:
+    def __call__(self, inputs: Array | Lookup) -> Array:
+        arguments = inputs, *self._sample_parts()
+        message = {"type": LAYER_OUTPUT, "fn": self.affine, "args": arguments, "kwargs": {}}
+        return apply_stack({**message, "layer": self, "value": None})["value"]
+
+    def tensors(self) -> list[Array]:
+        """Declare the sites, and give the parts."""
+        return apply_stack({"type": TENSORS, "layer": self, "value": self._sample_parts()})["value"]
+
+    def _sample_parts(self) -> list[Array]:
         scales = {
             group: _sample(self, group, scale_prior.distribution())
             for group, scale_prior in self.prior.scale_priors().items()
         }
-        parts = [_sample_part(self, part, scales) for part in self.parts]
-        message = {"type": LAYER_OUTPUT, "fn": self.affine, "args": (inputs, *parts), "kwargs": {}}
-        return apply_stack({**message, "layer": self, "value": None})["value"]
+        return [_sample_part(self, part, scales) for part in self.parts]
 
     def affine(
-        self, inputs: Array, weight: Array, bias: Scale = 0.0, *, bias_scale: Scale = 1.0
+        self, inputs: Array | Lookup, weight: Array, bias: Scale = 0.0, *, bias_scale: Scale = 1.0
     ) -> Array:
-        return self.linear_map(inputs, weight) + bias_scale * bias
+        return cast(Any, self.linear_map)(inputs, weight) + bias_scale * bias
 
     @property
     def inputs(self) -> int:
@@ -64,7 +80,11 @@ class Layer:
 
     @property
     def fan_in(self) -> int:
-        return math.prod(self.weight_shape[:-1])
+        return self.inputs if self.has_units_last else math.prod(self.weight_shape[:-1])
+
+    @property
+    def has_units_last(self) -> bool:
+        return self.group_axis == len(self.weight_shape) - 1
 
     @property
     def axes_within_a_unit(self) -> tuple[int, ...]:
@@ -82,8 +102,8 @@ class Layer:
     def shape(self, role: str) -> tuple[int, ...]:
         """The shape of a part (`WEIGHT`, `BIAS`) or of a group's scales (`UNIT`, `BLOCK`)."""
         rows = self.inputs + (BIAS in self.grouped_parts)
-        shapes = {WEIGHT: self.weight_shape, BIAS: (self.width,), UNIT: (rows,), BLOCK: ()}
-        return shapes[WEIGHT if role == ENTRY else role]
+        shapes = {WEIGHT: self.weight_shape, BIAS: (self.width,), UNIT: (rows,)}
+        return shapes.get(WEIGHT if role == ENTRY else role, ())
 
     def site_suffix(self, role: str) -> str:
         scale_priors = self.prior.scale_priors()
@@ -105,7 +125,8 @@ class Layer:
     def scale(self, part: str, site_values: Mapping[str, Array]) -> Scale:
         """The factor on a part when the scale sites have these values."""
         priors = self.prior.scale_priors()
-        return self.product(part, {g: priors[g].to_scale(site_values[g]) for g in priors})
+        product = self.product(part, {g: priors[g].to_scale(site_values[g]) for g in priors})
+        return self.prior.regularised(product) if part in self.grouped_parts else product
 
     def product(self, part: str, by_group: Mapping[str, Array]) -> Scale:
         """The product over a part's groups, shaped to broadcast against the part."""
@@ -128,9 +149,9 @@ class Layer:
             counts = counts if counts == self.width else np.r_[[counts] * self.inputs, self.width]
         return sums / self.base_std(WEIGHT) ** 2, counts
 
-    def with_noise(self, inputs: Array, scales: Mapping[str, Array]) -> tuple[Array, Scale]:
+    def with_noise(self, inputs: Any, scales: Mapping[str, Array]) -> tuple[Any, Scale]:
         """h ⊙ ξ and the factor on the bias, for scales that may differ by observation."""
-        noise = math.prod(scales.values(), start=jnp.ones(self.shape(UNIT)))
+        noise = math.prod(scales.values(), start=jnp.ones(1))
         bias_scale = noise[..., -1:] if BIAS in self.grouped_parts else 1.0
         return inputs * noise[..., : self.inputs], bias_scale
 
@@ -138,6 +159,13 @@ class Layer:
 class SiteTag(NamedTuple):
     layer: Layer
     role: str
+
+
+def check_layer(name: str, prior: Prior) -> None:
+    check_instance("A layer's name", name, str, "a string")
+    if not name or "/" in name:
+        raise ValueError(f"A layer's name must be non-empty and free of '/', but it is {name!r}.")
+    check_prior(f"The prior of layer {name!r}", prior)
 
 
 def _sample_part(layer: Layer, part: str, scales: Mapping[str, Array]) -> Array:
@@ -162,6 +190,6 @@ def shape_error(
     layer: Layer, site: str, found: tuple[int, ...], wanted: tuple[int, ...]
 ) -> Exception:
     return ValueError(
-        f"Site {site!r} has shape {found}, but layer {layer.name!r} needs {wanted}. Call dense "
+        f"Site {site!r} has shape {found}, but layer {layer.name!r} needs {wanted}. Call it "
         "outside any plate, and give it inputs with as many features as it was fitted on."
     )

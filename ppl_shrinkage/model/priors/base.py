@@ -19,6 +19,8 @@ from ppl_shrinkage.support.checks import check_instance, check_positive
 UNIT = "unit"
 #: One scale for the whole tensor and its bias.
 BLOCK = "block"
+#: One scale for the whole tensor, but not its bias.
+GLOBAL = "global"
 #: One scale for each weight.
 ENTRY = "entry"
 
@@ -48,7 +50,7 @@ class Prior(Saved, ABC):
 
     @abstractmethod
     def scale_priors(self) -> dict[str, ScalePrior]:
-        """The `Hyperprior` or `Noise` of each kind of group: "unit", "block" or "entry"."""
+        """The `Hyperprior` or `Noise` of each kind of group: unit, block, global or entry."""
 
     def weight_distribution(self, std: Scale) -> dist.Distribution:
         """The prior of the weights, given their scales: that of std × a standard weight."""
@@ -58,6 +60,15 @@ class Prior(Saved, ABC):
     def is_gaussian(self) -> bool:
         """Whether the weights' KL has the closed form. Otherwise it is sampled."""
         return type(self).weight_distribution is Prior.weight_distribution
+
+    def regularised(self, scale: Scale) -> Scale:
+        """The factor on a weight, given the product of its groups' scales."""
+        return scale
+
+    @property
+    def is_regularised(self) -> bool:
+        """Whether `regularised` changes anything."""
+        return type(self).regularised is not Prior.regularised
 
     def learned_groups(self) -> tuple[str, ...]:
         """The groups whose variance a fit is free to move."""
@@ -79,7 +90,7 @@ class Prior(Saved, ABC):
         (group, hyperprior), *others = self.scale_priors().items()
         if others:
             raise ValueError(f"{self!r} has several kinds of group, so give it its own m_step.")
-        if group == BLOCK:
+        if group in (BLOCK, GLOBAL):
             moments, counts = moments.sum(), int(np.broadcast_to(counts, moments.shape).sum())
         return {group: cast(Hyperprior, hyperprior).m_step(moments, counts)}
 

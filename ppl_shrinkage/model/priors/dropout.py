@@ -8,6 +8,7 @@ from ppl_shrinkage.model.priors.base import Prior
 from ppl_shrinkage.model.priors.hyperpriors import ScalePrior
 from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Hierarchical
+from ppl_shrinkage.model.priors.per_weight import WeightARD
 from ppl_shrinkage.model.priors.structures import ADD, ARD, ARDADD, FixedScale
 from ppl_shrinkage.support.checks import check_instance
 
@@ -23,18 +24,19 @@ class Dropout(Prior):
         noise: Such as `BernoulliNoise(0.1)`. Subclass `Noise` for any other distribution.
         structure: The class `ARD` for noise on each input unit, `ADD` for one noise on a residual
             block and its bias, or `ARDADD` for both. Bernoulli `ADD` is stochastic depth.
+            `WeightARD` puts noise on each weight (DropConnect), which a batch's rows then share.
     """
 
     noise: Noise
-    structure: type[ARD | ADD | ARDADD] = field(default=ARD, kw_only=True)
+    structure: type[ARD | ADD | ARDADD | WeightARD] = field(default=ARD, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_instance("Dropout's noise", self.noise, Noise, "a noise such as BernoulliNoise(0.1)")
-        if self.structure not in (ARD, ADD, ARDADD):
+        if self.structure not in (ARD, ADD, ARDADD, WeightARD):
             raise ValueError(
-                "structure must be one of the classes ARD, ADD and ARDADD, without brackets, "
-                f"but it is {self.structure!r}."
+                "structure must be one of the classes ARD, ADD, ARDADD and WeightARD, without "
+                f"brackets, but it is {self.structure!r}."
             )
         if isinstance(self.parametrization, Hierarchical):
             self._check_hierarchical()
@@ -50,6 +52,8 @@ class Dropout(Prior):
         return dict.fromkeys(self.structure.groups, self.noise)
 
     def outside_blocks(self) -> Prior:
+        if self.structure is WeightARD:
+            return self
         if self.structure is ADD:
             return FixedScale(**self._keywords())
         # Whoever built this prior has had its warning.

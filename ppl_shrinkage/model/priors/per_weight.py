@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -55,6 +55,8 @@ class WeightARD(PerWeight):
         multiplicative: Learn (μ, log α) for w = μ (1 + √α ε), and not (μ, log σ) for w = μ + σ ε.
             The bound is the same, but the gradient gets noisy where a weight is being dropped.
     """
+
+    groups: ClassVar[tuple[str, ...]] = (ENTRY,)
 
     def scale_priors(self) -> dict[str, ScalePrior]:
         return {ENTRY: Flat()}

@@ -1,0 +1,60 @@
+"""`Horseshoe` and `fit_mcmc` against the same model in plain NumPyro, sampled by its NUTS."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from numpyro.infer import MCMC, NUTS
+
+import ppl_shrinkage as ps
+
+_ROWS, _COLUMNS, _GLOBAL_SCALE, _CHAINS = 100, 200, 0.01, 2
+_SLOPES = (2.0, -1.5, 1.0, -0.8, 0.6)
+
+
+def measure(seed: int, draws: int) -> Iterator[dict[str, Any]]:
+    return (compare(slab, seed, draws) for slab in (None, 2.0))
+
+
+def compare(slab: float | None, seed: int, draws: int) -> dict[str, Any]:
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(_ROWS, _COLUMNS))
+    y = x[:, : len(_SLOPES)] @ _SLOPES + rng.normal(size=_ROWS)
+
+    def plain(x: Array, y: Array) -> None:
+        tau = numpyro.sample("tau", dist.HalfCauchy(_GLOBAL_SCALE))
+        with numpyro.plate("columns", _COLUMNS):
+            local = numpyro.sample("local", dist.HalfCauchy(1.0))
+            raw = numpyro.sample("raw", dist.Normal())
+        square = (tau * local) ** 2
+        variance = square if slab is None else slab**2 * square / (slab**2 + square)
+        slopes = numpyro.deterministic("slopes", raw * jnp.sqrt(variance))
+        mean = x @ slopes + numpyro.sample("bias", dist.Normal())
+        noise = numpyro.sample("noise", dist.HalfCauchy(1.0))
+        numpyro.sample("y", dist.Normal(mean, noise), obs=y)
+
+    options = {"num_chains": _CHAINS, "chain_method": "sequential", "progress_bar": False}
+    nuts = MCMC(NUTS(plain, target_accept_prob=0.95), num_warmup=500, num_samples=draws, **options)
+    nuts.run(jax.random.key(seed), x, y)
+    theirs = jax.device_get(nuts.get_samples())
+    network = ps.Network(hidden=(), prior=ps.Horseshoe(_GLOBAL_SCALE, slab))
+    fit = ps.fit_mcmc(network, x, y, key=seed, chains=_CHAINS, draws=draws)
+    ours = fit.sample(key=seed, draws=_CHAINS * draws)
+    found, wanted = ours["output_weight"][..., 0], theirs["slopes"]
+    differences = np.abs(found.mean(axis=0) - wanted.mean(axis=0)) / wanted.std(axis=0)
+    largest = np.argsort(-np.abs(found.mean(axis=0)))[: len(_SLOPES)]
+    return {
+        "slab_scale": slab,
+        "largest difference of means, in stds": float(differences.max()),
+        "median ratio of stds": float(np.median(found.std(axis=0) / wanted.std(axis=0))),
+        "median τ": float(np.median(ours["output_global_std"])),
+        "theirs": float(np.median(theirs["tau"])),
+        "the five largest are real": bool(largest.max() < len(_SLOPES)),
+        "divergences": int(fit.history["diverging"].sum()),
+        "their divergences": int(nuts.get_extra_fields()["diverging"].sum()),
+    }

@@ -1,0 +1,105 @@
+"""A fit's values, put back into the module that `shrink` was given."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+
+from ppl_shrinkage.inference.observations import Site
+from ppl_shrinkage.inference.svi.factors import Point, factor_of
+from ppl_shrinkage.inference.trace import LayerWatcher
+from ppl_shrinkage.model.layers.layer import BIAS, TENSORS, WEIGHT, Layer
+from ppl_shrinkage.model.modules.shrink import MODULE
+from ppl_shrinkage.model.priors.base import BLOCK
+from ppl_shrinkage.model.priors.parametrizations import Expanded
+from ppl_shrinkage.model.priors.per_weight import PRUNING_LOG_ALPHA, PerWeight
+from ppl_shrinkage.support.parallel import tracing
+from ppl_shrinkage.support.randomness import as_key_data
+
+_DRAWS_TO_PICK_FROM = 1000
+
+
+def fitted_module(fit: Any, name: str | None, key: Any) -> Any:
+    """See `Posterior.module`."""
+    if key is None:
+        fit.factors("A module of means, which a call without a key asks for,")
+        fit, position, key_data = fit.member(0), 0, np.zeros(2, np.uint32)
+    else:
+        rng = np.random.default_rng(key_data := np.asarray(as_key_data(key)))
+        fit = fit.member(rng.integers(fit.members))
+        position = rng.choice(fit.source.spread(fit.stacked_params, _DRAWS_TO_PICK_FROM, key_data))
+    values = jax.tree.map(lambda own: own[0], fit.latent_values(np.array([position]), key_data))
+    if not fit.source.is_sampled:
+        params = fit.factors("module")
+        if key is None:
+            values |= _means(params, fit.structure.given.layers)
+        for layer_name, layer in fit.structure.given.layers.items():
+            for part, is_off in switched_off(params, layer_name, layer).items():
+                values[f"{layer_name}_{part}"] = values[f"{layer_name}_{part}"] * ~is_off
+    inputs = fit.inputs.at_most(2) if fit.structure.takes_any_rows else fit.inputs
+    filler, values = _Fill(values), jax.tree.map(jnp.asarray, values)
+    with (
+        tracing,
+        handlers.block(),
+        handlers.seed(rng_seed=0),
+        handlers.substitute(data=values),
+        filler,
+    ):
+        inputs.bind(fit.model)()
+    return filler.module(name)
+
+
+def switched_off(params: Mapping[str, Any], name: str, layer: Layer) -> dict[str, np.ndarray]:
+    """Masks, by part, of the groups or single weights whose means are lost in their variances."""
+    factors: Any = {part: factor_of(params, f"{name}_{part}") for part in layer.grouped_parts}
+    is_single = isinstance(layer.prior, PerWeight)
+    if isinstance(factors[WEIGHT], Point) or not (is_single or layer.prior.learned_groups()):
+        return {}
+    found = {}
+    for part, factor in factors.items():
+        excess = np.exp(PRUNING_LOG_ALPHA) * np.square(factor.mean) - np.asarray(factor.variance)
+        axes = None if part == BIAS else () if is_single else layer.axes_within_a_unit
+        found[part] = excess.sum(axes, keepdims=True)
+    if layer.prior.scale_priors().keys() == {BLOCK}:
+        found = dict.fromkeys(found, sum(excess.sum() for excess in found.values()))
+    return {part: np.asarray(excess <= 0) for part, excess in found.items()}
+
+
+def _means(params: Mapping[str, np.ndarray], layers: Mapping[str, Layer]) -> dict[str, np.ndarray]:
+    """Of a module's sites, which all lie on the real line."""
+    means = {k.removesuffix(".mean"): v for k, v in params.items() if k.endswith(".mean")}
+    for name, layer in layers.items():
+        if (noise := layer.prior.drawn_noise()) and layer.prior.parametrization == Expanded():
+            if not np.isfinite(noise.mean):
+                raise ValueError(f"{noise!r} has no mean, nor have the weights. Pass a key.")
+            for site in (f"{name}_{part}" for part in layer.grouped_parts):
+                means[site] = means[site] * noise.mean ** len(layer.prior.scale_priors())
+    return means
+
+
+class _Fill(LayerWatcher):
+    def __init__(self, values: Mapping[str, np.ndarray]) -> None:
+        super().__init__()
+        self._values = values
+        self._modules: dict[str, Any] = {}
+
+    def process_message(self, msg: Site) -> None:
+        super().process_message(msg)
+        if msg["type"] == TENSORS:
+            sites = (f"{self.layer_name}_{part}" for part in msg["layer"].parts)
+            msg["value"] = [jnp.asarray(self._values[site]) for site in sites]
+        elif msg["type"] == MODULE:
+            scope = self.layer_name.rpartition("/")[0]
+            self._modules[f"{scope}/{msg['module_name']}".lstrip("/")] = msg["value"]
+
+    def module(self, name: str | None) -> Any:
+        if not self._modules:
+            raise ValueError("The model never calls shrink, so it has no module. Use sample().")
+        if name is None and len(self._modules) == 1:
+            (name,) = self._modules
+        if name not in self._modules:
+            raise ValueError(f"Name one of the model's modules, {[*self._modules]}, not {name!r}.")
+        return self._modules[name]

@@ -1,0 +1,1 @@
+"""Shrinkage priors on the modules of other libraries."""
