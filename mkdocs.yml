@@ -10,12 +10,14 @@ nav:
   - choosing.md
   - With a table:
       - estimators.md
+      - real-data.md
       - tables.md
       - command-line.md
       - relevance.md
       - checking.md
   - With a model:
       - models.md
+      - layers.md
       - dropout.md
       - inference.md
       - working.md

@@ -101,11 +101,13 @@ def scores(fit: ps.Posterior, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
     row: dict[str, Any] = {
         "test error": float(np.mean(found.argmax(axis=1) != y)),
         "weights": int(count),
-        "times fewer": total / max(1, count),
+        "times fewer": float(total / max(1, count)),
         "seconds": fit.record.seconds,
     }
     if isinstance(fit.model.prior, ps.ARD):
         units = ps.relevance(fit, x[:_ROWS_FOR_RELEVANCE], of="units", layer="conv2")
-        row["channels off"] = np.flatnonzero(~kept["conv2"].any(axis=(0, 1, 3))).tolist()
-        row["channels not selected"] = np.flatnonzero(~units["selected"]).tolist()
+        is_on, sizes = kept["conv2"].any(axis=(0, 1, 3)), units["relevance"].to_numpy(float)
+        row["channels off"] = np.flatnonzero(~is_on).tolist()
+        row["their most relevance"] = float(sizes[~is_on].max(initial=0))
+        row["the others' least"] = float(sizes[is_on].min(initial=np.inf))
     return row
