@@ -1,5 +1,6 @@
 """A saved estimator's predictions for a table file, some rows at a time."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -63,7 +64,8 @@ def predict_chunks(
 
 
 def _contributions(predictor: Predictor, x: pd.DataFrame) -> pd.DataFrame:
-    shares = explanation(predictor, x)
+    with warnings.catch_warnings(action="ignore"):  # The predictions have given them.
+        shares = explanation(predictor, x)
     names = [*(f"{name}_contribution" for name in predictor.encoder.names), "baseline"]
     if shares.columns.nlevels > 1:
         names = [f"{own}_{name}" for own in shares.columns.unique(0) for name in names]

@@ -134,6 +134,18 @@ def test_on_tied_targets_no_component_is_narrower_than_half_the_gap():
     assert model.log_predictive_density(x, np.zeros(len(x))).max() <= peak
 
 
+@SLOW
+def test_whole_numbers_with_less_noise_than_counts_have_are_not_taken_for_counts():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(1000, 2))
+    y = np.round(
+        300 * x[:, 0] ** 2 * (1 + np.sin(9 * x[:, 1]) ** 2) + 20 * x[:, 1] + rng.uniform(0, 2, 1000)
+    )
+    assert y.min() <= 2
+    model = ps.ShrinkageRegressor(random_state=0).fit(x, y)
+    assert isinstance(model.likelihood_, ps.GaussianLikelihood)
+
+
 def test_continuous_keeps_to_densities():
     model = regressor(likelihood="continuous").fit(*table("counts")[:2])
     assert isinstance(model.likelihood_, ps.GaussianLikelihood | ps.MixtureLikelihood)

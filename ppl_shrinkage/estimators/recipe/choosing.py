@@ -40,8 +40,9 @@ def is_misshapen(trial: Trial) -> bool:
     """Whether the targets fall unevenly within their predictives, by quarters of the prediction."""
     target, y = cast(NumberTarget, trial.predictor.target), trial.left_out.y
     predictive = target.left_out_predictive(trial.left_out)
-    # Ties alone would look like modes.
-    spread = y + gap_between_ties(y) * np.random.default_rng(0).uniform(-0.5, 0.5, y.shape)
+    # Under a density, ties alone would look like modes.
+    gap = 0.0 if target.is_latent else gap_between_ties(y)
+    spread = y + gap * np.random.default_rng(0).uniform(-0.5, 0.5, y.shape)
     strata = np.argsort(np.argsort(predictive.mean[:, 0])) * _STRATA // len(y)
     bins = np.minimum(predictive.below(spread)[:, 0] * _BINS, _BINS - 1).astype(int)
     counts = np.bincount(strata * _BINS + bins, minlength=_STRATA * _BINS)

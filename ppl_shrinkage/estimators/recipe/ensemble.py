@@ -94,15 +94,17 @@ class EnsembleRecipe(MemberRecipe):
             if not own.is_last_resort
         ]
         chosen, opening = best_by_crps((first, rounds_of(first).opening(plain, ramps)), early)
-        rounds = rounds_of(chosen)
-        best = rounds.best(opening, plain, sure)
-        late = [(own, partial(rounds_of(own).repeat, best)) for own in others if own.is_last_resort]
+        best = rounds_of(chosen).best(opening, plain, sure)
+        late = [own for own in others if own.is_last_resort]
+        if chosen.margin < 0:  # Later rounds may have found less noise than a count must have.
+            late.append(first._replace(margin=-chosen.margin))
         if late and is_misshapen(best):
-            chosen, best = best_by_crps((chosen, best), late)
+            rivals = [(own, partial(rounds_of(own).repeat, best)) for own in late]
+            chosen, best = best_by_crps((chosen, best), rivals)
         if Lines.suit(network := best.predictor.posterior.model, rows, seen):
             lines = Lines.of(rows._replace(y=chosen.y), seen[: self.members])
             if lines.beat(best.left_out):
-                best = rounds.or_from_lines(best, lines.as_start(network))
+                best = rounds_of(chosen).or_from_lines(best, lines.as_start(network))
         return chosen, best
 
     def train_round(
