@@ -95,7 +95,9 @@ class EnsembleRecipe(MemberRecipe):
         ]
         chosen, opening = best_by_crps((first, rounds_of(first).opening(plain, ramps)), early)
         best = rounds_of(chosen).best(opening, plain, sure)
-        late = [own for own in others if own.is_last_resort]
+        # A mixture's narrow modes would not carry over to other members, or to a later period.
+        retrains = self.split and self.split.wastes_rows
+        late = [own for own in others if own.is_last_resort and not retrains]
         if chosen.margin < 0:  # Later rounds may have found less noise than a count must have.
             late.append(first._replace(margin=-chosen.margin))
         if late and is_misshapen(best):
