@@ -34,8 +34,20 @@ class Effect(NamedTuple):
     before: np.ndarray
     #: Shape (swaps, rows, numbers).
     after: np.ndarray
-    #: The mean square by which single draws' changes differ from the mean change.
-    doubt: float
+    #: How single draws' changes differ from the mean change: shape (draws, swaps, rows, numbers).
+    deviations: np.ndarray
+
+    @property
+    def doubt(self) -> float:
+        """Their mean square, halved as `mean_square` is."""
+        return 0.5 * float(np.mean(np.sum(self.deviations**2, axis=-1)))
+
+    @property
+    def directions(self) -> float:
+        """The effective number of independent ways in which the draws differ."""
+        flat = self.deviations.reshape(len(self.deviations), -1).astype(float)
+        products = flat @ flat.T
+        return max(1.0, float(np.trace(products) ** 2 / (np.sum(products**2) + 1e-300)))
 
     @property
     def mean_square(self) -> float:
@@ -66,7 +78,7 @@ class Swapper:
                 cause = inputs.first_non_finite() or "the model overflows or has no mean on them"
                 raise ValueError(f"The predictions on these rows are not finite: {cause}.")
             means, changes = responses.mean(0, float), responses[:, 1:] - responses[:, :1]
-            yield Effect(means[0], means[1:], 0.5 * float(changes.var(axis=0).sum(axis=-1).mean()))
+            yield Effect(means[0], means[1:], changes - changes.mean(axis=0))
 
 
 def draw_partners(rows: int, swaps: int, rng: np.random.Generator) -> np.ndarray:

@@ -25,7 +25,9 @@ KINDS = ("inputs", "units", "blocks")
 #: An effect below this share of the target's spread is never selected, however sure it is.
 NEGLIGIBLE = 1e-3
 _MOST_ROWS, _DRAWS, _SWAPS = 512, 48, 2
-_ENOUGH_EVIDENCE = 2.5
+# A useless part's squared evidence is at most a χ² over its degrees of freedom, which nears 1 as
+# they grow. Beyond 1 + this / √degrees lies 1% to 2% of that.
+_MARGIN = 1.5
 
 
 class Part(NamedTuple):
@@ -58,8 +60,9 @@ def measure(fit: Posterior, inputs: Inputs, parts: list[Part], key: Any) -> pd.D
         size = effect.mean_square**0.5
         # Rounding sets a floor under the doubt, which point estimates would put at 0.
         evidence = size / max(effect.doubt**0.5, 1e-6 * size, 1e-30)
+        enough = 1 + _MARGIN / effect.directions**0.5
         spread = np.sqrt(effect.before.var(axis=0).sum())
-        records.append((size, evidence > _ENOUGH_EVIDENCE and size > NEGLIGIBLE * spread, evidence))
+        records.append((size, evidence > enough and size > NEGLIGIBLE * spread, evidence))
     index = pd.Index([part.label for part in parts])
     frame = pd.DataFrame(records, index, ["relevance", "selected", "evidence"])
     scales = [part.scale for part in parts]

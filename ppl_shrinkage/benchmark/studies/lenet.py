@@ -57,7 +57,10 @@ class Schedule:
 SCHEDULES = {
     "dense": Schedule(ps.FixedScale(), 0.6, 0.002, ps.MonteCarloBound()),
     "sparse-vd": Schedule(
-        ps.SparseVD(), 1.0, 0.004, ps.ShrinkageELBO(estimator=ps.LocalReparametrization())
+        ps.SparseVD(),
+        1.0,
+        0.004,
+        ps.ShrinkageELBO(estimator=ps.LocalReparametrization(), kl_weight=1.3),
     ),
     "ard": Schedule(ps.ARD(), 0.3, 0.004, ps.ShrinkageELBO()),
 }

@@ -47,9 +47,12 @@ def measure(seeds: range) -> Iterator[dict[str, Any]]:
     for seed in seeds:
         x, y, real = sequences(seed)
         fit = ps.fit_svi(recurrent_model, x, y, key=seed, batch_size=64)
-        selected = np.flatnonzero(ps.relevance(fit)["selected"])
+        found = ps.relevance(fit)
+        selected = np.flatnonzero(found["selected"])
         yield {
             "real": real.tolist(),
             "selected": selected.tolist(),
             "exact": np.array_equal(real, selected),
+            "least real relevance": float(found["relevance"][real].min()),
+            "most other": float(found["relevance"].drop(real).max()),
         }

@@ -50,7 +50,7 @@ def sparsity(
 def lenet(
     data_dir: Annotated[Path, typer.Option(help="The folder of Fashion-MNIST's four IDX files.")],
     prior: Annotated[str, typer.Option(help="With commas between them.")] = "dense,sparse-vd,ard",
-    epochs: Annotated[int, typer.Option(min=1, help="Of sparse-vd; the others take fewer.")] = 15,
+    epochs: Annotated[int, typer.Option(min=1, help="Of sparse-vd; the others take fewer.")] = 17,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
