@@ -62,11 +62,9 @@ def run_checks(fit: Posterior, held_out: Forecast | None, key: Any, remedy: str 
     record.check_has_rows("diagnose")
     if structure.takes_any_rows:
         inputs = inputs.at_most(_MOST_ROWS)
+    checks = list(fit.source.checks(record))
     by_row: list[Callable[..., Iterator[Check]]]
-    checks, by_row = (
-        list(fit.source.checks(record)),
-        [_mixing if fit.source.is_sampled else partial(_signal, remedy=remedy)],
-    )
+    by_row = [_mixing if fit.source.is_sampled else partial(_signal, remedy=remedy)]
     if departure := fit.explain_departure():
         notes.append(f"This fit is no posterior, as {departure}.")
     elif structure.has_row_densities and not structure.per_row_params:

@@ -12,8 +12,8 @@ from ppl_shrinkage.analysis.plots.predictions import draw_calibration, draw_pred
 from ppl_shrinkage.analysis.plots.shrinkage import plot_relevance
 from ppl_shrinkage.cli import summary
 from ppl_shrinkage.cli.choices import TargetKind
+from ppl_shrinkage.cli.plain_words import five_sentences
 from ppl_shrinkage.cli.training_table import TrainingTable
-from ppl_shrinkage.cli.verdict import five_sentences
 from ppl_shrinkage.estimators.assessment import Assessment
 from ppl_shrinkage.estimators.dependence import draw_dependence
 from ppl_shrinkage.support.files import atomic_writer

@@ -18,12 +18,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ppl_shrinkage.analysis.questions import relevance, to_arviz
 from ppl_shrinkage.analysis.view import HasView
+from ppl_shrinkage.estimators.column_relevance import without_rows
 from ppl_shrinkage.estimators.explanation import explanation
 from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.estimators.recipe.settings import Problem, build_recipe
-from ppl_shrinkage.estimators.recipe.split import Split, columns_of_groups, group_numbers
+from ppl_shrinkage.estimators.recipe.split import RowsByMember, columns_of_groups, group_numbers
 from ppl_shrinkage.estimators.rows import Rows
-from ppl_shrinkage.estimators.table_view import TableView, without_rows
+from ppl_shrinkage.estimators.table_view import TableView
 from ppl_shrinkage.estimators.targets.base import Candidate
 from ppl_shrinkage.inference.record import Pruned
 from ppl_shrinkage.inference.svi.objectives import Objective
@@ -102,8 +103,8 @@ class ShrinkageEstimator(BaseEstimator, HasView):
 
         encoder, candidates = Encoder.of(table, labels), self._candidates(target_table, weights)
 
-        def split(folds: int) -> Split:
-            return Split.of(self.cv, whole, positions, folds, encoder.label_numbers(table))
+        def split(folds: int) -> RowsByMember:
+            return RowsByMember.of(self.cv, whole, positions, folds, encoder.label_numbers(table))
 
         has_split = self.cv is not None or groups is not None
         group_columns = table.columns.get_indexer(labels).tolist()

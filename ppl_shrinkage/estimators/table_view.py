@@ -8,18 +8,15 @@ import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.analysis.diagnostics import Diagnosis, run_checks
-from ppl_shrinkage.analysis.effects import COLUMNS
 from ppl_shrinkage.analysis.export import CLASS, ROW, TARGET_AXIS, Export
 from ppl_shrinkage.analysis.forecasts import Forecast, NumberForecast
 from ppl_shrinkage.analysis.pruning.prune import pruned_copy
-from ppl_shrinkage.analysis.relevance import Part, fitted_scales, measure
 from ppl_shrinkage.analysis.view import View
+from ppl_shrinkage.estimators.column_relevance import column_relevance, without_rows
 from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.estimators.recipe.folds import left_out_draws
-from ppl_shrinkage.estimators.recipe.screening import LeftOutProbe
 from ppl_shrinkage.inference.record import Departure, Pruned
 from ppl_shrinkage.model.likelihoods.base import TARGET
-from ppl_shrinkage.model.priors.base import UNIT
 from ppl_shrinkage.support.randomness import as_key_data
 
 
@@ -63,11 +60,8 @@ class TableView(View):
         return run_checks(self.posterior, held_out, key, f"To fit more, {remedy}.")
 
     def export(self, draws: int | None, key: Any) -> Export:
-        export, rows, target = (
-            super().export(draws, key),
-            self.predictor.rows,
-            self.predictor.target,
-        )
+        export = super().export(draws, key)
+        rows, target = self.predictor.rows, self.predictor.target
         export.coords |= {ROW: rows.positions, TARGET_AXIS: target.names}
         export.attributes["units_note"] = (
             "x, the weights and their scales are in standardised units."
@@ -120,32 +114,3 @@ class TableView(View):
             "Each row is predicted by the one member that left it out, with a 90% interval. The "
             "choice of columns, the KL weight and the calibration did see it, which can flatter."
         )
-
-
-def without_rows(predictor: Predictor) -> Predictor:
-    """The relevance is measured first, as that needs the rows."""
-    column_relevance(predictor)
-    details = [np.zeros_like(values[:1]) for values in predictor.row_details]
-    return replace(predictor, posterior=predictor.posterior.without_rows(), row_details=details)
-
-
-def column_relevance(predictor: Predictor) -> dict[str, np.ndarray]:
-    if predictor.known_relevance is not None:
-        return predictor.known_relevance
-    fit, owners, count = predictor.posterior, predictor.encoder.owners, len(predictor.encoder.names)
-    if fit.record.departure is Departure.ENSEMBLE:
-        tests = LeftOutProbe(predictor, owners, count).test(np.unique(owners))
-        found = {
-            "relevance": tests.relevance,
-            "selected": tests.selected(),
-            "evidence": tests.evidence,
-        }
-    else:
-        parts = [Part(column, {COLUMNS: owners == column}, None) for column in range(count)]
-        found = {name: v.to_numpy() for name, v in measure(fit, fit.inputs, parts, key=0).items()}
-        found["relevance"] = found["relevance"] / predictor.target.response_unit
-    variances = next(iter(fitted_scales(fit, UNIT).values())) ** 2
-    features_each = np.maximum(np.bincount(owners, minlength=count), 1)
-    found["scale"] = np.sqrt(np.bincount(owners, variances, count) / features_each)
-    predictor.known_relevance = found
-    return found

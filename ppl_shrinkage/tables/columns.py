@@ -1,10 +1,9 @@
 """How one column of a table becomes the network's inputs. Field names are in the file format."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 from typing import cast
@@ -14,23 +13,15 @@ import pandas as pd
 import pyarrow as pa
 
 from ppl_shrinkage.storage.codec import Saved
-from ppl_shrinkage.tables.doubts import warn_of_a_code
 from ppl_shrinkage.tables.kinds import TIME_DTYPE, Kind
 from ppl_shrinkage.tables.scaling import Standardiser
 from ppl_shrinkage.tables.spelling.dates import SEVERAL_OFFSETS
-from ppl_shrinkage.tables.spelling.labels import label_key, positions_among, warn_of_twins
+from ppl_shrinkage.tables.spelling.labels import positions_among
 from ppl_shrinkage.tables.spelling.times import DAY
 
-MOST_CATEGORIES = 100_000
 MOST_DUMMIES = 128
 # A column's standard deviation over the one that its quartiles suggest.
 _HEAVY_TAILS = 2.0
-_SHARE_DISTINCT_IN_AN_IDENTIFIER = 0.95
-_IDENTIFIER_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]"
-    r"|^(index|key|row|row[\W_]?(no|num|number)|unnamed: \d+)$)"
-    r"|[a-z](Id|ID)$"
-)
 _SECONDS_IN = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
 Warn = Callable[[str], None]
 
@@ -322,51 +313,6 @@ class Category(Column):
         dummies = _centred(measures[:, None] == np.arange(len(self.shares)), np.array(self.shares))
         dummies[measures < 0] = 0
         return dummies
-
-
-def column_for(kind: Kind, values: pd.Series) -> Column:
-    """Fit the encoding of a training column, from its parsed values."""
-    if not values.count():
-        return LeftOut(Reason.EMPTY)
-    if kind is Kind.LABEL:
-        return _category_for(values)
-    column: Column
-    if kind is Kind.DATE:
-        column = date = Date.of(pd.DatetimeIndex(values))
-        number = date.time
-    else:
-        numbers = numbers_of(values).astype(float)
-        number = replace(Number.of(numbers), is_duration=kind is Kind.DURATION)
-        column = TimeOfDay(number) if kind is Kind.TIME else number
-    if kind is Kind.NUMBER:
-        # Distinct whole numbers may well be a year or a price, so the name must agree.
-        is_named_so, known = _IDENTIFIER_NAME.search(str(values.name)), numbers[~np.isnan(numbers)]
-        if is_named_so and np.all(known % 1 == 0) and _are_distinct(len(set(known)), len(known)):
-            return LeftOut(Reason.IDENTIFIER)
-        warn_of_a_code(known, values.name)
-    return column if number.spread or number.share_missing else LeftOut(Reason.CONSTANT)
-
-
-def _category_for(values: pd.Series) -> Column:
-    if _are_distinct(len(values.cat.categories), values.count()):
-        return LeftOut(Reason.FREE_TEXT)
-    labels = pd.Index(["", *values.cat.categories], object)
-    counts = pd.Series(np.bincount(values.cat.codes.to_numpy(int) + 1), labels)
-    counts = counts[counts > 0].sort_index().sort_values(ascending=False, kind="stable")
-    warn_of_twins(counts.index, values.name, "They count as one; rename them if they differ.")
-    commonest = {"": ""}
-    spellings = [commonest.setdefault(label_key(label), label) for label in counts.index]
-    counts = counts.groupby(np.array(spellings, object)).sum()
-    if len(counts) > MOST_CATEGORIES:
-        raise ValueError(
-            f"Column {values.name!r} has {len(counts):,} categories, over the limit of "
-            f"{MOST_CATEGORIES:,}. Group them, or leave the column out."
-        )
-    return Category.of(counts) if len(counts) > 1 else LeftOut(Reason.CONSTANT)
-
-
-def _are_distinct(distinct: int, rows: int) -> bool:
-    return rows > 2 and distinct >= _SHARE_DISTINCT_IN_AN_IDENTIFIER * rows
 
 
 def _centred(flags: np.ndarray, share: np.ndarray | float) -> np.ndarray:

@@ -10,7 +10,8 @@ import pandas as pd
 
 from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.tables.cells import check_size
-from ppl_shrinkage.tables.columns import Category, Column, LeftOut, Reason, column_for
+from ppl_shrinkage.tables.column_choice import column_for
+from ppl_shrinkage.tables.columns import Category, Column, LeftOut, Reason
 from ppl_shrinkage.tables.features import Features
 from ppl_shrinkage.tables.kinds import Cells, Kind
 from ppl_shrinkage.tables.parser import Parser

@@ -8,7 +8,7 @@ import pytest
 import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.fashion import read_idx
 from ppl_shrinkage.benchmark.harness.splits import Split
-from ppl_shrinkage.benchmark.studies import columns, verdict
+from ppl_shrinkage.benchmark.studies import approximation, columns
 from tests.helpers import line
 
 
@@ -53,9 +53,11 @@ def test_the_default_resists_noise_columns_and_keeps_real_ones():
 
 
 @pytest.mark.slow
-def test_the_verdict_finds_em_near_the_posterior_of_a_line():
+def test_em_is_found_near_the_posterior_of_a_line():
     split = Split("line", *line(200), *line(40, seed=1), 0)
-    sampled, *variational = verdict.judge(ps.Network(hidden=(3,)), split, draws=1000)
+    sampled, *variational = approximation.against_the_sampler(
+        ps.Network(hidden=(3,)), split, draws=1000
+    )
     assert sampled["median_r_hat"] < 1.05
     for row in variational:
         assert 0 < row["shift"] < 0.3

@@ -10,7 +10,7 @@ from scipy import stats
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.estimators.targets.counts import CountPredictive
-from ppl_shrinkage.estimators.targets.student_t import Mixture
+from ppl_shrinkage.estimators.targets.student_t import StudentTMixture
 from ppl_shrinkage.estimators.targets.ties import gap_between_ties, piled_bounds
 from tests.helpers import regressor
 
@@ -178,7 +178,7 @@ def test_a_given_likelihood_refuses_to_score_what_it_cannot_produce():
 
 def test_quantiles_of_mixed_counts_are_those_of_their_summed_masses():
     means, spreads = np.array([0.2, 3.0, 40.0]), np.array([0.3, 1.0, 5.0])
-    rates = Mixture(*(a[:, None, None] for a in (means, spreads)), None, None, None)
+    rates = StudentTMixture(*(a[:, None, None] for a in (means, spreads)), None, None, None)
     r = (means / spreads) ** 2
     cdf = stats.nbinom.cdf(np.arange(200)[:, None], r, r / (r + means)).mean(axis=1)
     for level in (0.05, 0.4, 0.66, 0.7, 0.99):

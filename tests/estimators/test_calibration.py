@@ -5,7 +5,7 @@ from scipy import stats
 from ppl_shrinkage import GaussianLikelihood
 from ppl_shrinkage.estimators.targets.base import LeftOut
 from ppl_shrinkage.estimators.targets.numbers import NumberTarget
-from ppl_shrinkage.estimators.targets.student_t import Mixture
+from ppl_shrinkage.estimators.targets.student_t import StudentTMixture
 from ppl_shrinkage.estimators.targets.variances import Moments, VarianceCalibration
 
 
@@ -70,5 +70,5 @@ def test_exact_levels_that_are_predicted_well_keep_narrow_intervals():
 @pytest.mark.parametrize("df", [2.5, 40.0, np.inf])
 def test_the_density_is_scipy_s_far_into_the_tails(df):
     y, scale = np.array([[-1e6], [0.3], [40.0]]), np.full((1, 3, 1), 0.2)
-    found = Mixture(np.ones((1, 3, 1)), scale, np.array([df]), None, None).log_density(y)
+    found = StudentTMixture(np.ones((1, 3, 1)), scale, np.array([df]), None, None).log_density(y)
     np.testing.assert_allclose(found, stats.t.logpdf(y[:, 0], df, 1, 0.2), rtol=1e-10)

@@ -10,7 +10,7 @@ from sklearn import model_selection as selection
 from sklearn.pipeline import make_pipeline
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.estimators.recipe.split import Split
+from ppl_shrinkage.estimators.recipe.split import RowsByMember
 from tests.helpers import classifier, line, regressor, rmse
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column")
@@ -94,7 +94,7 @@ def test_groups_are_routed():
 )
 def test_no_member_is_scored_on_a_group_that_it_saw(cv, scored, refits):
     rows, groups = np.arange(120), np.arange(120) // 6
-    split = Split.of(cv, (rows[:, None], rows, groups), rows, 8, {0: groups})
+    split = RowsByMember.of(cv, (rows[:, None], rows, groups), rows, 8, {0: groups})
     for member, seen in enumerate(split.seen):
         assert seen.any() and not np.isin(groups[split.folds == member], groups[seen]).any()
     assert np.array_equal(split.unknown[:, 0], split.folds < 8)

@@ -83,7 +83,7 @@ def plot_log_alpha(fit: Any) -> Figure:
 
 def _layers(posterior: Posterior) -> list[str]:
     if not posterior.structure.given.layers:
-        raise ValueError("The model never calls dense, so it has no weights to draw.")
+        raise ValueError("The model has none of our layers, so it has no weights to draw.")
     return list(posterior.structure.given.layers)
 
 

@@ -95,10 +95,8 @@ class PaperMethod(Method):
         model = _WithNoiseByRow(network) if noises[0] else network
         weights = np.repeat(np.eye(len(splits)), len(x[0]), axis=1)
         key_data = np.array([[split.seed, 0] for split in splits], np.uint32)
-        guide, identity = (
-            self.objective.default_guide(model),
-            description((network, self.objective)),
-        )
+        guide = self.objective.default_guide(model)
+        identity = description((network, self.objective))
         loop = TrainingLoop(
             guide, self.objective, optax.adam(LEARNING_RATE), inputs, weights, BATCH_SIZE, identity
         )

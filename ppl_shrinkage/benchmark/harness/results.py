@@ -1,6 +1,7 @@
 """From records to tables and a plot."""
 
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ _SCORES = (
     *("cpu_seconds", "seconds"),
 )
 _COMPARED = ("rmse", "crps", "log_loss", "cpu_seconds")
+_STRUCTURES, _PAIRED = ("ard", "add", "ard-add"), ["rmse", "log_likelihood", "draw_mae"]
 #: A table's panel shows the first of these that all its methods have.
 _PLOTTED = {
     "log_likelihood": "log-likelihood (higher is better)",
@@ -68,6 +70,21 @@ def ratios(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
                 row = {"default over": rival, "score": score, "tables": len(each)}
                 found.append(row | {"geometric mean": mean, "worst": worst})
     return found
+
+
+def paired_differences(records: Sequence[Record]) -> list[dict[str, Any]]:
+    """Between the paper's structures, split by split, which cancels how hard each split is."""
+    rows = []
+    for dataset, own in pd.DataFrame(records).groupby("dataset", sort=False):
+        methods = {name: group.set_index("split") for name, group in own.groupby("method")}
+        for first, second in combinations([name for name in _STRUCTURES if name in methods], 2):
+            differences = (methods[second][_PAIRED] - methods[first][_PAIRED]).dropna()
+            row = {"dataset": dataset, "difference": f"{second} − {first}"}
+            row["splits"] = len(differences)
+            for name, values in differences.items():
+                row |= {name: _number(values.mean()), f"{name}_se": _number(values.sem())}
+            rows.append(row)
+    return rows
 
 
 def as_markdown(rows: Sequence[Mapping[str, Any]]) -> str:

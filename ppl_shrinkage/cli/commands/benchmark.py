@@ -112,7 +112,8 @@ def benchmark(
     workers = jobs or (joblib.cpu_count() if on_cpu else 1)
     records = run_tasks(tasks, out / "records", workers, scheduler, batch or (1 if on_cpu else 20))
     summary = results.summarise(records)
-    tables = (results.as_markdown(own) for own in (summary, results.ratios(summary)) if own)
+    parts = (summary, results.ratios(summary), results.paired_differences(records))
+    tables = (results.as_markdown(own) for own in parts if own)
     texts = {"md": "\n\n".join(tables), "json": json.dumps(summary, indent=2)}
     for suffix, text in texts.items():
         with atomic_writer(out / f"results.{suffix}") as file:

@@ -149,9 +149,9 @@ def em(
     as_json: Json = False,
 ) -> None:
     """Variational EM and the importance-weighted ELBO against the exact posterior, on Boston."""
-    from ppl_shrinkage.benchmark.studies import verdict
+    from ppl_shrinkage.benchmark.studies import approximation
 
-    _show(verdict.measure(data_dir, draws, seed), as_json)
+    _show(approximation.measure(data_dir, draws, seed), as_json)
 
 
 @measure.command()

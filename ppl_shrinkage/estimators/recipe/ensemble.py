@@ -17,7 +17,7 @@ from ppl_shrinkage.estimators.recipe.line import Lines
 from ppl_shrinkage.estimators.recipe.members import MemberRecipe
 from ppl_shrinkage.estimators.recipe.rounds import Round, Rounds, Trial
 from ppl_shrinkage.estimators.recipe.screening import LeftOutProbe
-from ppl_shrinkage.estimators.recipe.split import Split
+from ppl_shrinkage.estimators.recipe.split import RowsByMember
 from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.targets.base import Candidate, LeftOut
 from ppl_shrinkage.inference.source import Arrays
@@ -42,7 +42,7 @@ class EnsembleRecipe(MemberRecipe):
     #: The ways to model the target, of which the first is `target`.
     candidates: list[Candidate]
     #: None to deal the rows into folds.
-    split: Split | None
+    split: RowsByMember | None
     #: The positions of the columns that name each row's group. New groups cannot show their use.
     group_columns: list[int]
 

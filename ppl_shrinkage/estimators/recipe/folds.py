@@ -9,7 +9,7 @@ from sklearn.model_selection import BaseCrossValidator
 
 from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.estimators.recipe.base import MOST_ROWS_KEPT
-from ppl_shrinkage.estimators.recipe.split import Split
+from ppl_shrinkage.estimators.recipe.split import RowsByMember
 from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.targets.base import Draws, LeftOut
 
@@ -75,7 +75,7 @@ def left_out_draws(predictor: Predictor) -> Iterator[tuple[np.ndarray, Draws]]:
         yield block, _of_own_members(tuple(a[:, None] for a in draws), predictor.rows.folds[block])
 
 
-def left_out(predictor: Predictor, split: Split | None = None) -> LeftOut:
+def left_out(predictor: Predictor, split: RowsByMember | None = None) -> LeftOut:
     """Under a user's `split`, a label that a member never saw is treated as at prediction."""
     rows, blocks = predictor.rows, []
     by_block: Iterator[tuple[np.ndarray, Draws]]

@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse, stats
+from scipy import stats
 
 from ppl_shrinkage.analysis.effects import COLUMNS, Effect, Swapper, draw_partners
 from ppl_shrinkage.analysis.relevance import NEGLIGIBLE
 from ppl_shrinkage.estimators.padding import padded_width, with_inputs, with_width
 from ppl_shrinkage.estimators.predictor import Predictor
+from ppl_shrinkage.estimators.recipe.association import association_p_values, group_sums
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.svi.factors import at_centres
 from ppl_shrinkage.inference.svi.propagation import MembersAtTheirMeans
@@ -77,7 +78,7 @@ class LeftOutProbe:
         ]
         self._partners = draw_partners(size, _SWAPS, rng)
         self._weights = rows.weights[np.concatenate(self._own)]
-        self._by_group = _group_sums(rows.groups[np.concatenate(self._own)])
+        self._by_group = group_sums(rows.groups[np.concatenate(self._own)])
 
     def test(self, columns: np.ndarray) -> ColumnTests:
         """The other columns get 0."""
@@ -116,23 +117,13 @@ class LeftOutProbe:
         return is_top | passes.any(axis=0), is_sure
 
     def _association(self) -> np.ndarray:
-        """For each column alone, the p-value of a rank test for a trend or a U in the target.
+        """Each column's p-value on its own.
 
         The network can do without a column that repeats others, but averaging over it still helps.
         """
-        x, design = stats.rankdata(self._rows.x, axis=0), self._target.design(self._rows.y)
-        x, design = x - x.mean(axis=0), linalg.orth(design - design.mean(axis=0))
-        by_group = _group_sums(self._rows.groups)
-
-        def p_value(shape: np.ndarray) -> np.ndarray:
-            explained, total = (np.sum(part**2, axis=0) for part in (design.T @ shape, shape))
-            statistic = (len(x) - 1) * explained / np.maximum(total, 1e-9)
-            if by_group.shape[0] < len(x):
-                statistic /= _design_effect(design, shape, by_group)
-            return stats.chi2.sf(statistic, max(1, design.shape[1]))
-
-        by_input = 2 * np.minimum(p_value(x), p_value(np.abs(x) - np.abs(x).mean(axis=0)))
-        owners, p_values = self._owners[: x.shape[1]], np.ones(self._columns)
+        rows = self._rows
+        by_input = association_p_values(rows.x, self._target.design(rows.y), rows.groups)
+        owners, p_values = self._owners[: len(by_input)], np.ones(self._columns)
         np.minimum.at(p_values, owners, by_input * np.bincount(owners)[owners])
         return p_values
 
@@ -166,20 +157,3 @@ class LeftOutProbe:
         mean = values @ shares
         by_group = self._by_group @ ((values - mean[:, None]) * shares).T
         return mean, np.sqrt(np.sum(by_group**2, axis=0)) + 1e-30
-
-
-def _group_sums(groups: np.ndarray) -> sparse.csr_array:
-    """The matrix that adds up each group's rows."""
-    numbers = np.unique(groups, return_inverse=True)[1]
-    return sparse.csr_array((np.ones(len(groups)), (numbers, np.arange(len(groups)))))
-
-
-def _design_effect(design: np.ndarray, x: np.ndarray, by_group: sparse.csr_array) -> np.ndarray:
-    """For each column, how many rows of a group say as much of the target as one on its own."""
-    together, apart = np.zeros((2, x.shape[1]))
-    for column in design.T:
-        products = column[:, None] * x
-        products -= products.mean(axis=0)
-        together += np.sum((by_group @ products) ** 2, axis=0)
-        apart += np.sum(products**2, axis=0)
-    return np.maximum(together / (apart + 1e-30), 1)

@@ -10,7 +10,7 @@ from ppl_shrinkage.estimators.recipe.base import Recipe, SampledRecipe
 from ppl_shrinkage.estimators.recipe.effort import Effort, effort_at_once, effort_in_rounds
 from ppl_shrinkage.estimators.recipe.ensemble import FOLDS, EnsembleRecipe
 from ppl_shrinkage.estimators.recipe.members import MemberRecipe
-from ppl_shrinkage.estimators.recipe.split import Split
+from ppl_shrinkage.estimators.recipe.split import RowsByMember
 from ppl_shrinkage.estimators.targets.base import Candidate, Target
 from ppl_shrinkage.inference.mcmc.gibbs_hmc import GibbsHMC
 from ppl_shrinkage.inference.mcmc.nuts import NUTS
@@ -43,7 +43,7 @@ class Problem(NamedTuple):
     encoder: Encoder
     candidates: list[Candidate]
     #: Given the number of folds, it makes the user's split, if they asked for one.
-    split: Callable[[int], Split] | None
+    split: Callable[[int], RowsByMember] | None
     group_columns: list[int]
 
     @property

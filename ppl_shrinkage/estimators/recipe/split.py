@@ -30,10 +30,8 @@ def columns_of_groups(table: pd.DataFrame, groups: Any) -> list[Any]:
 
     Other numbers that do so are measurements of each group.
     """
-    given, numbers = (
-        pd.DataFrame(cells.in_pandas(groups)).iloc[:, 0],
-        group_numbers(groups, len(table)),
-    )
+    given = pd.DataFrame(cells.in_pandas(groups)).iloc[:, 0]
+    numbers = group_numbers(groups, len(table))
     return [
         name
         for name, own in table.items()
@@ -43,7 +41,7 @@ def columns_of_groups(table: pd.DataFrame, groups: Any) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class Split:
+class RowsByMember:
     #: Shape (members, rows).
     seen: np.ndarray
     #: The member that each row scores; for none, the number of members.

@@ -1,28 +1,27 @@
 """A target that piles up on a bound. The calibration speaks of the number before it is clipped."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
 
 from ppl_shrinkage.estimators.targets.numbers import NumberTarget, with_noise_times
-from ppl_shrinkage.estimators.targets.student_t import Mixture
+from ppl_shrinkage.estimators.targets.student_t import StudentTMixture
 from ppl_shrinkage.estimators.targets.ties import places_among_ties
-from ppl_shrinkage.model.likelihoods.censored import LOCATION
+from ppl_shrinkage.model.likelihoods.censored import LOCATION, clipped_moments
 from ppl_shrinkage.model.likelihoods.numbers import MEAN
 from ppl_shrinkage.tables.scaling import Standardiser
 
-# In standard deviations: no probability is left beyond.
-_FAR = 30.0
+_moments = partial(clipped_moments, xp=np, cdf=special.ndtr)
 
 
 @dataclass(frozen=True)
 class ClippedPredictive:
     """Of one target. `latent` is a mixture of Gaussians."""
 
-    latent: Mixture
+    latent: StudentTMixture
     low: float
     high: float
 
@@ -59,25 +58,12 @@ class ClippedPredictive:
 
     @cached_property
     def _by_component(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return clipped_moments(self.latent.location, self.latent.scale, self.low, self.high)
+        return _moments(self.latent.location, self.latent.scale, self.low, self.high)
 
     @property
     def _doubt(self) -> np.ndarray:
         """The mean's slope in the location is the probability between the bounds."""
         return np.mean(self._by_component[2] ** 2, axis=0) * self.latent.doubt
-
-
-def clipped_moments(
-    location: np.ndarray, scale: np.ndarray, low: float, high: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A clipped Gaussian's mean, its variance, and the probability between the bounds."""
-    a, b = (np.clip((bound - location) / scale, -_FAR, _FAR) for bound in (low, high))
-    under, over = special.ndtr(a), special.ndtr(-b)
-    at_a, at_b = (np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) for z in (a, b))
-    inside, first = 1 - under - over, a * under + b * over + at_a - at_b
-    second = a**2 * under + b**2 * over + inside + a * at_a - b * at_b
-    mean = np.clip(location + scale * first, low, high)
-    return mean, scale**2 * np.maximum(second - first**2, 0), inside
 
 
 @dataclass(frozen=True)
@@ -123,7 +109,7 @@ class CensoredTarget(NumberTarget):
     def users_likelihood(self) -> Any:
         return replace(super().users_likelihood, low=self.low, high=self.high)
 
-    def outcome(self, predictive: Mixture) -> ClippedPredictive:
+    def outcome(self, predictive: StudentTMixture) -> ClippedPredictive:
         return ClippedPredictive(predictive, *self.likelihood.bounds)
 
     def log_stretch(self, y: np.ndarray) -> np.ndarray:
@@ -132,4 +118,4 @@ class CensoredTarget(NumberTarget):
 
     def expected(self, *functions: np.ndarray) -> np.ndarray:
         location, variance = functions
-        return self.restore(clipped_moments(location, variance**0.5, *self.likelihood.bounds)[0])
+        return self.restore(_moments(location, variance**0.5, *self.likelihood.bounds)[0])

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from ppl_shrinkage.estimators.targets.base import LeftOut
 from ppl_shrinkage.estimators.targets.numbers import NumberTarget
-from ppl_shrinkage.estimators.targets.student_t import Mixture
+from ppl_shrinkage.estimators.targets.student_t import StudentTMixture
 from ppl_shrinkage.estimators.targets.ties import places_among_ties
 from ppl_shrinkage.model.likelihoods.counts import NegativeBinomialLikelihood
 from ppl_shrinkage.tables.scaling import Standardiser
@@ -22,7 +22,7 @@ _LEAST_MEAN, _CONCENTRATIONS = 1e-12, (1e-6, 1e9)
 class CountPredictive:
     """Poisson counts, at gamma rates with the means and spreads of the components of `rates`."""
 
-    rates: Mixture
+    rates: StudentTMixture
 
     @property
     def mean(self) -> np.ndarray:
@@ -108,7 +108,7 @@ class CountTarget(NumberTarget):
     def response_unit(self) -> float:
         return self.std or 1.0
 
-    def outcome(self, predictive: Mixture) -> CountPredictive:
+    def outcome(self, predictive: StudentTMixture) -> CountPredictive:
         return CountPredictive(predictive)
 
     def least_variance(self, left_out: LeftOut) -> float:

@@ -8,7 +8,7 @@ from scipy import optimize
 
 from ppl_shrinkage.estimators.targets.base import Calibration, Draws, LeftOut, Summary
 from ppl_shrinkage.estimators.targets.numbers import NumberTarget, cost_of
-from ppl_shrinkage.estimators.targets.student_t import Mixture, variance_per_squared_scale
+from ppl_shrinkage.estimators.targets.student_t import StudentTMixture, variance_per_squared_scale
 from ppl_shrinkage.estimators.targets.ties import gap_between_ties
 from ppl_shrinkage.model.likelihoods.mixture import COMPONENT_MEAN, COMPONENT_SCALE
 from ppl_shrinkage.model.likelihoods.numbers import MEAN, NOISE_SCALE
@@ -39,11 +39,13 @@ class Components(NamedTuple):
 class EveryComponent(Calibration):
     """The posterior predictive itself."""
 
-    def predictive(self, draws: Draws) -> Mixture:
+    def predictive(self, draws: Draws) -> StudentTMixture:
         mean, noise, weights, means, scales = (np.concatenate(values) for values in draws)
         location, scale, weights = (_pooled(a.swapaxes(0, 1)) for a in (means, scales, weights))
         variances = mean.var(axis=0), np.mean(noise**2, axis=0)
-        return Mixture(location, scale, np.array([np.inf]), *variances, weights / weights.sum(0))
+        return StudentTMixture(
+            location, scale, np.array([np.inf]), *variances, weights / weights.sum(0)
+        )
 
     def functions(self, draws: Draws, usual: Draws) -> Draws:
         return (draws[0],)
@@ -74,7 +76,7 @@ class ComponentCalibration(Calibration):
 
         return at(optimize.minimize(cost, _PRIOR_MEAN, bounds=_BOUNDS).x)
 
-    def predictive(self, draws: Draws) -> Mixture:
+    def predictive(self, draws: Draws) -> StudentTMixture:
         return self.around(Components.of(draws))
 
     def functions(self, draws: Draws, usual: Draws) -> Draws:
@@ -83,7 +85,7 @@ class ComponentCalibration(Calibration):
         changes = draws[0] - draws[0].mean(axis=1, keepdims=True)
         return (centres + changes * np.sqrt(variances / (changes.var(1, keepdims=True) + 1e-30)),)
 
-    def around(self, parts: Components) -> Mixture:
+    def around(self, parts: Components) -> StudentTMixture:
         df = np.array([self.df])
         stretch = variance_per_squared_scale(df)
         variances = self.noise_factor * parts.noise_variances
@@ -95,7 +97,7 @@ class ComponentCalibration(Calibration):
         location, scale, weights = map(
             _pooled, (parts.means, (variances / stretch) ** 0.5, parts.weights)
         )
-        return Mixture(
+        return StudentTMixture(
             location, scale, df, epistemic[:, None], aleatoric[:, None], weights / weights.sum(0)
         )
 
@@ -106,7 +108,7 @@ class ComponentCalibration(Calibration):
 
 
 def _pooled(values: np.ndarray) -> np.ndarray:
-    """From (rows, members, components) to a `Mixture`'s shape."""
+    """From (rows, members, components) to a `StudentTMixture`'s shape."""
     return values.reshape(len(values), -1).T[..., None]
 
 
@@ -143,7 +145,7 @@ class MixtureTarget(NumberTarget):
     def calibrate(self, left_out: LeftOut) -> ComponentCalibration:
         return ComponentCalibration.fit(left_out, self.likelihood.smallest_scale)
 
-    def left_out_predictive(self, left_out: LeftOut) -> Mixture:
+    def left_out_predictive(self, left_out: LeftOut) -> StudentTMixture:
         return self.calibrate(left_out).around(Components(*left_out.summary))
 
     def trial_cost(self, left_out: LeftOut) -> float:

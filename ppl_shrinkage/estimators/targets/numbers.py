@@ -19,7 +19,7 @@ from ppl_shrinkage.estimators.targets.base import (
     Target,
     in_order,
 )
-from ppl_shrinkage.estimators.targets.student_t import Mixture
+from ppl_shrinkage.estimators.targets.student_t import StudentTMixture
 from ppl_shrinkage.estimators.targets.variances import (
     MOST_LUCK,
     EveryDraw,
@@ -181,29 +181,29 @@ class NumberTarget(Target):
     def expected_labels(self) -> tuple[str, list[str]]:
         return "Average", self.names
 
-    def mean(self, predictive: Mixture) -> np.ndarray:
+    def mean(self, predictive: StudentTMixture) -> np.ndarray:
         return self.restore(predictive.mean)
 
-    def explained(self, predictive: Mixture) -> np.ndarray:
+    def explained(self, predictive: StudentTMixture) -> np.ndarray:
         return self.mean(predictive)
 
-    def moments(self, predictive: Mixture) -> np.ndarray:
+    def moments(self, predictive: StudentTMixture) -> np.ndarray:
         """The mean, and the epistemic and aleatoric stds: shape (rows, 3, targets)."""
         variances = [predictive.epistemic_variance, predictive.aleatoric_variance]
         return np.stack([self.mean(predictive), *self.scaling.unit * np.sqrt(variances)], axis=1)
 
-    def quantiles(self, predictive: Mixture, levels: Iterable[float]) -> np.ndarray:
+    def quantiles(self, predictive: StudentTMixture, levels: Iterable[float]) -> np.ndarray:
         """Shape (rows, targets, levels)."""
         return np.stack([self.restore(predictive.quantile(level)) for level in levels], axis=-1)
 
-    def log_density(self, predictive: Mixture, observed: np.ndarray) -> np.ndarray:
+    def log_density(self, predictive: StudentTMixture, observed: np.ndarray) -> np.ndarray:
         """An impossible value scores as the nearest possible one, less a growing penalty."""
         nearest = self.nearest_possible(observed)
         y, distances = self.encode(nearest), np.abs(observed - nearest)
         penalties = np.where(distances > 0, _NATS_FOR_THE_IMPOSSIBLE + np.log1p(distances), 0)
         return predictive.log_density(y) - self.log_stretch(y) - penalties.sum(axis=1)
 
-    def prediction_table(self, predictive: Mixture, coverage: float) -> pd.DataFrame:
+    def prediction_table(self, predictive: StudentTMixture, coverage: float) -> pd.DataFrame:
         ends = self.quantiles(predictive, [(1 - coverage) / 2, (1 + coverage) / 2])
         values = np.dstack([self.mean(predictive), ends]).reshape(len(ends), -1)
         parts = ["prediction", "lower", "upper"]
@@ -211,7 +211,7 @@ class NumberTarget(Target):
         return pd.DataFrame(values, columns=names if self.names[1:] else parts)
 
     def forecast(self, blocks: Blocks, observed: np.ndarray) -> NumberForecast:
-        def arrays(rows: np.ndarray, predictive: Mixture) -> tuple[np.ndarray, ...]:
+        def arrays(rows: np.ndarray, predictive: StudentTMixture) -> tuple[np.ndarray, ...]:
             mean, epistemic, aleatoric = self.moments(predictive).swapaxes(0, 1)
             return (
                 mean,

@@ -8,7 +8,7 @@ import numpy as np
 from ppl_shrinkage.analysis.export import Export
 from ppl_shrinkage.estimators.targets.base import RowOverflowError
 from ppl_shrinkage.estimators.targets.numbers import NumberTarget
-from ppl_shrinkage.estimators.targets.student_t import Mixture
+from ppl_shrinkage.estimators.targets.student_t import StudentTMixture
 from ppl_shrinkage.model.likelihoods.numbers import MEAN, NOISE_SCALE
 
 # In standard deviations of the logarithm.
@@ -32,14 +32,16 @@ class PositiveTarget(NumberTarget):
         """The exponential would turn a doubtful row into a wild prediction, so both parts stop."""
         return replace(self, is_chosen=True, fence=self.encode(2 * numbers.max(axis=0)).item())
 
-    def outcome(self, predictive: Mixture) -> Mixture:
+    def outcome(self, predictive: StudentTMixture) -> StudentTMixture:
         if self.fence is None:
             return predictive
         kept = np.minimum(_WIDEST / predictive.scale, 1)
         variances = predictive.epistemic_variance, predictive.aleatoric_variance
         epistemic, aleatoric = kept.mean(axis=0) ** 2 * np.array(variances)
         location = predictive.location.clip(max=self.fence)
-        return Mixture(location, kept * predictive.scale, predictive.df, epistemic, aleatoric)
+        return StudentTMixture(
+            location, kept * predictive.scale, predictive.df, epistemic, aleatoric
+        )
 
     @classmethod
     def impossible(cls, likelihood: Any, numbers: np.ndarray) -> tuple[np.ndarray, str]:
@@ -71,10 +73,10 @@ class PositiveTarget(NumberTarget):
             location, variance = location.clip(max=self.fence), variance.clip(max=_WIDEST**2)
         return self.restore(location + 0.5 * variance * self.scaling.unit)
 
-    def mean(self, predictive: Mixture) -> np.ndarray:
+    def mean(self, predictive: StudentTMixture) -> np.ndarray:
         return self.expected(predictive.location, predictive.scale**2).mean(axis=0)
 
-    def moments(self, predictive: Mixture) -> np.ndarray:
+    def moments(self, predictive: StudentTMixture) -> np.ndarray:
         unit, means = self.scaling.unit, self.expected(predictive.location, predictive.scale**2)
         mean = means.mean(axis=0)
         # A calibrated predictive is one log-normal, whose location is itself uncertain.

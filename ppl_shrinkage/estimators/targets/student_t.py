@@ -13,7 +13,7 @@ _FINITE_DF = 1e100
 
 
 @dataclass(frozen=True)
-class Mixture:
+class StudentTMixture:
     """A mixture of Student-t components; with infinite `df`, of Gaussians.
 
     `location` and `scale` have shape (components, rows, targets), `df` has shape (targets,), and

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize, stats
 
 from ppl_shrinkage.estimators.targets.base import Calibration, Draws, LeftOut
-from ppl_shrinkage.estimators.targets.student_t import Mixture, variance_per_squared_scale
+from ppl_shrinkage.estimators.targets.student_t import StudentTMixture, variance_per_squared_scale
 
 # The search is over log(df - 2) and the logs of the three factors. Weak normal priors on them
 # matter only where there are a few dozen rows.
@@ -20,7 +20,7 @@ _CAUTION = 0.6
 MOST_LUCK = 0.6
 _NEARLY_EVERY_ROW = 0.9
 #: From the predictive of a hidden number to that of the target, such as a count.
-Outcome = Callable[[Mixture], Any]
+Outcome = Callable[[StudentTMixture], Any]
 
 
 class Moments(NamedTuple):
@@ -48,11 +48,11 @@ class EveryDraw(Calibration):
 
     df: float
 
-    def predictive(self, draws: Draws) -> Mixture:
+    def predictive(self, draws: Draws) -> StudentTMixture:
         location, scale = (values.reshape(-1, *values.shape[2:]) for values in draws)
         dfs = np.full(location.shape[-1], self.df)
         noise_variance = np.mean(scale**2, axis=0) * variance_per_squared_scale(dfs)
-        return Mixture(location, scale, dfs, location.var(axis=0), noise_variance)
+        return StudentTMixture(location, scale, dfs, location.var(axis=0), noise_variance)
 
     def functions(self, draws: Draws, usual: Draws) -> Draws:
         return draws[0], draws[1] ** 2
@@ -109,7 +109,7 @@ class VarianceCalibration(Calibration):
         factors = kept * self.noise_factor, kept * self.weight_factor
         return VarianceCalibration(self.df, *factors, least + kept * (self.floor - least))
 
-    def predictive(self, draws: Draws) -> Mixture:
+    def predictive(self, draws: Draws) -> StudentTMixture:
         return self.around(Moments.of(draws))
 
     def functions(self, draws: Draws, usual: Draws) -> Draws:
@@ -118,11 +118,11 @@ class VarianceCalibration(Calibration):
         location = centres + np.sqrt(self.weight_factor) * (draws[0] - centres)
         return location, np.broadcast_to(self.predictive(usual).aleatoric_variance, location.shape)
 
-    def around(self, moments: Moments) -> Mixture:
+    def around(self, moments: Moments) -> StudentTMixture:
         aleatoric = self.noise_factor * moments.noise_variance + self.floor
         epistemic = self.weight_factor * moments.weight_variance + moments.disagreement
         scale = np.sqrt((aleatoric + epistemic) / variance_per_squared_scale(self.df))
-        return Mixture(moments.mean[None], scale[None], self.df, epistemic, aleatoric)
+        return StudentTMixture(moments.mean[None], scale[None], self.df, epistemic, aleatoric)
 
 
 def rounding_variances(left_out: LeftOut) -> np.ndarray:

@@ -70,10 +70,8 @@ def fit_mcmc(
     earlier = init if warmup is None and _can_go_on(init, inputs, chains, sampler) else None
     if earlier is not None:
         sampler, chains, warmup = _sampler_of(earlier), len(earlier.record.history["lp"]), 0
-    sampler, chains = (
-        GibbsHMC() if sampler is None else sampler,
-        _CHAINS if chains is None else chains,
-    )
+    sampler = GibbsHMC() if sampler is None else sampler
+    chains = _CHAINS if chains is None else chains
     check_instance("sampler", sampler, Sampler, "GibbsHMC(), or an object of a subclass of Sampler")
     warmup = sampler.default_warmup if warmup is None else warmup
     check_count("warmup", warmup, minimum=int(earlier is None))

@@ -73,10 +73,8 @@ def conv(
             f"The kernel of layer {name!r}, {window}, is larger than its inputs, {inputs.shape}. "
             'Use a smaller one, or padding="same". The channels come last.'
         )
-    shape, linear_map = (
-        (*window, inputs.shape[-1], int(channels)),
-        Convolution(strides, tuple(ends)),
-    )
+    shape = (*window, inputs.shape[-1], int(channels))
+    linear_map = Convolution(strides, tuple(ends))
     layer = Layer(name, shape, axes, prior, linear_map, bool(bias))
     return layer(inputs.astype(jnp.result_type(inputs, float)))
 

@@ -92,13 +92,12 @@ class _ClippedNormal(WithSpread):
 
     @property
     def mean(self) -> Array:
-        first, _ = self._standard_moments()
-        return jnp.clip(self.location + self.noise * first, self.low, self.high)
+        return clipped_moments(self.location, self.noise, self.low, self.high)[0]
 
     @property
     def variance(self) -> Array:
-        first, second = self._standard_moments()
-        return self.noise**2 * jnp.maximum(second - first**2, 0) + SMALLEST_NOISE**2
+        variance = clipped_moments(self.location, self.noise, self.low, self.high)[1]
+        return variance + SMALLEST_NOISE**2
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         noise = self.noise * jax.random.normal(key, self.shape(sample_shape))
@@ -111,14 +110,24 @@ class _ClippedNormal(WithSpread):
         found = jnp.where(is_low | is_high, on_a_bound, norm.logpdf(z) - jnp.log(self.noise))
         return jnp.where((value >= self.low) & (value <= self.high), found, -jnp.inf)
 
-    def _standard_moments(self) -> tuple[Array, Array]:
-        a, b = (
-            jnp.clip((bound - self.location) / self.noise, -_FAR, _FAR)
-            if math.isfinite(bound)
-            else math.copysign(_FAR, bound)
-            for bound in (self.low, self.high)
-        )
-        under, over = ndtr(a), ndtr(-b)
-        first = a * under + b * over + norm.pdf(a) - norm.pdf(b)
-        inside = 1 - under - over + a * norm.pdf(a) - b * norm.pdf(b)
-        return first, a**2 * under + b**2 * over + inside
+
+def clipped_moments(
+    location: Any, scale: Any, low: float, high: float, xp: Any = jnp, cdf: Any = ndtr
+) -> tuple[Any, Any, Any]:
+    """A clipped Gaussian's mean, its variance, and the probability between the bounds.
+
+    With NumPy as `xp` and SciPy's normal `cdf`, it keeps double precision.
+    """
+    # An infinite bound would make the gradient NaN.
+    a, b = (
+        xp.clip((bound - location) / scale, -_FAR, _FAR)
+        if math.isfinite(bound)
+        else xp.full_like(location, math.copysign(_FAR, bound))
+        for bound in (low, high)
+    )
+    under, over = cdf(a), cdf(-b)
+    at_a, at_b = (xp.exp(-(z**2) / 2) / math.sqrt(2 * math.pi) for z in (a, b))
+    inside, first = 1 - under - over, a * under + b * over + at_a - at_b
+    second = a**2 * under + b**2 * over + inside + a * at_a - b * at_b
+    mean = xp.clip(location + scale * first, low, high)
+    return mean, scale**2 * xp.maximum(second - first**2, 0), inside

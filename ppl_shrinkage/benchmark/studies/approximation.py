@@ -29,10 +29,13 @@ def measure(data_dir: Path | None, draws: int, seed: int) -> Iterator[dict[str, 
     split = Split.of(load_dataset("boston", data_dir), 0, seed)
     for structure in (ps.ARD, ps.ADD, ps.ARDADD):
         network = ps.Network(hidden=(_WIDTH,), blocks=1, prior=structure())
-        yield from ({"prior": structure.__name__, **row} for row in judge(network, split, draws))
+        yield from (
+            {"prior": structure.__name__, **row}
+            for row in against_the_sampler(network, split, draws)
+        )
 
 
-def judge(network: ps.Network, split: Split, draws: int) -> Iterator[dict[str, Any]]:
+def against_the_sampler(network: ps.Network, split: Split, draws: int) -> Iterator[dict[str, Any]]:
     x, y, test = split.standardised()
     options: Any = {"key": split.seed, "progress": False}
     exact = ps.fit_mcmc(network, x, y, warmup=draws // 4, draws=draws, **options)
