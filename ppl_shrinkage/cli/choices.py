@@ -13,6 +13,7 @@ class Structure(StrEnum):
     ARD = "ard"
     ADD = "add"
     ARD_ADD = "ard-add"
+    HORSESHOE = "horseshoe"
     WEIGHT_ARD = "weight-ard"
     SPARSE_VD = "sparse-vd"
 
@@ -71,7 +72,10 @@ def build_prior(
         if noise is not None or form is not None:
             raise ValueError(f"--prior {structure} takes no --dropout or --parametrization.")
         return str(structure)
-    kind: Any = {"ard": ps.ARD, "add": ps.ADD, "ard-add": ps.ARDADD}[structure or "ard"]
+    if structure is Structure.HORSESHOE and noise is not None:
+        raise ValueError("--prior horseshoe learns its scales. Use --dropout half-cauchy alone.")
+    kinds = {"ard": ps.ARD, "add": ps.ADD, "ard-add": ps.ARDADD, "horseshoe": ps.Horseshoe}
+    kind: Any = kinds[structure or "ard"]
     parametrization = ps.Hierarchical() if form is Form.HIERARCHICAL else ps.Expanded()
     if noise is None:
         return kind(parametrization=parametrization)

@@ -16,7 +16,7 @@ from scipy import stats
 
 from ppl_shrinkage.benchmark import uci
 from ppl_shrinkage.benchmark.datasets import standard_splits
-from ppl_shrinkage.benchmark.harness import jobs, runner
+from ppl_shrinkage.benchmark.harness import jobs, results, runner
 from ppl_shrinkage.benchmark.harness.catalogue import METHODS
 from ppl_shrinkage.benchmark.harness.jobs import SplitRun
 from ppl_shrinkage.benchmark.harness.methods import Budget
@@ -81,6 +81,18 @@ def test_an_option_that_changes_nothing_is_named(run, option):
     status, _, err = run("benchmark", *options.split())
     assert status == 0
     assert f"{option.split()[0]} changes only --method" in err
+
+
+def test_structures_are_compared_on_the_splits_that_both_have():
+    def record(method, split, score):
+        scores = dict.fromkeys(["rmse", "log_likelihood", "draw_mae"], score)
+        return {"dataset": "yacht", "method": method, "split": split, **scores}
+
+    ard = [record("ard", split, score) for split, score in enumerate([10.0, 20.0, 40.0, 99.0])]
+    add = [record("add", split, score) for split, score in enumerate([11.0, 22.0, 46.0])]
+    (row,) = results.paired_differences([*ard, *reversed(add), record("gp", 0, 1.0)])
+    assert (row["difference"], row["splits"]) == ("add − ard", 3)
+    assert (row["rmse"], row["rmse_se"]) == pytest.approx((3, stats.sem([1, 2, 6])))
 
 
 def test_a_rerun_resumes_and_never_mixes_settings(benchmark):

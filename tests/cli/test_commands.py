@@ -13,6 +13,7 @@ import pytest
 import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.datasets import load_concrete
 from ppl_shrinkage.benchmark.timing import speed
+from ppl_shrinkage.cli import choices
 
 SAVED_MODEL = Path(__file__).parents[1] / "saved" / "format1-ensemble.zip"
 
@@ -74,6 +75,11 @@ def test_fit_takes_the_noise_its_structure_and_the_objective(run):
     assert np.corrcoef(predictions, range(20))[0, 1] > 0.95
 
 
+def test_the_horseshoe_takes_a_parametrization():
+    prior = choices.build_prior(choices.Structure.HORSESHOE, None, None, choices.Form.HIERARCHICAL)
+    assert prior == ps.Horseshoe(parametrization=ps.Hierarchical())
+
+
 def test_predict_writes_the_same_to_a_file(run):
     Path("new.csv").write_text("junk,signal\n0,1\n0,2\n")
     _, printed, _ = run("predict", SAVED_MODEL, "new.csv")
@@ -93,6 +99,7 @@ def test_predict_writes_the_same_to_a_file(run):
         ("fit t.csv --target price --out m --dropout rayleigh --rate 0.1", "--rate belongs"),
         ("fit t.csv --target price --out m --objective tail-adaptive", "Add --dropout"),
         ("fit t.csv --target price --out m --draws 3", "--draws belongs"),
+        ("fit t.csv --target price --out m --prior horseshoe --dropout gaussian", "learns its"),
         (
             "fit t.csv --target price --out m --dropout bernoulli --parametrization hierarchical",
             "no density",
