@@ -7,24 +7,25 @@ validation:
   unrecognized_links: warn
 nav:
   - index.md
-  - choosing.md
   - With a table:
+      - table-guide.md
       - estimators.md
       - real-data.md
       - tables.md
       - command-line.md
       - relevance.md
-      - checking.md
   - With a model:
+      - model-guide.md
       - models.md
       - layers.md
       - dropout.md
       - inference.md
       - working.md
       - sampling.md
+      - checking.md
   - Figures:
-      - benchmarks.md
       - uci.md
+      - benchmarks.md
   - Reference:
       - limits.md
       - file-format.md

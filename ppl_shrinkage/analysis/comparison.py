@@ -55,6 +55,12 @@ def compare(first: Any, second: Any, *data: Any, key: Any = 0) -> Comparison:
         second: Another, which is the reference.
         *data: Held-out rows with their targets, as both fits take them.
         key: A JAX key or an integer, for the draws.
+
+    Returns:
+        An object that prints as sentences. `mean_distance` is the root mean square distance between
+        the means, in the reference's predictive standard deviations, and `std_ratio` the median
+        ratio of those. `relevance_agreement` is the overlap of the columns' shares of relevance,
+        `selected_by_one` the columns in dispute, and `scores` each fit's scores and time.
     """
     fits = {"first": first, "second": second}
     ours, theirs = found = [forecast(fit, *data, key=key) for fit in fits.values()]

@@ -36,7 +36,8 @@ def relevance(
         `Posterior`, and in its standard deviations for a regressor. `evidence` is the effect over
         its uncertainty, and `selected` says that it is enough. `scale` is the fitted prior scale
         of the part's weights, or their root mean square where the prior learns none: it is there
-        to be seen, and takes no part in the rest.
+        to be seen, and takes no part in the rest. An effect below a thousandth of the target's
+        spread is never selected.
     """
     view = view_of(fit)
     check_choice("of", of, KINDS)
@@ -55,7 +56,8 @@ def diagnose(fit: Any, *data: Any, key: Any = 0) -> Diagnosis:
     A sampled fit is checked for divergences, slow or stuck chains, and the R-hat and effective
     sample size of its predictions and noise. A variational fit is checked for a bound that is still
     rising, a network shrunk to nothing, and signal that is called noise. Where leave-one-out
-    applies, the Pareto k are checked too.
+    applies, the Pareto k are checked too. A note says when under half of the hidden units have a
+    weight two standard deviations from 0.
 
     Args:
         fit: A `Posterior`, or a fitted estimator.
@@ -76,7 +78,8 @@ def prune(fit: Any, *data: Any, tolerance: float = DEFAULT_TOLERANCE, key: Any =
     units go, the least useful first, while the predictions stay within `tolerance`. Each leaves
     its average behind in the biases. The copy still takes all the original columns, and keeps no
     training rows. Its `pruned` (for an estimator, `pruned_`) says what went. Of an
-    importance-weighted fit, it prunes the guide, and keeps that guide's predictions.
+    importance-weighted fit, it prunes the guide, and keeps that guide's predictions. An ensemble is
+    judged as a whole, and its members keep one architecture.
 
     Args:
         fit: A `Posterior`, or a fitted estimator.
@@ -102,6 +105,10 @@ def to_arviz(
     `log_likelihood`, `observed_data`, `constant_data` and `sample_stats`. An improper prior has no
     prior groups. A fit that is no posterior has no `log_likelihood`, since PSIS-LOO would be wrong;
     an estimator's ensemble has `out_of_fold` in its place. The attributes say what is missing.
+
+    The rows are the dimension `row`, and `_index` follows a plate's name that a site has too.
+    `constant_data` holds the model's array arguments: the first as `x`, and the others by name. A
+    variational fit's `sample_stats` has each draw's log joint `lp`, and its history along `step`.
 
     Args:
         fit: A `Posterior`, or a fitted estimator.

@@ -33,6 +33,9 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
     `X` needs no scaling or encoding, and `y` has shape (rows,) or (rows, targets). Every result is
     in the target's original units. With several targets, results gain a target axis after the rows.
 
+        model = ShrinkageRegressor(random_state=0).fit(X, y)
+        lower, upper = model.predict_interval(X_new, coverage=0.9).T
+
     Args:
         inference: "svi" for variational EM, "mcmc" for the sampler of `fit_mcmc`, or "nuts".
         prior: "ard", "add", "ard-add" or "horseshoe", each with half-Cauchy scales; "weight-ard" or
@@ -55,7 +58,8 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         objective: Such as `ShrinkageELBO(kl_weight=0.1)` or `TailAdaptive()`. By default it is
             `ShrinkageELBO`, or `MonteCarloBound` under `Dropout`, and an ensemble chooses its KL
             weight, and whether to add ramps of the inputs, on left-out rows.
-        members: The number of networks; by default 8, or 1 with a sampler.
+        members: The number of networks; by default 8, or 1 with a sampler. Each of 2 to 7 still
+            leaves out an eighth, so calibration and relevance then use fewer rows.
         screen: Whether to drop the columns that do not help on left-out rows before the final fit.
             By default an ensemble does.
         steps: Gradient steps of each round. By default an ensemble's first takes 250 to 500, by
@@ -66,12 +70,13 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         batch_size: Rows a step; by default 64 to 512, or all for `ImportanceWeightedELBO`.
         learning_rate: Adam's first rate, which decays to 0; by default 0.01 to 0.03.
         draws: Draws behind each prediction, shared among the members. By default an ensemble
-            propagates means and variances in their place, one network takes 128, and a sampler 512.
+            propagates means and variances in their place, except under `Dropout` or with no hidden
+            layer. One network takes 128, and a sampler 512.
         random_state: A seed, as elsewhere in scikit-learn.
         verbose: Whether to show a progress bar on standard error. None: only on a terminal.
         n_jobs: The workers that share the members or chains; -1 for one a core. They are threads,
             unless `joblib.parallel_config` names another backend. By default the fit uses a core
-            for every four members, or for every chain.
+            for every four members, or for every chain. The progress bar does not see a cluster.
         cv: A scikit-learn splitter, such as `TimeSeriesSplit()`, or a number of folds. The screen,
             the choices and the calibration follow it. By default it deals rows, or any `groups`.
 
@@ -116,6 +121,8 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         """The log density of each row's targets together, in original units: shape (rows,).
 
         For a count, or a target on a bound of a `CensoredLikelihood`, it is a log probability.
+        Under a likelihood that the default chose, an impossible value scores as the nearest
+        possible one, less 7 + log(1 + the distance).
         """
         return self._log_density(X, y)
 

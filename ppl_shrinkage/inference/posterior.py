@@ -154,7 +154,7 @@ class Posterior(Saved):
         It returns the sites that were observed in training, drawn afresh even if `data` holds
         their values, and the model's deterministic sites. A latent site with one value for each
         row is drawn from its prior, as are the new members of a plate that is larger than in the
-        fit. `model_kwargs` overrides those of the fit.
+        fit. `model_kwargs` overrides those of the fit. A data frame's columns are found by name.
         """
         inputs, outcomes = self.new_inputs(data, model_kwargs), self.structure.outcomes
 

@@ -71,16 +71,18 @@ def fit(
         choices.NoiseName | None, _model("Draw the scales as this noise, and do not learn them.")
     ] = None,
     rate: Annotated[
-        float | None, _model("Of bernoulli or gaussian dropout; by default 0.05.")
+        float | None, _model("Of bernoulli dropout, or gaussian of its variance; by default 0.05.")
     ] = None,
     parametrization: Annotated[
         choices.Form | None, _model("Scales in the forward pass (the default), or in the prior.")
     ] = None,
     objective: Annotated[
         choices.ObjectiveName | None,
-        _model("By default the ELBO, or monte-carlo under --dropout, with a tuned KL weight."),
+        _model("With a KL weight of 1. By default elbo, or monte-carlo under --dropout, tempered."),
     ] = None,
-    draws: Annotated[int | None, _model("Draws a step for --objective.", min=1)] = None,
+    draws: Annotated[
+        int | None, _model("A step, for --objective; 1 for elbo and monte-carlo, else 10.", min=1)
+    ] = None,
     delimiter: options.Delimiter = None,
     encoding: options.Encoding = None,
     header_line: options.HeaderLine = None,

@@ -1,6 +1,6 @@
 """The default: a cross-fitted, tempered and calibrated ensemble.
 
-docs/estimators.md gives the reasons for each step.
+docs/estimators.md lists its steps. The modules beside this one hold one each, with its reasons.
 """
 
 from dataclasses import dataclass, replace

@@ -42,7 +42,10 @@ def fit_mcmc(
 ) -> Posterior:
     """Sample the exact posterior of `model(*data, **model_kwargs)`, scales included.
 
-    The chains run in parallel, over the cores or the devices. Check the result with `diagnose`.
+        print(diagnose(fit_mcmc(Network(hidden=(10,), activation="tanh"), x, y, key=0)))
+
+    The chains start apart, from small random weights, since a draw from a heavy-tailed prior can be
+    far out. They run in parallel, over the cores or the devices.
 
     Args:
         model: A NumPyro model with proper priors and continuous latent sites.

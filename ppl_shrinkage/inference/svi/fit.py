@@ -45,7 +45,7 @@ class _Defaults(NamedTuple):
 
     @classmethod
     def for_the_true_bound(cls, layers: Collection[Layer]) -> Self:
-        """Chosen on left-out rows. docs/inference.md has what they gain, and cost in the bound."""
+        """Chosen on left-out rows. docs/benchmarks.md has their gain, and cost in the bound."""
         # Wide layers have small weights, which long steps would scramble.
         fan_in = max([1, *(layer.fan_in for layer in layers)])
         rate = min(max(0.2 / math.sqrt(fan_in), 0.01), 0.04)
@@ -70,7 +70,13 @@ def fit_svi(
 ) -> Posterior:
     """Fit `model(*data, **model_kwargs)` by stochastic variational inference.
 
+        fit = fit_svi(Network(hidden=(50,)), x, y, key=0, batch_size=64)
+
     The defaults suit standardised inputs and targets. A fit that has collapsed gets a warning.
+
+    A second fit of the same computation compiles nothing. On minibatches, tables share code up to
+    2,048 rows, and then within each power of two. A full batch has at least 32 spare rows of weight
+    0, unless the model pools or counts its rows.
 
     Args:
         model: A NumPyro model, such as a `Network` or a function that calls `dense`.
@@ -81,8 +87,8 @@ def fit_svi(
         objective: The loss; by default `ShrinkageELBO`, the true bound. Leaving it out also
             allows a rate of up to 0.04, and gives a model of several layers 8,000 steps, of which
             a new fit spends 70% on raising the KL's weight to 1.
-        optimizer: Any Optax optimiser; by default Adam at 0.01 with cosine decay, with
-            spikes in the gradient clipped.
+        optimizer: Any Optax optimiser but `lookahead`; by default Adam at 0.01 with cosine decay,
+            with spikes in the gradient clipped.
         guide: By default an `EMGuide` with the options that the objective needs.
         weights: Shape (rows,). A row's log-likelihood counts this many times.
         members: Separate fits to mix evenly, which predicts better; by default 1, or `init`'s.

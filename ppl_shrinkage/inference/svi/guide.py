@@ -25,6 +25,9 @@ class EMGuide:
     that it applies, in either parametrization. The noise of a `Dropout` layer keeps its prior, and
     that layer's parameters describe its weights before the noise.
 
+    Other latent sites start at 0 on that scale, or at their prior's median if it clearly prefers
+    that. A `numpyro.param` may be a pytree.
+
     It is an ordinary NumPyro guide, for `SVI`, `Predictive` and NumPyro's own ELBOs too.
 
     Args:

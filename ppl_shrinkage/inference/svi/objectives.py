@@ -198,7 +198,9 @@ class ImportanceWeightedELBO(Objective):
     `Dropout` noise is shared by all observations. The history's `fit` is the importance-weighted
     mean of the negative log-likelihood, and its `kl` is the rest of the loss.
 
-    The fitted guide only proposes. Each of the fit's draws is one of `draws`, chosen by its weight.
+    The fitted guide only proposes. Each of the fit's draws is one of `draws`, chosen by its weight,
+    and it repeats them past 4,000. `guide`, `params`, the plots of weights and `prune` describe the
+    proposal, as do all the draws of a file of format version 1.
     """
 
     draws: int = 10

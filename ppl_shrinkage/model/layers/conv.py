@@ -30,7 +30,9 @@ def conv(
 ) -> Array:
     """A 1-D or 2-D convolution with a shrinkage prior. All weights that read a channel are a group.
 
-    So `ARD` switches input channels off, and `Dropout` is spatial dropout. `{name}_weight` has
+        features = jax.nn.relu(conv("first", images, 16, kernel_size=3, prior=ARD()))
+
+    `ARD` switches input channels off, and `Dropout` is spatial dropout. `{name}_weight` has
     shape (*kernel_size, input channels, channels).
 
     Args:

@@ -14,6 +14,8 @@ from ppl_shrinkage.support.checks import check_count
 def dense(name: str, inputs: ArrayLike, width: int, *, prior: Prior, bias: bool = True) -> Array:
     """A linear layer with a shrinkage prior, for use inside a NumPyro model.
 
+        hidden = jax.nn.relu(dense("hidden", x, 50, prior=ARD()))
+
     It declares ordinary sample sites, so any NumPyro inference works on it. `{name}_weight`, of
     shape (features, width), and `{name}_bias` hold the weights that the layer applies. Call it
     outside the plate over observations.

@@ -13,6 +13,8 @@ from ppl_shrinkage.support.checks import check_count
 def weights(name: str, shape: int | Sequence[int], *, prior: Prior, group_axis: int = 0) -> Array:
     """A tensor under a shrinkage prior, for any computation in a NumPyro model.
 
+        queries = tokens @ weights("query", (width, width), prior=ARD())
+
     Call it once, outside any plate and any scan, and use the result as often as you like. It is the
     site `{name}_weight`. All the rows of a batch share its draw, and that of any noise.
 

@@ -24,9 +24,11 @@ Module = TypeVar("Module")
 def shrink(name: str, module: Module, *, prior: Prior | Mapping[str, Prior]) -> Module:
     """A copy of a Flax NNX or Equinox module, with its parameters drawn from priors.
 
-    Linear, convolution and embedding weights get `prior`, with a group for each input. Their biases
-    get N(0, 1), and any other floating-point parameter N(its given value, 1). A fit starts from the
-    given values, and `Posterior.module` gives the fitted module back.
+        logits = shrink("net", module, prior=ARD())(x)
+
+    Linear, convolution, attention, recurrent and embedding weights get `prior`, with a group for
+    each input. Their biases get N(0, 1), and any other floating-point parameter N(its given value,
+    1). A fit starts from the given values, and `Posterior.module` gives the fitted module back.
 
     The layer at the path `encoder.linear` has the sites of a `dense` layer called
     `{name}.encoder.linear`, in this package's order of axes.

@@ -20,6 +20,10 @@ class Dropout(Prior):
     In the `Expanded()` parametrization the noise multiplies the layer's inputs, as in ordinary
     dropout. In the `Hierarchical()` one it is the weights' prior scale.
 
+    With noise on blocks, a `Network`'s other layers get none under `ADD`, and noise on each unit
+    under `ARDADD`. A block computes h + f(ξ (h W + b)). That is h + ξ f(h W + b) for a 0/1 mask and
+    any f with f(0) = 0, which `Network` requires. For other positive noise it is so only with ReLU.
+
     Args:
         noise: Such as `BernoulliNoise(0.1)`. Subclass `Noise` for any other distribution.
         structure: The class `ARD` for noise on each input unit, `ADD` for one noise on a residual

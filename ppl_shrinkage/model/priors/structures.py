@@ -43,6 +43,8 @@ class _LearnedScales(Prior):
 class ARD(_LearnedScales):
     """Automatic relevance determination: a variance λ_i for each input unit's outgoing weights.
 
+        W_ij ~ N(0, σ₀² λ_i),  λ_i ~ hyperprior
+
     It selects input columns and hidden units. The bias is N(0, 1), outside every group.
     """
 
@@ -52,6 +54,8 @@ class ARD(_LearnedScales):
 @dataclass(frozen=True)
 class ADD(_LearnedScales):
     """Automatic depth determination: one variance τ for a residual block, bias included.
+
+        W_ij, b_j ~ N(0, σ₀² τ),  τ ~ hyperprior
 
     It selects layers, so it needs a skip connection: `h + f(dense(name, h, ...))`.
     """
