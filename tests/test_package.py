@@ -37,15 +37,23 @@ def test_every_public_name_has_its_own_docstring():
         _ = ps.no_such_name
 
 
-def code_in(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+def blocks_in(page):
+    """A page's Python, and in the table guide its commands too, in order."""
+    found = re.findall(r"```(python|sh)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    for language, code in found:
+        if language == "python":
+            yield code
+        elif page.name == "table-guide.md" and code.startswith("ppl-shrinkage"):
+            command = [sys.executable, "-m", "ppl_shrinkage", *code.split()[1:]]
+            yield f"import subprocess; subprocess.run({command}, check=True)"
 
 
-PAGES = [ROOT / "README.md", *filter(code_in, sorted(ROOT.glob("docs/*.md")))]
+PAGES = [ROOT / "README.md", *(p for p in sorted(ROOT.glob("docs/*.md")) if any(blocks_in(p)))]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_documented_code_runs(tmp_path, page):
-    assert "ps." in code_in(page)
-    run_python(code_in(page), cwd=tmp_path)
+    code = "\n".join(blocks_in(page))
+    assert "ps." in code
+    run_python(code, cwd=tmp_path)
