@@ -73,7 +73,7 @@ def test_fewer_rows_give_other_records_and_a_worse_line(benchmark):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--dataset mpg --method gp", "takes default, catboost, ridge"),
+        ("--dataset mpg --method gp", "takes default, gaussian, catboost, ridge"),
         ("--dataset spam7 --method ridge", "predicts numbers"),
     ],
 )

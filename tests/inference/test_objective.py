@@ -189,5 +189,5 @@ def test_inputs_with_more_axes_share_weights_within_an_observation():
     layer = Layer("a", factors["weight"].mean.shape, 0, ps.ARD(), jnp.matmul, has_bias=False)
     outputs = np.asarray(ps.Flipout().draw(LayerCall(layer, x, factors), stream))
     assert np.ptp(outputs, axis=1).max() == 0 < np.ptp(outputs, axis=0).max()
-    with pytest.raises(ValueError, match="Use Flipout"):
-        ps.LocalReparametrization().draw(LayerCall(layer, x, factors), stream)
+    afresh = ps.LocalReparametrization().draw(LayerCall(layer, x, factors), stream)
+    assert np.ptp(afresh, axis=1).min() > 0  # Which is why such a fit is labelled.

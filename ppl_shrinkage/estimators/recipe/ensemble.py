@@ -60,7 +60,9 @@ class EnsembleRecipe(MemberRecipe):
             predictor, scored = recipe.train_round(candidate, folded, seen, rng, *how)
         if self.split and self.split.wastes_rows:
             # Those members differed by the rows they saw, and not by luck that averaging removes.
-            scored, dealing = scored._replace(luck=0 * scored.luck), replace(recipe, split=None)
+            # They had fewer rows too, so a factor on their doubt would not carry over.
+            scored = scored._replace(luck=0 * scored.luck, most_weight_factor=1.0)
+            dealing = replace(recipe, split=None)
             folded, seen = dealing.in_folds(rows, rng)
             predictor, _ = dealing.train_round(candidate, folded, seen, rng, *how)
         predictor = _with_record(predictor, stopped_early=self.lengthens and not self.objective)

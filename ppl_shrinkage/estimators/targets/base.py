@@ -41,6 +41,8 @@ class LeftOut(NamedTuple):
     weights: np.ndarray
     #: The variance that averaging the members removes from the first of the draws' arrays.
     luck: np.ndarray
+    #: The most that a calibration may stretch the members' doubt about their weights.
+    most_weight_factor: float = np.inf
 
     def mean(self, by_row: np.ndarray) -> Any:
         return np.average(by_row, axis=0, weights=self.weights)

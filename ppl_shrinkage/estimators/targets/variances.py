@@ -83,13 +83,8 @@ class VarianceCalibration(Calibration):
 
         `gaussian` holds df at infinity, and `least` is the lowest floor.
         """
-        summary, y, weights, _ = left_out
-        by_target = [
-            _fit_target(
-                Moments(*(m[:, [i]] for m in summary)), y[:, [i]], weights, gaussian, own, outcome
-            )
-            for i, own in enumerate(np.broadcast_to(least, y.shape[1]))
-        ]
+        floors = enumerate(np.broadcast_to(least, left_out.y.shape[1]))
+        by_target = [_fit_target(left_out, i, gaussian, own, outcome) for i, own in floors]
         return cls(*np.hstack(by_target))
 
     def luck(self, left_out: LeftOut) -> np.ndarray:
@@ -140,13 +135,10 @@ def _rounding_variance(y: np.ndarray, predicted: np.ndarray) -> float:
 
 
 def _fit_target(
-    moments: Moments,
-    y: np.ndarray,
-    weights: np.ndarray,
-    gaussian: bool,
-    least: float,
-    outcome: Outcome | None,
+    left_out: LeftOut, target: int, gaussian: bool, least: float, outcome: Outcome | None
 ) -> np.ndarray:
+    moments = Moments(*(own[:, [target]] for own in left_out.summary))
+    y = left_out.y[:, [target]]
     # Centring the priors on the overall miss, where that shows, leaves them only the shape.
     ratios = (y - moments.mean) ** 2 / (moments.noise_variance + moments.weight_variance)
     miss = 1.0 if outcome else max(np.median(ratios) / stats.chi2.median(1), 1e-6)
@@ -159,6 +151,9 @@ def _fit_target(
         latent = VarianceCalibration(*parameters(point)).around(moments)
         log_density = (outcome(latent) if outcome else latent).log_density(y)
         penalty = 0.5 * np.sum(((point - _PRIOR_MEAN) / _PRIOR_STD) ** 2)
-        return penalty / len(y) - np.average(log_density, weights=weights)
+        return penalty / len(y) - left_out.mean(log_density)
 
-    return parameters(optimize.minimize(cost, _PRIOR_MEAN, bounds=_BOUNDS).x)
+    lowest, highest = np.transpose(_BOUNDS)
+    highest[2] = np.clip(np.log(left_out.most_weight_factor / miss), lowest[2], highest[2])
+    bounds = optimize.Bounds(lowest, highest)
+    return parameters(optimize.minimize(cost, _PRIOR_MEAN, bounds=bounds).x)
