@@ -13,8 +13,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 # Compiling takes most of the tests' time. The environment reaches their subprocesses too.
-os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path.home() / ".cache" / "ppl-shrinkage-tests")
-jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+for name, value in {
+    "jax_compilation_cache_dir": str(Path.home() / ".cache" / "ppl-shrinkage-tests"),
+    "jax_persistent_cache_min_compile_time_secs": 0.0,
+}.items():
+    os.environ[name.upper()] = str(value)
+    jax.config.update(name, value)
 if jax.__version__.startswith("0.10."):  # A flag that XLA does not know is fatal.
     os.environ.setdefault(
         "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"

@@ -34,6 +34,7 @@ def test_a_second_run_compiles_nothing_and_answers_the_same(tmp_path):
     ROWS.to_csv(tmp_path / "rows.csv", index=False)
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "JAX_EXPLAIN_CACHE_MISSES": "1"}
     del environment["JAX_COMPILATION_CACHE_DIR"]
+    del environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"]
     arguments = ["predict", SAVED / "format2-ensemble.zip", tmp_path / "rows.csv"]
     command = [sys.executable, "-m", "ppl_shrinkage", *arguments]
     first, second = (
