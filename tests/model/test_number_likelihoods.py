@@ -108,3 +108,21 @@ def test_an_impossible_target_is_named_by_its_row(likelihood, value, fit):
 def test_bounds_must_be_finite_and_in_order(bounds):
     with pytest.raises(ValueError, match="needs a finite low"):
         ps.CensoredLikelihood(*bounds)
+
+
+def test_the_divergence_of_mixtures_sees_shapes_of_equal_moments_and_bounds_the_kl():
+    def numbers(weights, means, scales):
+        return np.r_[0, 1, weights, means, scales][None, None]
+
+    def density(y, weights, means, scales):
+        return np.dot(weights, stats.norm.pdf(y, means, scales))
+
+    def kl(*pair):
+        return integrate.quad(lambda y: special.rel_entr(*(density(y, *p) for p in pair)), -9, 9)[0]
+
+    divergence = ps.MixtureLikelihood(2).divergence
+    modes, bell = ([0.5, 0.5], [-0.96, 0.96], [0.28, 0.28]), ([0.5, 0.5], [0, 0], [1, 1])
+    assert divergence(numbers(*modes), numbers(*bell)).item() > kl(modes, bell) > 0.3
+    # Where the components do not overlap, the bound is tight.
+    apart, moved = ([0.5, 0.5], [-4, 4], [0.5, 0.5]), ([0.3, 0.7], [-4.2, 4], [0.5, 0.8])
+    assert divergence(numbers(*apart), numbers(*moved)) == pytest.approx(kl(apart, moved), 1e-4)

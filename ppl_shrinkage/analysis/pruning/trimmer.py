@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -37,7 +38,11 @@ class Trimmer:
     def __init__(self, fit: Posterior, key: Any) -> None:
         def respond(draw: Draw) -> Any:
             watcher = _RecordMeans(draw.model)
-            return response(draw.run(watcher), [TARGET]), watcher.means
+            run = draw.run(watcher)
+            predicted = response(run, [TARGET])
+            shapes = (run.sites[name]["value"] for name in self._network.likelihood.shape_sites)
+            parts = [predicted, *(values.reshape(len(predicted), -1) for values in shapes)]
+            return jnp.hstack(parts), watcher.means
 
         def over_draws(draws: int) -> Callable[[Arrays], Any]:
             function = fit.member(0).map_draws(respond, draws, key)

@@ -22,6 +22,8 @@ class Likelihood(Saved, ABC):
 
     #: The deterministic sites that fix a row's predictive distribution, for the estimators.
     parameter_sites: ClassVar[tuple[str, ...]] = ()
+    #: Those that `divergence` needs too, where a location and a scale do not fix the shape.
+    shape_sites: ClassVar[tuple[str, ...]] = ()
     #: What the axis after the rows is called in an export.
     output_axis: ClassVar[str] = "target"
 
@@ -46,6 +48,7 @@ class Likelihood(Saved, ABC):
         """Each row's KL between two fits' predictives, from shapes (draws, rows, numbers).
 
         The numbers are the class probabilities; or the locations, then the scales; or the means.
+        The values of `shape_sites` follow.
         """
         raise ValueError(
             f"{type(self).__name__} does not say how far apart two predictions are, so prune "

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
@@ -41,10 +42,8 @@ class MixtureLikelihood(NumberLikelihood):
 
     components: int = 3
     smallest_scale: float = 0.0
-    parameter_sites: ClassVar[tuple[str, ...]] = (
-        *(MEAN, NOISE_SCALE),
-        *(COMPONENT_WEIGHT, COMPONENT_MEAN, COMPONENT_SCALE),
-    )
+    shape_sites: ClassVar[tuple[str, ...]] = (COMPONENT_WEIGHT, COMPONENT_MEAN, COMPONENT_SCALE)
+    parameter_sites: ClassVar[tuple[str, ...]] = (MEAN, NOISE_SCALE, *shape_sites)
 
     def __post_init__(self) -> None:
         check_count("MixtureLikelihood's components", self.components, minimum=2)
@@ -72,6 +71,21 @@ class MixtureLikelihood(NumberLikelihood):
         numpyro.deterministic(MEAN, mixture.mean)
         numpyro.deterministic(NOISE_SCALE, jnp.sqrt(mixture.variance))
         return mixture
+
+    def divergence(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """An upper bound, from pairing the draws and components: mixtures have no closed form."""
+        (weights, means, scales), (others, other_means, other_scales) = map(
+            self._components, (first, second)
+        )
+        ratios, shifts = (scales / other_scales) ** 2, ((means - other_means) / other_scales) ** 2
+        within = 0.5 * np.sum(ratios - 1 - np.log(ratios) + shifts, axis=-1)
+        return np.sum(weights * (np.log(weights / others) + within), axis=-1).mean(axis=0)
+
+    def _components(self, numbers: np.ndarray) -> tuple[np.ndarray, ...]:
+        count = self.components
+        targets = (numbers.shape[-1] - count) // (2 + 2 * count)
+        _, weights, *rest = np.split(numbers, np.cumsum([2 * targets, count, count * targets]), -1)
+        return weights.clip(min=1e-30), *(own.reshape(*weights.shape, targets) for own in rest)
 
 
 class _NormalMixture(WithSpread):
