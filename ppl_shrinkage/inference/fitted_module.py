@@ -11,7 +11,7 @@ from numpyro import handlers
 from ppl_shrinkage.inference.observations import Site
 from ppl_shrinkage.inference.svi.factors import Point, factor_of
 from ppl_shrinkage.inference.trace import LayerWatcher
-from ppl_shrinkage.model.layers.layer import BIAS, TENSORS, WEIGHT, Layer
+from ppl_shrinkage.model.layers.layer import BIAS, START, TENSORS, WEIGHT, Layer
 from ppl_shrinkage.model.modules.shrink import MODULE
 from ppl_shrinkage.model.priors.base import BLOCK
 from ppl_shrinkage.model.priors.parametrizations import Expanded
@@ -32,6 +32,7 @@ def fitted_module(fit: Any, name: str | None, key: Any) -> Any:
         fit = fit.member(rng.integers(fit.members))
         position = rng.choice(fit.source.spread(fit.stacked_params, _DRAWS_TO_PICK_FROM, key_data))
     values = jax.tree.map(lambda own: own[0], fit.latent_values(np.array([position]), key_data))
+    elsewhere = jax.tree.map(jnp.asarray, values)  # The rest of the model runs on this draw.
     if not fit.source.is_sampled:
         params = fit.factors("module")
         if key is None:
@@ -40,13 +41,13 @@ def fitted_module(fit: Any, name: str | None, key: Any) -> Any:
             for part, is_off in switched_off(params, layer_name, layer).items():
                 values[f"{layer_name}_{part}"] = values[f"{layer_name}_{part}"] * ~is_off
     inputs = fit.inputs.at_most(2) if fit.structure.takes_any_rows else fit.inputs
-    filler, values = _Fill(values), jax.tree.map(jnp.asarray, values)
+    filler = _Fill(values)
     with (
         tracing,
         handlers.block(),
         handlers.seed(rng_seed=0),
-        handlers.substitute(data=values),
         filler,
+        handlers.substitute(data=elsewhere),
     ):
         inputs.bind(fit.model)()
     return filler.module(name)
@@ -69,7 +70,7 @@ def switched_off(params: Mapping[str, Any], name: str, layer: Layer) -> dict[str
 
 
 def _means(params: Mapping[str, np.ndarray], layers: Mapping[str, Layer]) -> dict[str, np.ndarray]:
-    """Of a module's sites, which all lie on the real line."""
+    """On the real line, where all of a module's sites lie."""
     means = {k.removesuffix(".mean"): v for k, v in params.items() if k.endswith(".mean")}
     for name, layer in layers.items():
         if (noise := layer.prior.drawn_noise()) and layer.prior.parametrization == Expanded():
@@ -91,6 +92,8 @@ class _Fill(LayerWatcher):
         if msg["type"] == TENSORS:
             sites = (f"{self.layer_name}_{part}" for part in msg["layer"].parts)
             msg["value"] = [jnp.asarray(self._values[site]) for site in sites]
+        elif msg["type"] == "sample" and START in msg["infer"]:
+            msg["value"] = jnp.asarray(self._values[msg["name"]])
         elif msg["type"] == MODULE:
             scope = self.layer_name.rpartition("/")[0]
             self._modules[f"{scope}/{msg['module_name']}".lstrip("/")] = msg["value"]

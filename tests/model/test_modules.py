@@ -141,6 +141,20 @@ def test_a_fit_gives_the_module_back_with_the_useless_input_at_0(library, tmp_pa
     assert ps.relevance(fit, of="units", layer="net.layers.0")["selected"].tolist() == [True, False]
 
 
+def test_a_module_of_means_comes_from_a_model_that_has_a_positive_site_too():
+    module = nnx.Sequential(nnx.LayerNorm(2, rngs=nnx.Rngs(0)), nnx.Linear(2, 1, rngs=nnx.Rngs(0)))
+
+    def model(x, y):
+        mean = ps.shrink("net", module, prior=PRIOR)(x)[:, 0]
+        noise = numpyro.sample("noise", dist.Uniform(2, 3))
+        with numpyro.plate("rows", len(x)):
+            numpyro.sample("y", dist.Normal(mean, noise - 2), obs=y)
+
+    fit = ps.fit_svi(model, *line(20), key=0, steps=5)
+    scale = fit.module().layers[0].scale[...]
+    np.testing.assert_array_equal(scale, fit.params["net.layers.0.scale.mean"])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("library", "fit"), [("flax", ps.fit_mcmc), ("equinox", ps.fit_nuts)])
 def test_the_samplers_take_a_module(library, fit):
