@@ -212,7 +212,7 @@ def test_it_agrees_with_long_nuts_runs_on_narrow_networks(prior):
     def draws(fit, prior, **options):
         blocks = int(isinstance(prior, ps.ARDADD))
         network = ps.Network(hidden=(3,), blocks=blocks, prior=prior, activation="tanh")
-        sampled = fit(network, X, Y / 2, key=1, draws=2000 if blocks else 5000, **options)
+        sampled = fit(network, X, Y / 2, key=1, draws=2000 if blocks else 12000, **options)
         positions = sampled.source.by_chain(sampled.stacked_params)
         means = sampled.map_draws(lambda draw: draw.run().sites["mean"]["value"][:5], positions)()
         scales = (v for k, v in sampled.params.items() if "_block_" in k or "hidden0_unit" in k)

@@ -58,7 +58,7 @@ def test_with_no_slab_em_is_that_of_ard():
 @pytest.mark.slow
 @pytest.mark.parametrize("slab", [None, 2.0])
 def test_a_sparse_line_agrees_with_plain_numpyro(slab):
-    row = horseshoe.compare(slab, seed=1, draws=400)
+    row = horseshoe.compare(slab, seed=1, draws=1000)
     assert row["largest difference of means, in stds"] < 0.35
     assert 0.85 < row["median ratio of stds"] < 1.15
     assert row["the five largest are real"]
