@@ -39,7 +39,7 @@ def compare(slab: float | None, seed: int, draws: int) -> dict[str, Any]:
         numpyro.sample("y", dist.Normal(mean, noise), obs=y)
 
     options = {"num_chains": _CHAINS, "chain_method": "sequential", "progress_bar": False}
-    # With longer steps, a chain can stick in the funnel of a large slope, and diverge at every draw.
+    # With longer steps, a chain can stick in the funnel of a large slope, and keep diverging.
     nuts = MCMC(NUTS(plain, target_accept_prob=0.99), num_warmup=500, num_samples=draws, **options)
     nuts.run(jax.random.key(seed), x, y)
     theirs = jax.device_get(nuts.get_samples())

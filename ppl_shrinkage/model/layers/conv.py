@@ -39,7 +39,8 @@ def conv(
         name: The prefix of the layer's site names, unique in the model.
         inputs: Shape (rows, length, channels) or (rows, height, width, channels).
         channels: The number of output channels.
-        kernel_size, stride: One number, or one for each axis between the rows and the channels.
+        kernel_size: One number, or one for each axis between the rows and the channels.
+        stride: Likewise.
         prior: Such as `ARD()`.
         padding: "same", "valid", or the zeros to add at both ends, given as `stride` is.
         bias: Whether to add a bias to each channel.

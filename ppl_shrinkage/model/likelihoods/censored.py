@@ -41,7 +41,8 @@ class CensoredLikelihood(NumberLikelihood):
     `location`, the noise's standard deviation as `noise_scale`, and the mean of y as `mean`.
 
     Args:
-        low, high: The bounds; None for none on that side.
+        low: The lower bound, or None.
+        high: The upper bound, or None.
         noise: As for `GaussianLikelihood`.
     """
 
