@@ -8,8 +8,8 @@ import jax
 
 from ppl_shrinkage.inference.mcmc.chains import Chains
 from ppl_shrinkage.inference.svi.steps import TeamSteps
-from ppl_shrinkage.support.compilation import Compiled
-from ppl_shrinkage.support.parallel import tracing
+from ppl_shrinkage.runtime.compilation import Compiled
+from ppl_shrinkage.runtime.parallel import tracing
 
 _UNOPTIMISED = "jax_disable_most_optimizations"
 _LOOPS = (TeamSteps.advance, Chains._advance_team)

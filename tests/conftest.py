@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 from ppl_shrinkage.cli.main import main
-from ppl_shrinkage.support import compilation
+from ppl_shrinkage.runtime import compilation
 from tests.compiling import economise, optimising
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.inference.svi.objectives import Step
-from ppl_shrinkage.support.randomness import RandomStream, as_key_data
+from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 
 
 def line(rows, noise=0.3, seed=0):

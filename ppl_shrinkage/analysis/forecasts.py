@@ -24,7 +24,7 @@ from ppl_shrinkage.inference.outcomes import (
 )
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.source import Draw
-from ppl_shrinkage.support.randomness import as_key_data
+from ppl_shrinkage.runtime.randomness import as_key_data
 
 COVERAGE = 0.9
 INTERVAL_LEVELS = ((1 - COVERAGE) / 2, (1 + COVERAGE) / 2)

@@ -18,8 +18,8 @@ from ppl_shrinkage.inference.source import Draw
 from ppl_shrinkage.model.layers.layer import WEIGHT
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import BLOCK, GLOBAL, UNIT
+from ppl_shrinkage.runtime.randomness import as_key_data
 from ppl_shrinkage.support.checks import check_choice
-from ppl_shrinkage.support.randomness import as_key_data
 
 KINDS = ("inputs", "units", "blocks")
 #: An effect below this share of the target's spread is never selected, however sure it is.

@@ -29,7 +29,6 @@ from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.svi.propagation import POINTS, MomentPropagation
 from ppl_shrinkage.inference.trace import Run
 from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.tables.encoder import STAND_INS, Encoder
 
 # One block size means one compilation, and the same arithmetic for a row whatever its company.
@@ -40,7 +39,7 @@ _FILLED_ROWS = 64
 
 
 @dataclass(eq=False)
-class Predictor(Saved):
+class Predictor:
     encoder: Encoder
     target: Target
     #: Of a `Network`. Its data are some training rows; in an ensemble, a member left each one out.
@@ -196,7 +195,7 @@ class Predictor(Saved):
         return parameters
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__saved_state__()
+        return {k: v for k, v in vars(self).items() if k != "_parameters"}
 
 
 @contextmanager

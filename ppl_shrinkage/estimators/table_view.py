@@ -17,7 +17,7 @@ from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.estimators.recipe.folds import left_out_draws
 from ppl_shrinkage.inference.record import Departure, Pruned
 from ppl_shrinkage.model.likelihoods.base import TARGET
-from ppl_shrinkage.support.randomness import as_key_data
+from ppl_shrinkage.runtime.randomness import as_key_data
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ import numpy as np
 from numpyro import handlers
 
 from ppl_shrinkage.inference.observations import Site
-from ppl_shrinkage.inference.svi.factors import Point, factor_of
 from ppl_shrinkage.inference.trace import LayerWatcher
+from ppl_shrinkage.model.factors import Point, factor_of
 from ppl_shrinkage.model.layers.layer import BIAS, START, TENSORS, WEIGHT, Layer
 from ppl_shrinkage.model.modules.shrink import MODULE
 from ppl_shrinkage.model.priors.base import BLOCK
 from ppl_shrinkage.model.priors.parametrizations import Expanded
 from ppl_shrinkage.model.priors.per_weight import PRUNING_LOG_ALPHA, PerWeight
-from ppl_shrinkage.support.parallel import tracing
-from ppl_shrinkage.support.randomness import as_key_data
+from ppl_shrinkage.runtime.parallel import tracing
+from ppl_shrinkage.runtime.randomness import as_key_data
 
 _DRAWS_TO_PICK_FROM = 1000
 

@@ -7,8 +7,6 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from ppl_shrinkage.storage.codec import Saved
-
 
 @jax.tree_util.register_static
 @dataclass(frozen=True, eq=False)
@@ -20,7 +18,7 @@ class _Constant:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Inputs(Saved):
+class Inputs:
     """A pytree, so that data reaches compiled code as arguments and never as constants."""
 
     rows: tuple[Any, ...]
@@ -33,13 +31,6 @@ class Inputs(Saved):
             return np.array(leaf) if is_array else _Constant(leaf)
 
         return cls(_row_arrays(tuple(rows)), jax.tree.map(held, dict(shared or {})))
-
-    def __saved_state__(self) -> dict[str, Any]:
-        return {"rows": self.rows, "shared": self.shared}
-
-    @classmethod
-    def __from_saved_state__(cls, state: dict[str, Any]) -> Self:
-        return cls.of(**state)
 
     @property
     def row_count(self) -> int:

@@ -27,25 +27,25 @@ from ppl_shrinkage.inference.outcomes import DENSITY_OF, outcome_means, outcome_
 from ppl_shrinkage.inference.record import Pruned, Record
 from ppl_shrinkage.inference.source import Arrays, Draw, Source
 from ppl_shrinkage.inference.structure import ModelStructure
-from ppl_shrinkage.inference.svi.factors import Params
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guided_run import LEAF, UNCONSTRAINED
 from ppl_shrinkage.inference.svi.weighing import Bound, estimate_bound
 from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.model.factors import Params
 from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.runtime.compilation import Compiled
+from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 from ppl_shrinkage.storage.archive import write_archive
-from ppl_shrinkage.storage.codec import Saved, description, encode, is_ours
+from ppl_shrinkage.storage.codec import description, encode, is_ours
 from ppl_shrinkage.support.checks import check_count, check_instance
-from ppl_shrinkage.support.compilation import Compiled
 from ppl_shrinkage.support.files import PathLike
-from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 
 FILE_KIND = "posterior"
 _MOST_DENSITIES_AT_A_TIME = 2**24
 
 
 @dataclass(eq=False, repr=False)
-class Posterior(Saved):
+class Posterior:
     """A fitted model, as `fit_svi` and `fit_mcmc` return it and `load` restores it.
 
     Every method takes a `key` (a JAX key or an integer). With one key, draw i is the same
@@ -197,7 +197,8 @@ class Posterior(Saved):
                 "may depend on them. Leave out compact=True."
             )
         # `load` asks for a model that holds the user's code.
-        saved = replace(self, model=self.model if is_ours(self.model) else None)
+        model = self.model if is_ours(self.model) else None
+        saved = replace(self, model=model, source=self.source.without_user_code())
         write_archive(path, FILE_KIND, encode(saved.without_rows() if compact else saved))
 
     def bound(self, *, key: Any, draws: int = 1000) -> Bound:

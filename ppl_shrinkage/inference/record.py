@@ -9,11 +9,10 @@ import numpy as np
 
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.new_data import FIRST_ARGUMENT
-from ppl_shrinkage.storage.codec import Saved
 
 
 @dataclass(frozen=True)
-class Pruned(Saved):
+class Pruned:
     """What `prune` removed. Printing it gives a sentence.
 
     Attributes:
@@ -39,7 +38,7 @@ class Pruned(Saved):
         )
 
 
-class Departure(Saved, StrEnum):
+class Departure(StrEnum):
     """Why a fit's draws do not target the posterior given its rows."""
 
     ENSEMBLE = auto()
@@ -51,7 +50,7 @@ class Departure(Saved, StrEnum):
 
 
 @dataclass(frozen=True)
-class Record(Saved):
+class Record:
     #: What the fit's `Source` logged.
     history: dict[str, np.ndarray]
     seconds: float

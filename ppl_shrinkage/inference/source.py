@@ -12,8 +12,7 @@ from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.record import Record
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.trace import Model, Run
-from ppl_shrinkage.storage.codec import Saved
-from ppl_shrinkage.support.randomness import RandomStream
+from ppl_shrinkage.runtime.randomness import RandomStream
 
 Arrays = dict[str, np.ndarray]
 
@@ -48,7 +47,7 @@ class Draw(NamedTuple):
         return self.source.run(self._replace(model=model or self.model))
 
 
-class Source(Saved, ABC):
+class Source(ABC):
     """It reads a `Posterior`'s parameters, which have a leading axis of members or chains.
 
     A *position* says what one draw is made from: a member, or one draw of one chain.
@@ -84,6 +83,10 @@ class Source(Saved, ABC):
 
     @abstractmethod
     def run(self, draw: Draw) -> Run: ...
+
+    def without_user_code(self) -> "Source":
+        """The source as a file can hold it."""
+        return self
 
     def of_member(self, index: int) -> Self:
         return self

@@ -23,7 +23,7 @@ from ppl_shrinkage.inference.svi.guided_run import (
     per_row_latent_error,
 )
 from ppl_shrinkage.model.layers.layer import Layer
-from ppl_shrinkage.support.randomness import RandomStream, Shape
+from ppl_shrinkage.runtime.randomness import RandomStream, Shape
 
 
 @dataclass(frozen=True)

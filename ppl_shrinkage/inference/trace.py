@@ -9,8 +9,8 @@ from numpyro.primitives import Messenger
 
 from ppl_shrinkage.inference.observations import Site
 from ppl_shrinkage.model.layers.layer import TAG, Layer
-from ppl_shrinkage.support.parallel import tracing
-from ppl_shrinkage.support.randomness import RandomStream, Shape
+from ppl_shrinkage.runtime.parallel import tracing
+from ppl_shrinkage.runtime.randomness import RandomStream, Shape
 
 Model = Callable[..., Any]
 

@@ -15,7 +15,6 @@ from ppl_shrinkage.model.likelihoods.base import TARGET, Likelihood
 from ppl_shrinkage.model.likelihoods.location_scale import GaussianLikelihood
 from ppl_shrinkage.model.priors.base import BLOCK, Prior, check_prior
 from ppl_shrinkage.model.priors.structures import ARD
-from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.support.checks import check_count, check_instance
 
 # Each maps 0 to 0, so that a block whose scale is 0 passes its input through unchanged.
@@ -29,7 +28,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Network(Saved):
+class Network:
     """A NumPyro model, called as `network(x, y=None)`.
 
     `x` has shape (rows, features), and `y` has shape (rows,) or (rows, targets). The layers are

@@ -1,1 +1,1 @@
-"""The model file. Classes describe their own state, and this package owns the bytes."""
+"""The model file: the archive, the schema of what it holds, and the upgrades of older formats."""

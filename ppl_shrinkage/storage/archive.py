@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ppl_shrinkage.storage import format1
+from ppl_shrinkage.storage import format1, format2
 from ppl_shrinkage.support.files import PathLike, atomic_writer
 
 FORMAT_NAME = "ppl-shrinkage"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 #: From each older version to the next.
-_UPGRADES = [format1.upgrade]
+_UPGRADES = [format1.upgrade, format2.upgrade]
 _DOCUMENT = "model.json"
 _ARRAY, _SPARSE = "$array", "$sparse"
 _SMALLEST_SPARSE_ARRAY = 256

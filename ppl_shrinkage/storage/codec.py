@@ -1,63 +1,35 @@
-"""This package's objects, to and from JSON values with arrays among them."""
+"""The objects of the schema, to and from JSON values with arrays among them."""
 
-import dataclasses
 import warnings
 from collections import namedtuple
-from enum import Enum
 from functools import cache
 from numbers import Real
 from types import UnionType
-from typing import Any, Self, Union, get_args, get_origin, get_type_hints
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 import pandas as pd
 
-_CLASSES: dict[str, Any] = {}
+from ppl_shrinkage.storage.schema import SCHEMA
+
+_TAGS = {f"ppl_shrinkage.{entry.location}": tag for tag, entry in SCHEMA.items()}
 _field_types: Any = cache(get_type_hints)
-
-
-class Saved:
-    """Base class of the dataclasses and enums that a model file can hold.
-
-    Their names and fields are part of the file format. A subclass from outside this package is
-    a user's code, and so cannot be saved.
-    """
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        if cls.__module__.startswith("ppl_shrinkage."):
-            _CLASSES[cls.__name__] = cls
-
-    def __saved_state__(self: Any) -> dict[str, Any]:
-        if isinstance(self, Enum):
-            return {"value": self.value}
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-    @classmethod
-    def __from_saved_state__(cls, state: dict[str, Any]) -> Self:
-        # Whoever chose these settings has had any warning about them.
-        with warnings.catch_warnings(action="ignore"):
-            built = cls(**state)
-        for name, wanted in _field_types(cls).items():
-            if name in state and not _has_type(getattr(built, name), wanted):
-                raise TypeError(f"the {name} of a {cls.__name__} is {state[name]!r:.40}")
-        return built
 
 
 def encode(value: Any) -> Any:
     """Each container but a list is tagged with its type, which JSON alone would lose."""
     match value:
-        case Saved() if _CLASSES.get(type(value).__name__) is type(value):
-            state = value.__saved_state__()
-            return {"type": type(value).__name__, **{k: encode(v) for k, v in state.items()}}
-        case type() if value in _CLASSES.values():
-            return {"class": value.__name__}
+        case _ if tag := _tag_of(type(value)):
+            fields = SCHEMA[tag].fields.items()
+            return {"type": tag, **{name: encode(getattr(value, held)) for name, held in fields}}
+        case type() if tag := _tag_of(value):
+            return {"class": tag}
         case None | bool() | int() | float() | str() | np.generic():
             return value
         case list():
             return [encode(item) for item in value]
-        case tuple(_fields=fields):  # type: ignore[misc]
-            return {"namedtuple": [type(value).__name__, fields, encode(list(value))]}
+        case tuple(_fields=names):  # type: ignore[misc]
+            return {"namedtuple": [type(value).__name__, names, encode(list(value))]}
         case tuple() | range():
             return {"tuple": encode(list(value))}
         case dict():
@@ -78,10 +50,10 @@ def decode(node: Any) -> Any:
     match node:
         case list():
             return [decode(item) for item in node]
-        case {"type": name, **state}:
-            return _CLASSES[name].__from_saved_state__({k: decode(v) for k, v in state.items()})
-        case {"class": name}:
-            return _CLASSES[name]
+        case {"type": tag, **fields}:
+            return _build(tag, fields)
+        case {"class": tag}:
+            return SCHEMA[tag].cls
         case {"namedtuple": [name, fields, items]}:
             return namedtuple(name, fields)(*decode(items))  # type: ignore[misc]
         case {"tuple": items}:
@@ -105,7 +77,25 @@ def description(value: Any) -> str | None:
 
 def is_ours(value: Any) -> bool:
     """Whether it is one of this package's objects, with no user's code inside."""
-    return isinstance(value, Saved) and description(value) is not None
+    return _tag_of(type(value)) is not None and description(value) is not None
+
+
+def _tag_of(cls: type) -> str | None:
+    """A user's subclass has none: it is code, which a file cannot hold."""
+    return _TAGS.get(f"{cls.__module__}:{cls.__qualname__}")
+
+
+def _build(tag: str, fields: dict[str, Any]) -> Any:
+    """An object, checked against its class's annotations. An absent field takes its default."""
+    entry = SCHEMA[tag]
+    cls, attributes = entry.cls, {entry.fields[name]: decode(v) for name, v in fields.items()}
+    # Whoever chose these settings has had any warning about them.
+    with warnings.catch_warnings(action="ignore"):
+        built = (getattr(cls, entry.constructor) if entry.constructor else cls)(**attributes)
+    for name, wanted in _field_types(cls).items():
+        if name in attributes and not _has_type(getattr(built, name), wanted):
+            raise TypeError(f"the {name} of a {tag} is {attributes[name]!r:.40}")
+    return built
 
 
 def _has_type(value: Any, wanted: Any) -> bool:

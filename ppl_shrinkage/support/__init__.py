@@ -1,1 +1,1 @@
-"""Plumbing that knows no statistics: argument checks, files, compilation, random bits."""
+"""Checks of arguments, safe writing of files, and arithmetic on either kind of array."""

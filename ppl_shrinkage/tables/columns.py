@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.tables.kinds import TIME_DTYPE, Kind
 from ppl_shrinkage.tables.scaling import Standardiser
 from ppl_shrinkage.tables.spelling.dates import SEVERAL_OFFSETS
@@ -26,7 +25,7 @@ _SECONDS_IN = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
 Warn = Callable[[str], None]
 
 
-class Column(Saved, ABC):
+class Column(ABC):
     @property
     @abstractmethod
     def kind(self) -> Kind | None:
@@ -61,7 +60,7 @@ class Column(Saved, ABC):
         """Shape (rows, inputs), centred on the training rows."""
 
 
-class Reason(Saved, StrEnum):
+class Reason(StrEnum):
     EMPTY = "empty"
     CONSTANT = "constant"
     IDENTIFIER = "an identifier"

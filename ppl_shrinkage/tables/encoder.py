@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.tables.cells import check_size
 from ppl_shrinkage.tables.column_choice import column_for
 from ppl_shrinkage.tables.columns import Category, Column, LeftOut, Reason
@@ -26,7 +25,7 @@ _LEFT_OUT_WITH_A_WARNING = (LeftOut(Reason.IDENTIFIER), LeftOut(Reason.FREE_TEXT
 
 
 @dataclass(frozen=True)
-class Encoder(Saved):
+class Encoder:
     """Each column becomes some inputs, and the network reads features of those."""
 
     names: list[str]

@@ -5,8 +5,6 @@ from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
-from ppl_shrinkage.storage.codec import Saved
-
 _MOST_CELLS = 2**27
 _FEWEST_RAMPS = 4
 # Standardising a ramp that only a few rows climb would make it huge on those rows.
@@ -15,7 +13,7 @@ _MOST_ROWS_FOR_KNOTS = 50_000
 
 
 @dataclass(frozen=True)
-class Features(Saved):
+class Features:
     """Feature j is (clip(input[sources[j]], lower[j], upper[j]) - center[j]) / unit[j]."""
 
     sources: np.ndarray

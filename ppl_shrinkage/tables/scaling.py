@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppl_shrinkage.storage.codec import Saved
-
 # A column whose spread is below this share of its size differs only by rounding.
 _ROUNDING = 8 * np.finfo(float).eps
 # Keeps absurd inputs, far outside anything seen in training, finite in float32.
@@ -39,7 +37,7 @@ def _tamed(columns: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Standardiser(Saved):
+class Standardiser:
     """Each column's mean and standard deviation, in float64. A constant column's is exactly 0.
 
     Wild values are pulled in first, or one of them would squash the rest of its column to a point.

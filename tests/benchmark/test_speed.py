@@ -4,7 +4,7 @@ import pytest
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.timing.speed import cases
-from ppl_shrinkage.support.randomness import as_key_data
+from ppl_shrinkage.runtime.randomness import as_key_data
 from tests.helpers import initial_params, terms
 
 

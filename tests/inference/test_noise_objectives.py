@@ -16,7 +16,7 @@ from scipy import special, stats
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.inference.svi.guided_layer import Drawing
-from ppl_shrinkage.support.randomness import RandomStream, as_key_data
+from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 from tests.helpers import initial_params, line, linear_model, terms
 
 OBJECTIVES = [ps.MonteCarloBound, ps.ImportanceWeightedBound, ps.TailAdaptive]

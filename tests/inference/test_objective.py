@@ -10,10 +10,10 @@ from numpyro.infer import Trace_ELBO
 from scipy import stats
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.inference.svi.factors import Gaussian
 from ppl_shrinkage.inference.svi.output_estimators import LayerCall
+from ppl_shrinkage.model.factors import Gaussian
 from ppl_shrinkage.model.layers.layer import Layer
-from ppl_shrinkage.support.randomness import RandomStream, as_key_data
+from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 from tests.helpers import initial_params, line, terms
 
 ESTIMATORS = [ps.WeightSampling(), ps.LocalReparametrization(), ps.Flipout()]

@@ -14,8 +14,8 @@ from tqdm.auto import tqdm
 import ppl_shrinkage as ps
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.svi import training
-from ppl_shrinkage.support import parallel
-from ppl_shrinkage.support.progress import progress_bar
+from ppl_shrinkage.runtime import parallel
+from ppl_shrinkage.runtime.progress import progress_bar
 from tests.helpers import line, linear_model, plain_linear_model
 
 X, Y = line(40)

@@ -15,7 +15,7 @@ from ppl_shrinkage.inference.mcmc import scale_moves
 from ppl_shrinkage.inference.mcmc.sampler import LogDensity
 from ppl_shrinkage.inference.mcmc.scaled_layer import scaled_layers
 from ppl_shrinkage.inference.mcmc.starts import random_start
-from ppl_shrinkage.support.randomness import RandomStream, as_key_data
+from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 
 COPIES = 4000
 X = np.ones((1, 2), np.float32)

@@ -16,7 +16,7 @@ import ppl_shrinkage as ps
 from ppl_shrinkage.inference.svi import training
 from ppl_shrinkage.inference.svi.batches import BatchStream
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
-from ppl_shrinkage.support import progress
+from ppl_shrinkage.runtime import progress
 from tests.helpers import line, linear_model
 
 X, Y = line(60)

@@ -7,7 +7,7 @@ from numpyro.infer import Predictive
 from scipy import integrate, stats
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.support.randomness import RandomStream, as_key_data
+from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 
 # Each continuous noise, with its law written independently.
 LAWS = {

@@ -17,8 +17,8 @@ from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT, TAG, TENSORS, WEIGHT,
 from ppl_shrinkage.model.priors.base import BLOCK, ENTRY
 from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Parametrization
-from ppl_shrinkage.support.parallel import tracing
-from ppl_shrinkage.support.randomness import RandomStream
+from ppl_shrinkage.runtime.parallel import tracing
+from ppl_shrinkage.runtime.randomness import RandomStream
 
 #: The scales ξ, by layer and group.
 NoiseValues = dict[str, dict[str, Array]]

@@ -16,13 +16,13 @@ from ppl_shrinkage.analysis.view import HasView, view_of
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.source import Draw
-from ppl_shrinkage.inference.svi.factors import at_centres
+from ppl_shrinkage.model.factors import at_centres
 from ppl_shrinkage.model.layers.layer import TAG
 from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Hierarchical, Parametrization
+from ppl_shrinkage.runtime.compilation import Compiled
+from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 from ppl_shrinkage.support.checks import check_count, check_instance
-from ppl_shrinkage.support.compilation import Compiled
-from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 
 _DRAWS_AT_A_TIME = 250
 _FEWEST_EFFECTIVE_DRAWS = 20

@@ -10,7 +10,7 @@ from ppl_shrinkage.analysis.plots.style import BLUE, GREY, ORANGE, Figure, liter
 from ppl_shrinkage.analysis.questions import relevance
 from ppl_shrinkage.analysis.view import view_of
 from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.inference.svi.factors import Gaussian, factor_of
+from ppl_shrinkage.model.factors import Gaussian, factor_of
 from ppl_shrinkage.model.priors.per_weight import PRUNING_LOG_ALPHA
 from ppl_shrinkage.support.checks import check_choice
 

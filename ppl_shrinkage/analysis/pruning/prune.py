@@ -13,8 +13,8 @@ from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.record import Departure, Pruned
 from ppl_shrinkage.inference.svi.members import VariationalMembers
+from ppl_shrinkage.runtime.randomness import as_key_data
 from ppl_shrinkage.support.checks import check_positive
-from ppl_shrinkage.support.randomness import as_key_data
 
 DEFAULT_TOLERANCE = 0.01
 _MOST_ROWS = 1024

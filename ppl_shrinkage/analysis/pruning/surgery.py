@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl_shrinkage.inference.source import Arrays
-from ppl_shrinkage.inference.svi.factors import NO_SPREAD, Gaussian, factor_of
+from ppl_shrinkage.model.factors import NO_SPREAD, Gaussian, factor_of
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import BLOCK
 from ppl_shrinkage.model.priors.parametrizations import Expanded

@@ -16,8 +16,8 @@ from ppl_shrinkage.inference.observations import Site
 from ppl_shrinkage.inference.outcomes import response
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.source import Arrays, Draw
-from ppl_shrinkage.inference.svi.factors import at_centres
 from ppl_shrinkage.inference.trace import LayerWatcher, Model
+from ppl_shrinkage.model.factors import at_centres
 from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT
 from ppl_shrinkage.model.likelihoods.base import TARGET
 

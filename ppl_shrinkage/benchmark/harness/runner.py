@@ -9,9 +9,9 @@ from typing import NamedTuple
 import joblib
 
 from ppl_shrinkage.benchmark.harness.jobs import Record, SplitRun, batched, run_job
+from ppl_shrinkage.runtime.parallel import share_the_gpu
+from ppl_shrinkage.runtime.progress import progress_bar
 from ppl_shrinkage.support.files import atomic_writer
-from ppl_shrinkage.support.parallel import share_the_gpu
-from ppl_shrinkage.support.progress import progress_bar
 
 _CONNECTION_SECONDS = 15
 _LOST_WORKER = "A worker died, perhaps for want of memory. Run the command again to resume."

@@ -15,8 +15,8 @@ from jax import Array
 import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.fashion import load_fashion
 from ppl_shrinkage.inference.fitted_module import switched_off
-from ppl_shrinkage.inference.svi.factors import at_centres
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
+from ppl_shrinkage.model.factors import at_centres
 from ppl_shrinkage.model.layers.layer import WEIGHT
 from ppl_shrinkage.model.likelihoods.classes import LOGITS
 

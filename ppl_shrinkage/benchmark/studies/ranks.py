@@ -23,7 +23,7 @@ from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.mcmc.nuts import NUTS
 from ppl_shrinkage.inference.mcmc.sampler import LogDensity
 from ppl_shrinkage.inference.mcmc.starts import random_start
-from ppl_shrinkage.support.randomness import as_key_data
+from ppl_shrinkage.runtime.randomness import as_key_data
 
 _ROWS, _WARMUP, _KEPT, _BINS = 12, 200, 49, 5
 # Correlated draws pile the ranks at both ends, even from an exact sampler.

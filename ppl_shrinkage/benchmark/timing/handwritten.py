@@ -19,7 +19,7 @@ from jax import Array, lax
 from ppl_shrinkage.benchmark.studies.lenet import pooled
 from ppl_shrinkage.inference.svi.batches import BatchStream
 from ppl_shrinkage.model.layers.conv import Convolution
-from ppl_shrinkage.support.randomness import RandomStream
+from ppl_shrinkage.runtime.randomness import RandomStream
 
 Params = dict[str, Array]
 #: (params, x, y, key data, N / B) → loss

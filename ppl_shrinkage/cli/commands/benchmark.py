@@ -81,7 +81,7 @@ def benchmark(
     from ppl_shrinkage.benchmark.harness.jobs import plan_tasks
     from ppl_shrinkage.benchmark.harness.methods import Budget
     from ppl_shrinkage.benchmark.harness.runner import run_tasks
-    from ppl_shrinkage.support.devices import is_on_cpu
+    from ppl_shrinkage.runtime.devices import is_on_cpu
 
     groups: dict[str, Collection[str]] = {
         "all": uci.SOURCES,

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from ppl_shrinkage.cli.options import DataFolder, Json, Seed
+from ppl_shrinkage.runtime.progress import progress_bar
 from ppl_shrinkage.support.checks import check_choice
-from ppl_shrinkage.support.progress import progress_bar
 
 measure = typer.Typer(help="Repeat the manual's measurements.", no_args_is_help=True)
 

@@ -11,7 +11,6 @@ import pandas as pd
 from ppl_shrinkage.analysis.export import Export
 from ppl_shrinkage.analysis.forecasts import Forecast
 from ppl_shrinkage.model.likelihoods.base import Likelihood
-from ppl_shrinkage.storage.codec import Saved
 
 #: The likelihood's `parameter_sites`, each of shape (members, draws, rows, outputs).
 Draws = tuple[np.ndarray, ...]
@@ -48,7 +47,7 @@ class LeftOut(NamedTuple):
         return np.average(by_row, axis=0, weights=self.weights)
 
 
-class Calibration(Saved, ABC):
+class Calibration(ABC):
     """The way from a fit's draws to what it predicts. One that was not fitted mixes them all."""
 
     @abstractmethod
@@ -61,7 +60,7 @@ class Calibration(Saved, ABC):
 
 
 @dataclass(frozen=True)
-class Target(Saved, ABC):
+class Target(ABC):
     names: list[str]
     #: The network's, so in encoded units.
     likelihood: Likelihood

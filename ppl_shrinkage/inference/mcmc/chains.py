@@ -16,12 +16,12 @@ from ppl_shrinkage.inference.source import Arrays
 from ppl_shrinkage.inference.structure import first_impossible_target
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.runtime.compilation import Compiled
+from ppl_shrinkage.runtime.devices import chain_teams, usable_devices
+from ppl_shrinkage.runtime.parallel import Report, side_by_side
+from ppl_shrinkage.runtime.progress import next_chunk, progress_bar
+from ppl_shrinkage.runtime.randomness import RandomStream
 from ppl_shrinkage.support.checks import check_count
-from ppl_shrinkage.support.compilation import Compiled
-from ppl_shrinkage.support.devices import chain_teams, usable_devices
-from ppl_shrinkage.support.parallel import Report, side_by_side
-from ppl_shrinkage.support.progress import next_chunk, progress_bar
-from ppl_shrinkage.support.randomness import RandomStream
 
 _LONGEST_CHUNK, _MOST_BYTES_IN_A_CHUNK = 64, 2**24
 _MOST_BYTES_KEPT = 2**28

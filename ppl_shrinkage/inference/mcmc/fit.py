@@ -21,8 +21,8 @@ from ppl_shrinkage.inference.record import Record
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.runtime.randomness import as_key_data
 from ppl_shrinkage.support.checks import check_count, check_instance
-from ppl_shrinkage.support.randomness import as_key_data
 
 _CHAINS = 4
 

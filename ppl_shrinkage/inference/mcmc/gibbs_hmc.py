@@ -15,8 +15,8 @@ from ppl_shrinkage.inference.mcmc.masses import MassRule, mass_rules
 from ppl_shrinkage.inference.mcmc.sampler import LogDensity, Position, Sampler, check_target_accept
 from ppl_shrinkage.inference.mcmc.scale_moves import update_scales
 from ppl_shrinkage.inference.mcmc.scaled_layer import scaled_layers
+from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 from ppl_shrinkage.support.checks import check_count
-from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 
 _FIRST_STEP_SIZE = 0.05
 # One freak gradient would otherwise leave a weight too heavy to move.

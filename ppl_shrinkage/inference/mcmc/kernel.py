@@ -16,8 +16,8 @@ from ppl_shrinkage.inference.mcmc.gibbs_hmc import GibbsHMC, State
 from ppl_shrinkage.inference.mcmc.sampler import LogDensity, Position
 from ppl_shrinkage.inference.mcmc.starts import random_start
 from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.runtime.randomness import as_key_data
 from ppl_shrinkage.support.checks import check_instance
-from ppl_shrinkage.support.randomness import as_key_data
 
 
 class KernelState(NamedTuple):

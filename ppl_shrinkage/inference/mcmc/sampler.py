@@ -17,7 +17,6 @@ from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import Site, counted_entries
 from ppl_shrinkage.inference.source import Arrays
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.support.checks import is_number
 
 #: The value of each latent site, on the unconstrained scale.
@@ -48,7 +47,7 @@ class LogDensity:
         return handlers.trace(model).get_trace(*self.inputs.rows, **self.inputs.shared)
 
 
-class Sampler(Saved, ABC):
+class Sampler(ABC):
     """Base class of the samplers that `fit_mcmc` takes.
 
     A subclass gives `init` and `step`, which are compiled, and so must be pure JAX. A position is

@@ -16,7 +16,7 @@ from jax import Array, lax
 from ppl_shrinkage.inference.mcmc.sampler import Position
 from ppl_shrinkage.inference.mcmc.scaled_layer import ScaledLayer
 from ppl_shrinkage.model.priors.base import BLOCK, GLOBAL, UNIT
-from ppl_shrinkage.support.randomness import RandomStream
+from ppl_shrinkage.runtime.randomness import RandomStream
 
 #: Gives the proposal, and what to add to the change in log density for the log acceptance ratio.
 Move = Callable[[RandomStream, Position], tuple[Position, Array]]

@@ -14,8 +14,8 @@ from ppl_shrinkage.inference.observations import has_improper_prior
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.trace import Model, Run
-from ppl_shrinkage.support.compilation import Compiled
-from ppl_shrinkage.support.randomness import RandomStream
+from ppl_shrinkage.runtime.compilation import Compiled
+from ppl_shrinkage.runtime.randomness import RandomStream
 
 # Wider than a variational fit starts, so that chains begin apart and R-hat means something.
 _START_STD = 0.3

@@ -26,8 +26,8 @@ class StoredChains(Source):
     sampler: Sampler | None
     is_sampled: ClassVar[bool] = True
 
-    def __saved_state__(self) -> dict[str, Any]:
-        return {**vars(self), "sampler": self.sampler if is_ours(self.sampler) else None}
+    def without_user_code(self) -> "StoredChains":
+        return self if is_ours(self.sampler) else StoredChains(self.sampler_name, None)
 
     @property
     def name(self) -> str:

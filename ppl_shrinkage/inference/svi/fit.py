@@ -16,7 +16,6 @@ from ppl_shrinkage.inference.new_data import frame_columns
 from ppl_shrinkage.inference.posterior import Posterior, check_init
 from ppl_shrinkage.inference.record import Departure, Record
 from ppl_shrinkage.inference.structure import ModelStructure
-from ppl_shrinkage.inference.svi.factors import fitted
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
@@ -30,11 +29,12 @@ from ppl_shrinkage.inference.svi.spare_rows import (
 from ppl_shrinkage.inference.svi.training import TrainingLoop
 from ppl_shrinkage.inference.svi.weighing import as_its_objective_defines
 from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.model.factors import fitted
 from ppl_shrinkage.model.layers.layer import WEIGHT, Layer
+from ppl_shrinkage.runtime.compilation import pad_rows
+from ppl_shrinkage.runtime.devices import is_on_cpu
+from ppl_shrinkage.runtime.randomness import as_key_data
 from ppl_shrinkage.support.checks import check_count, check_instance, checked_weights
-from ppl_shrinkage.support.compilation import pad_rows
-from ppl_shrinkage.support.devices import is_on_cpu
-from ppl_shrinkage.support.randomness import as_key_data
 
 
 class _Defaults(NamedTuple):

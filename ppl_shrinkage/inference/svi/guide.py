@@ -9,11 +9,11 @@ from jax import Array
 from numpyro import handlers
 
 from ppl_shrinkage.inference.observations import observed_sites
-from ppl_shrinkage.inference.svi.factors import Family
 from ppl_shrinkage.inference.svi.guided_layer import Drawing
 from ppl_shrinkage.inference.svi.guided_run import UNCONSTRAINED, GuidedRun, discrete_latent_error
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.support.randomness import RandomStream, as_key_data
+from ppl_shrinkage.model.factors import Family
+from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 
 
 class EMGuide:

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array, lax
 
-from ppl_shrinkage.inference.svi.factors import Family, Gaussian, Params, fitted
 from ppl_shrinkage.inference.svi.output_estimators import (
     LayerCall,
     OutputEstimator,
     WeightSampling,
 )
+from ppl_shrinkage.model.factors import Family, Gaussian, Params, fitted
 from ppl_shrinkage.model.layers.layer import WEIGHT, Layer
 from ppl_shrinkage.model.layers.lookup import per_observation
 from ppl_shrinkage.model.priors.base import ENTRY
@@ -24,7 +24,7 @@ from ppl_shrinkage.model.priors.hyperpriors import Hyperprior
 from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Expanded, Scale
 from ppl_shrinkage.model.priors.per_weight import PerWeight
-from ppl_shrinkage.support.randomness import RandomStream
+from ppl_shrinkage.runtime.randomness import RandomStream
 
 #: Under an improper hyperprior the bound grows without limit as a variance goes to 0.
 VARIANCE_FLOOR = 1e-12

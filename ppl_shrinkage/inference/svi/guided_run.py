@@ -16,9 +16,9 @@ from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
 
 from ppl_shrinkage.inference.observations import Site, counted_entries, is_masked
-from ppl_shrinkage.inference.svi.factors import Family, Params, Point
 from ppl_shrinkage.inference.svi.guided_layer import Drawing, GuidedLayer, SiteDraw, initial_params
 from ppl_shrinkage.inference.trace import Run, has_new_members, with_new_members
+from ppl_shrinkage.model.factors import Family, Params, Point
 from ppl_shrinkage.model.layers.layer import (
     LAYER_OUTPUT,
     START,
@@ -28,7 +28,7 @@ from ppl_shrinkage.model.layers.layer import (
     SiteTag,
     shape_error,
 )
-from ppl_shrinkage.support.randomness import RandomStream
+from ppl_shrinkage.runtime.randomness import RandomStream
 
 #: Marks a `numpyro.param` of the model that is held on the real line, for an optimiser.
 UNCONSTRAINED = ".unconstrained"

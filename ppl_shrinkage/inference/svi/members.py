@@ -10,12 +10,12 @@ import pandas as pd
 
 from ppl_shrinkage.inference.record import Record
 from ppl_shrinkage.inference.source import Arrays, Check, Draw, Source
-from ppl_shrinkage.inference.svi.factors import Family
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guided_layer import Drawing
 from ppl_shrinkage.inference.svi.guided_run import GuidedRun
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.support.randomness import RandomStream
+from ppl_shrinkage.model.factors import Family
+from ppl_shrinkage.runtime.randomness import RandomStream
 
 _DRAWS_IN_A_CHAIN = 1000
 _MOST_GAIN_A_ROW, _STEPS_OF_A_SHORT_RUN, _FEWEST_STEPS, _STANDARD_ERRORS = 0.07, 400, 12, 3.0

@@ -20,7 +20,7 @@ from ppl_shrinkage.inference.svi.guided_layer import Drawing
 from ppl_shrinkage.inference.svi.guided_run import GuidedRun
 from ppl_shrinkage.inference.svi.objectives import Objective, Step, Terms
 from ppl_shrinkage.model.priors.parametrizations import Hierarchical
-from ppl_shrinkage.support.randomness import RandomStream
+from ppl_shrinkage.runtime.randomness import RandomStream
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,8 @@ from ppl_shrinkage.inference.svi.output_estimators import (
     WeightSampling,
 )
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.storage.codec import Saved
+from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 from ppl_shrinkage.support.checks import check_count, check_instance, check_positive
-from ppl_shrinkage.support.randomness import RandomStream, as_key_data
 
 
 class Terms(NamedTuple):
@@ -51,7 +50,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Objective(Saved, ABC):
+class Objective(ABC):
     """Base class of the losses that `fit_svi` and `numpyro.infer.SVI` take.
 
     Args:

@@ -16,8 +16,7 @@ from jax import Array
 from ppl_shrinkage.model.layers.layer import Layer
 from ppl_shrinkage.model.layers.lookup import per_observation
 from ppl_shrinkage.model.priors.parametrizations import Scale
-from ppl_shrinkage.storage.codec import Saved
-from ppl_shrinkage.support.randomness import RandomStream
+from ppl_shrinkage.runtime.randomness import RandomStream
 
 # Without it, an all-zero input row would take the gradient of √0.
 _TINY_VARIANCE = 1e-16
@@ -38,7 +37,7 @@ class LayerCall(NamedTuple):
         return self.affine(factor.mean for factor in self.factors.values())
 
 
-class OutputEstimator(Saved, ABC):
+class OutputEstimator(ABC):
     @abstractmethod
     def draw(self, call: LayerCall, stream: RandomStream) -> Array:
         """One draw of the layer's output."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from ppl_shrinkage.inference.svi.batches import BatchStream
 from ppl_shrinkage.inference.svi.objectives import Objective
-from ppl_shrinkage.support.devices import spread_over_devices
+from ppl_shrinkage.runtime.devices import spread_over_devices
 
 
 class Plan(NamedTuple):

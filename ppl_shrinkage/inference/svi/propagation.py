@@ -10,7 +10,7 @@ from ppl_shrinkage.inference.svi.guided_layer import Drawing
 from ppl_shrinkage.inference.svi.guided_run import GuidedRun
 from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.svi.output_estimators import LayerCall, OutputEstimator
-from ppl_shrinkage.support.randomness import RandomStream
+from ppl_shrinkage.runtime.randomness import RandomStream
 
 POINTS = 2
 

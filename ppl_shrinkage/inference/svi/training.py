@@ -16,10 +16,10 @@ from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.inference.svi.plans import Planner
 from ppl_shrinkage.inference.svi.steps import TeamSteps
-from ppl_shrinkage.support.compilation import Compiled, pad_rows, padded_size
-from ppl_shrinkage.support.devices import spread_over_devices, team_count
-from ppl_shrinkage.support.parallel import Report, side_by_side
-from ppl_shrinkage.support.progress import next_chunk, progress_bar
+from ppl_shrinkage.runtime.compilation import Compiled, pad_rows, padded_size
+from ppl_shrinkage.runtime.devices import spread_over_devices, team_count
+from ppl_shrinkage.runtime.parallel import Report, side_by_side
+from ppl_shrinkage.runtime.progress import next_chunk, progress_bar
 
 # Each call pays to wake XLA's threads, so chunks are long; their row indices stay a few MB.
 _LONGEST_PLAN = 4096

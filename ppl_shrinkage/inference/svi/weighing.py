@@ -15,8 +15,8 @@ from ppl_shrinkage.inference.source import Draw
 from ppl_shrinkage.inference.svi.guided_layer import Drawing
 from ppl_shrinkage.inference.svi.members import ResampledMembers
 from ppl_shrinkage.inference.svi.objectives import ImportanceWeightedELBO, Objective, whole_terms
+from ppl_shrinkage.runtime.randomness import as_key_data
 from ppl_shrinkage.support.checks import check_count
-from ppl_shrinkage.support.randomness import as_key_data
 
 _DRAWS_KEPT = 4000
 

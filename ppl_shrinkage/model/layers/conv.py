@@ -11,8 +11,8 @@ from jax.typing import ArrayLike
 
 from ppl_shrinkage.model.layers.layer import Layer, check_layer
 from ppl_shrinkage.model.priors.base import Prior
+from ppl_shrinkage.runtime.devices import is_on_cpu
 from ppl_shrinkage.support.checks import check_choice, check_count
-from ppl_shrinkage.support.devices import is_on_cpu
 
 _LAYOUTS = {1: ("NWC", "WIO", "NWC"), 2: ("NHWC", "HWIO", "NHWC")}
 

@@ -15,8 +15,8 @@ from numpyro.primitives import apply_stack
 from ppl_shrinkage.model.layers.lookup import Lookup
 from ppl_shrinkage.model.priors.base import BLOCK, ENTRY, UNIT, Prior, check_prior
 from ppl_shrinkage.model.priors.parametrizations import Scale
+from ppl_shrinkage.runtime.randomness import Shape
 from ppl_shrinkage.support.checks import check_instance
-from ppl_shrinkage.support.randomness import Shape
 
 WEIGHT, BIAS = "weight", "bias"
 #: The key, in a site's `infer` dictionary, of its `SiteTag`.

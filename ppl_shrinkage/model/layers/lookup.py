@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import jax.numpy as jnp
 from jax import Array
 
-from ppl_shrinkage.support.randomness import Shape
+from ppl_shrinkage.runtime.randomness import Shape
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,11 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from ppl_shrinkage.storage.codec import Saved
-
 #: The name of a network's observed site.
 TARGET = "y"
 
 
-class Likelihood(Saved, ABC):
+class Likelihood(ABC):
     """Base class of the likelihoods that a `Network` ends in.
 
     A subclass is a frozen dataclass that gives `outputs` and `predictive`, and `divergence` if its

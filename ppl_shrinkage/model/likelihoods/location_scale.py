@@ -19,11 +19,10 @@ from ppl_shrinkage.model.likelihoods.numbers import (
     NumberLikelihood,
     recorded,
 )
-from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.support.checks import check_instance, check_positive
 
 
-class ObservationNoise(Saved, ABC):
+class ObservationNoise(ABC):
     """Base class of the ways to set a likelihood's scale."""
 
     #: The network outputs needed for each target, its mean included.

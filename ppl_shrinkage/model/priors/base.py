@@ -12,7 +12,6 @@ from jax import Array
 from ppl_shrinkage.model.priors.hyperpriors import Hyperprior, ScalePrior
 from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Expanded, Parametrization, Scale
-from ppl_shrinkage.storage.codec import Saved
 from ppl_shrinkage.support.checks import check_instance, check_positive
 
 #: One scale for each place along the group axis: for a matrix, each row, or input unit.
@@ -26,7 +25,7 @@ ENTRY = "entry"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prior(Saved, ABC):
+class Prior(ABC):
     """Base class of the priors on a weight matrix: W_ij ~ N(0, σ₀² × its groups' variances).
 
     A subclass is a frozen dataclass that gives `scale_priors`, and `weight_distribution` if the

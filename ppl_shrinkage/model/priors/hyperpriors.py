@@ -11,12 +11,11 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import constraints
 
-from ppl_shrinkage.storage.codec import Saved
+from ppl_shrinkage.runtime.randomness import RandomStream
 from ppl_shrinkage.support.checks import check_positive
-from ppl_shrinkage.support.randomness import RandomStream
 
 
-class ScalePrior(Saved, ABC):
+class ScalePrior(ABC):
     """The distribution of a group's scale site: a `Hyperprior`, or a `Noise`."""
 
     #: What the site holds. It ends the site's name.

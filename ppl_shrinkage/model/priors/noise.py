@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from scipy import integrate, special, stats
 
 from ppl_shrinkage.model.priors.hyperpriors import ScalePrior
+from ppl_shrinkage.runtime.randomness import RandomStream, Shape
 from ppl_shrinkage.support.checks import check_instance, check_positive, is_number
-from ppl_shrinkage.support.randomness import RandomStream, Shape
 
 # A `RandomStream`'s normals lie inside this grid's ends.
 _NORMAL_GRID = np.linspace(-6, 6, 2049)

@@ -7,12 +7,10 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from ppl_shrinkage.storage.codec import Saved
-
 Scale = Array | float
 
 
-class Parametrization(Saved, ABC):
+class Parametrization(ABC):
     """Where a group's random scale ξ enters: the weights' prior, or the forward pass."""
 
     #: Marks a sample site whose value is not yet the weight that the layer applies.

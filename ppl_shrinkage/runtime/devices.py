@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ppl_shrinkage.support.parallel import workers_asked_for
+from ppl_shrinkage.runtime.parallel import workers_asked_for
 
 _USUAL_TEAM = 4
 

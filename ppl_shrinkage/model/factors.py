@@ -11,9 +11,8 @@ import numpyro.distributions as dist
 from jax import Array
 
 from ppl_shrinkage.model.priors.parametrizations import Scale
-from ppl_shrinkage.storage.codec import Saved
+from ppl_shrinkage.runtime.randomness import RandomStream, Shape
 from ppl_shrinkage.support.checks import check_instance, check_positive
-from ppl_shrinkage.support.randomness import RandomStream, Shape
 
 Params = dict[str, Array]
 
@@ -115,7 +114,7 @@ Factor = Gaussian | Point
 
 
 @dataclass(frozen=True)
-class Family(Saved):
+class Family:
     """An `EMGuide`'s options, and the naming of its parameters."""
 
     init_std: float

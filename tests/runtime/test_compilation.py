@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from ppl_shrinkage.support.compilation import Compiled
+from ppl_shrinkage.runtime.compilation import Compiled
 
 X = np.ones(3000, np.float32)
 

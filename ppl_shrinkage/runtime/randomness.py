@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ppl_shrinkage.support.devices import is_on_cpu
+from ppl_shrinkage.runtime.devices import is_on_cpu
 
 Shape = tuple[int, ...]
 

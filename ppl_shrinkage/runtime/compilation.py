@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl_shrinkage.support.parallel import tracing
+from ppl_shrinkage.runtime.parallel import tracing
 
 _MOST_PROGRAMS_KEPT = 48
 _programs: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()

@@ -5,8 +5,8 @@ import pytest
 from jax.extend.random import threefry_2x32
 from scipy import stats
 
-from ppl_shrinkage.support import randomness
-from ppl_shrinkage.support.randomness import RandomStream, as_key_data, threefry
+from ppl_shrinkage.runtime import randomness
+from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data, threefry
 
 STREAM = RandomStream(np.array([7, 11], np.uint32))
 

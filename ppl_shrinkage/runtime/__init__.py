@@ -1,0 +1,1 @@
+"""What runs JAX programs: compilation, devices, parallel jobs and random numbers."""

@@ -1,0 +1,8 @@
+"""Version 2's form of a fitted estimator, upgraded."""
+
+from collections.abc import Callable
+from typing import Any
+
+Node = dict[str, Any]
+
+UPGRADES: dict[str, Callable[[Node], Node]] = {}

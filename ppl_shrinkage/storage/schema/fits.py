@@ -1,0 +1,55 @@
+"""The schema of a `Posterior`, and of the objectives and samplers behind one."""
+
+from ppl_shrinkage.storage.schema.entry import entry
+
+_OBJECTIVE = ("draws", "kl_weight", "warmup_steps")
+
+SCHEMA = {
+    "Posterior": entry(
+        "inference.posterior:Posterior", "model", "source", "stacked_params", "inputs", "record"
+    ),
+    "Inputs": entry("inference.inputs:Inputs", "rows", "shared", constructor="of"),
+    "Record": entry(
+        "inference.record:Record",
+        "history",
+        "seconds",
+        "row_count",
+        "column_names",
+        "departure",
+        "kl_weight",
+        "has_rows",
+        "pruned",
+        "row_capacity",
+        "frame_columns",
+        "chain_states",
+        "stopped_early",
+    ),
+    "Departure": entry("inference.record:Departure", "value"),
+    "Pruned": entry(
+        "inference.record:Pruned",
+        "inputs",
+        "blocks",
+        "widths_before",
+        "widths_after",
+        "weights_before",
+        "weights_after",
+    ),
+    "Family": entry("model.factors:Family", "init_std", "point_estimates", "refine_scales"),
+    "VariationalMembers": entry("inference.svi.members:VariationalMembers", "family"),
+    "ResampledMembers": entry(
+        "inference.svi.members:ResampledMembers", "family", "group_size", "addresses"
+    ),
+    "StoredChains": entry("inference.mcmc.stored:StoredChains", "sampler_name", "sampler"),
+    "GibbsHMC": entry("inference.mcmc.gibbs_hmc:GibbsHMC", "steps", "target_accept"),
+    "NUTS": entry("inference.mcmc.nuts:NUTS", "max_tree_depth", "target_accept"),
+    "WeightSampling": entry("inference.svi.output_estimators:WeightSampling"),
+    "LocalReparametrization": entry("inference.svi.output_estimators:LocalReparametrization"),
+    "Flipout": entry("inference.svi.output_estimators:Flipout"),
+    "ShrinkageELBO": entry("inference.svi.objectives:ShrinkageELBO", *_OBJECTIVE, "estimator"),
+    "ImportanceWeightedELBO": entry("inference.svi.objectives:ImportanceWeightedELBO", *_OBJECTIVE),
+    "MonteCarloBound": entry("inference.svi.noise_objectives:MonteCarloBound", *_OBJECTIVE),
+    "ImportanceWeightedBound": entry(
+        "inference.svi.noise_objectives:ImportanceWeightedBound", *_OBJECTIVE
+    ),
+    "TailAdaptive": entry("inference.svi.noise_objectives:TailAdaptive", *_OBJECTIVE),
+}

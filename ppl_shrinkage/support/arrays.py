@@ -1,0 +1,39 @@
+"""Arithmetic that takes NumPy's arrays or JAX's, and answers with the same kind."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from ppl_shrinkage.support.lazy import jax, jnp
+
+
+def is_numpy(*arrays: Any) -> bool:
+    return all(isinstance(array, np.ndarray | np.generic | float | int) for array in arrays)
+
+
+def namespace(*arrays: Any) -> Any:
+    """`numpy`, or `jax.numpy` if any of the arrays is JAX's."""
+    return np if is_numpy(*arrays) else jnp
+
+
+def softplus(x: Any) -> Any:
+    if is_numpy(x):
+        return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+    return jax.nn.softplus(x)
+
+
+def sigmoid(x: Any) -> Any:
+    return special.expit(x) if is_numpy(x) else jax.nn.sigmoid(x)
+
+
+def softmax(x: Any) -> Any:
+    return special.softmax(x, axis=-1) if is_numpy(x) else jax.nn.softmax(x)
+
+
+def log_softmax(x: Any) -> Any:
+    return special.log_softmax(x, axis=-1) if is_numpy(x) else jax.nn.log_softmax(x)
+
+
+def normal_cdf(x: Any) -> Any:
+    return special.ndtr(x) if is_numpy(x) else jax.scipy.special.ndtr(x)
