@@ -217,7 +217,8 @@ def _propagated(draw: Draw) -> list[Array]:
 
 
 def _likelihood_parameters(draw: Draw, run: Run) -> list[Array]:
-    names = cast(Network, draw.model).likelihood.parameter_sites
+    likelihood = cast(Network, draw.model).likelihood
+    names = likelihood.parameters(np.zeros((1, likelihood.outputs(1))), 1, {"noise": np.ones(1)})
     return [run.sites[name]["value"] for name in names]
 
 

@@ -11,7 +11,7 @@ from jax import Array
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import Site, base_distribution, is_factor, observed_sites
 from ppl_shrinkage.inference.trace import Run
-from ppl_shrinkage.model.likelihoods.base import WithSpread
+from ppl_shrinkage.model.likelihoods.distributions import WithSpread
 
 DENSITY_OF = "the density of "
 _OTHER_CAUSES = "the model overflows or is undefined on these rows, as on a code that embed lacks"

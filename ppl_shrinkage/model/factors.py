@@ -1,18 +1,21 @@
 """The variational distribution of one array of latent values: a Gaussian, or a point."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
-from jax import Array
 
 from ppl_shrinkage.model.priors.parametrizations import Scale
 from ppl_shrinkage.runtime.randomness import RandomStream, Shape
+from ppl_shrinkage.support.arrays import (
+    namespace,
+)
 from ppl_shrinkage.support.checks import check_instance, check_positive
+from ppl_shrinkage.support.lazy import Array, dist, jnp
 
 Params = dict[str, Array]
 
@@ -33,12 +36,12 @@ class Gaussian:
 
     @property
     def std(self) -> Array:
-        return jnp.exp(self.log_std)
+        return namespace(self.log_std).exp(self.log_std)
 
     @property
     def log_alpha(self) -> Array:
         """log(σ² / μ²)."""
-        return 2 * self.log_std - jnp.log(self.mean**2 + _TINY_SQUARE)
+        return 2 * self.log_std - namespace(self.mean).log(self.mean**2 + _TINY_SQUARE)
 
     @property
     def variance(self) -> Array:
@@ -80,8 +83,9 @@ class MultiplicativeGaussian(Gaussian):
     learned_log_alpha: Array
 
     @classmethod
-    def of(cls, mean: Array, log_alpha: Array) -> "MultiplicativeGaussian":
-        return cls(mean, 0.5 * (log_alpha + jnp.log(mean**2 + _TINY_SQUARE)), log_alpha)
+    def of(cls, mean: Array, log_alpha: Array) -> MultiplicativeGaussian:
+        log_square = namespace(mean).log(mean**2 + _TINY_SQUARE)
+        return cls(mean, 0.5 * (log_alpha + log_square), log_alpha)
 
     @property
     def log_alpha(self) -> Array:

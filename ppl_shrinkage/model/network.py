@@ -1,30 +1,29 @@
 """A multilayer network with residual blocks, as a ready-made NumPyro model."""
 
+from __future__ import annotations
+
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import numpyro
-from jax import Array
-from jax.typing import ArrayLike
 
+from ppl_shrinkage.model.activations import ACTIVATIONS
 from ppl_shrinkage.model.layers.dense import dense
+from ppl_shrinkage.model.layers.layer import Layer
 from ppl_shrinkage.model.likelihoods.base import TARGET, Likelihood
 from ppl_shrinkage.model.likelihoods.location_scale import GaussianLikelihood
 from ppl_shrinkage.model.priors.base import BLOCK, Prior, check_prior
 from ppl_shrinkage.model.priors.structures import ARD
 from ppl_shrinkage.support.checks import check_count, check_instance
-
-# Each maps 0 to 0, so that a block whose scale is 0 passes its input through unchanged.
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": jax.nn.relu,
-    "gelu": jax.nn.gelu,
-    "silu": jax.nn.silu,
-    "elu": jax.nn.elu,
-    "tanh": jnp.tanh,
-}
+from ppl_shrinkage.support.lazy import (
+    Array,
+    ArrayLike,
+    jax,
+    jnp,
+    numpyro,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,17 +102,37 @@ class Network:
     def layer_names(self) -> list[str]:
         return [*self.hidden_names, *self.block_names, "output"]
 
-    def __call__(self, x: ArrayLike, y: ArrayLike | None = None) -> None:
-        hidden, activate = self._read_columns(jnp.asarray(x)), self.activate
+    def layers(self, inputs: int) -> dict[str, Layer]:
+        """For the engine: the layers that a call declares, if it reads this many columns."""
+        widths = [inputs, *self.hidden]
+        widths += [*[widths[-1]] * self.blocks, self.likelihood.outputs(self.targets)]
         plain = self.prior.outside_blocks()
-        for name, width in zip(self.hidden_names, self.hidden, strict=True):
-            hidden = activate(dense(name, hidden, width, prior=plain))
+        priors = [*[plain] * len(self.hidden), *[self.prior] * self.blocks, plain]
+        return {
+            name: Layer(name, shape, 0, prior, operator.matmul, has_bias=True)
+            for name, shape, prior in zip(self.layer_names, pairwise(widths), priors, strict=True)
+        }
+
+    def outputs(self, x: Array, apply_layer: Callable[[str, Array], Array]) -> Array:
+        """For the engine: the forward pass, given the way to apply the layer of each name."""
+        hidden, activate = x, self.activate
+        for name in self.hidden_names:
+            hidden = activate(apply_layer(name, hidden))
         for name in self.block_names:
-            hidden += activate(dense(name, hidden, hidden.shape[1], prior=self.prior))
-        outputs = dense("output", hidden, self.likelihood.outputs(self.targets), prior=plain)
+            hidden = hidden + activate(apply_layer(name, hidden))
+        return apply_layer("output", hidden)
+
+    def __call__(self, x: ArrayLike, y: ArrayLike | None = None) -> None:
+        x = self._read_columns(jnp.asarray(x))
+        layers = self.layers(x.shape[1])
+
+        def apply_layer(name: str, inputs: Array) -> Array:
+            return dense(name, inputs, layers[name].width, prior=layers[name].prior)
+
+        outputs = self.outputs(x, apply_layer)
         predictive = self.likelihood.predictive(outputs, self.targets)
-        observed = None if y is None else self._shaped_targets(jnp.asarray(y), len(hidden))
-        with numpyro.plate("rows", len(hidden)):
+        observed = None if y is None else self._shaped_targets(jnp.asarray(y), len(x))
+        with numpyro.plate("rows", len(x)):
             numpyro.sample(TARGET, predictive, obs=observed)
 
     def _read_columns(self, x: Array) -> Array:

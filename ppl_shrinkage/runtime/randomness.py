@@ -1,17 +1,22 @@
-"""Random numbers for the training loop, where drawing them would otherwise cost the most."""
+"""Addressed random numbers: quick in the training loop, and the same in NumPy as in JAX."""
+
+from __future__ import annotations
 
 import math
 import zlib
 from dataclasses import dataclass, replace
+from functools import cache
 from numbers import Integral
-from typing import Any, Protocol
+from types import SimpleNamespace
+from typing import Any, Protocol, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from scipy import special
 
-from ppl_shrinkage.runtime.devices import is_on_cpu
+from ppl_shrinkage.support.arrays import (
+    is_numpy,
+)
+from ppl_shrinkage.support.lazy import Array, jax, jnp, lax
 
 Shape = tuple[int, ...]
 
@@ -19,28 +24,37 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 # Each succeeds 19 times in 20 or more.
 _GAMMA_TRIES = 12
 _KEY_PARITY = np.uint32(0x1BD11BDA)
+_NUMPY_OPS = SimpleNamespace(
+    add=np.add,
+    shift_left=np.left_shift,
+    shift_right_logical=np.right_shift,
+    bitwise_or=np.bitwise_or,
+    bitwise_xor=np.bitwise_xor,
+)
 
 
 class _FromBits(Protocol):
     def __call__(self, bits: Array, /) -> Array: ...
 
 
-def threefry(key: tuple[Array, Array], counter: tuple[Array, Array]) -> tuple[Array, Array]:
+def threefry(
+    key: tuple[Array, Array], counter: tuple[Array, Array], ops: Any = lax
+) -> tuple[Array, Array]:
     """Threefry-2x32 with 20 rounds (Salmon et al. 2011), the cipher behind JAX's default keys.
 
     It is unrolled here so that XLA makes it one vectorised kernel, and written in `lax`, whose
-    operations trace several times faster than the operators.
+    operations trace several times faster than the operators. `ops` may hold NumPy's in their place.
     """
     schedule = (key[0], key[1], key[0] ^ key[1] ^ _KEY_PARITY)
     left, right = counter[0] + key[0], counter[1] + key[1]
     for injection in range(1, 6):
         for bits in _ROTATIONS[(injection - 1) % 2]:
-            left = lax.add(left, right)
-            high = lax.shift_left(right, np.uint32(bits))
-            low = lax.shift_right_logical(right, np.uint32(32 - bits))
-            right = lax.bitwise_xor(lax.bitwise_or(high, low), left)
-        left = lax.add(left, schedule[injection % 3])
-        right = lax.add(right, lax.add(schedule[(injection + 1) % 3], np.uint32(injection)))
+            left = ops.add(left, right)
+            high = ops.shift_left(right, np.uint32(bits))
+            low = ops.shift_right_logical(right, np.uint32(32 - bits))
+            right = ops.bitwise_xor(ops.bitwise_or(high, low), left)
+        left = ops.add(left, schedule[injection % 3])
+        right = ops.add(right, ops.add(schedule[(injection + 1) % 3], np.uint32(injection)))
     return left, right
 
 
@@ -69,7 +83,7 @@ class RandomStream:
     draw: Array | int = 0
     name: str = ""
 
-    def __getitem__(self, name: str) -> "RandomStream":
+    def __getitem__(self, name: str) -> Self:
         """An independent stream."""
         return replace(self, name=f"{self.name}/{name}")
 
@@ -98,10 +112,27 @@ class RandomStream:
         return jax.random.wrap_key_data(self._generate((2,), jnp.asarray), impl="threefry2x32")
 
     def _generate(self, shape: Shape, convert: _FromBits) -> Array:
-        name_hash = np.uint32(zlib.crc32(self.name.encode()))
-        key = (self.key_data[0], self.key_data[1] ^ name_hash)
-        draw = jnp.asarray(self.draw, jnp.uint32)
-        return _generate(key, draw, math.prod(shape), convert, is_on_cpu()).reshape(shape)
+        from ppl_shrinkage.runtime.devices import is_on_cpu
+
+        draw, size = jnp.asarray(self.draw, jnp.uint32), math.prod(shape)
+        return _jitted_generate()(self._cipher_key, draw, size, convert, is_on_cpu()).reshape(shape)
+
+    @property
+    def _cipher_key(self) -> tuple[Array, Array]:
+        return self.key_data[0], self.key_data[1] ^ np.uint32(zlib.crc32(self.name.encode()))
+
+
+@dataclass(frozen=True)
+class NumpyStream(RandomStream):
+    """The same numbers as NumPy arrays. Only `key` needs JAX."""
+
+    def key(self) -> Array:
+        return RandomStream(self.key_data, self.draw, self.name).key()
+
+    def _generate(self, shape: Shape, convert: _FromBits) -> Array:
+        places: Any = np.arange(math.prod(shape), dtype=np.uint32)
+        counter = places * 0 + np.uint32(self.draw), places
+        return convert(threefry(self._cipher_key, counter, _NUMPY_OPS)[0]).reshape(shape)
 
 
 def _generate_once(
@@ -119,16 +150,19 @@ def _generate_once(
     return lax.cond(always, numbers, lambda: jnp.zeros(size, placeholder.dtype))
 
 
-_generate = jax.jit(_generate_once, static_argnums=(2, 3, 4))
+@cache
+def _jitted_generate() -> Any:
+    return jax.jit(_generate_once, static_argnums=(2, 3, 4))
 
 
 def _to_uniform(bits: Array) -> Array:
-    return ((bits >> np.uint32(9)).astype(jnp.float32) + 0.5) * 2.0**-23
+    return ((bits >> np.uint32(9)).astype(np.float32) + 0.5) * 2.0**-23
 
 
 def _to_normal(bits: Array) -> Array:
-    return math.sqrt(2) * lax.erf_inv(2 * _to_uniform(bits) - 1)
+    inverse_erf = special.erfinv if is_numpy(bits) else lax.erf_inv
+    return math.sqrt(2) * inverse_erf(2 * _to_uniform(bits) - 1)
 
 
 def _to_sign(bits: Array) -> Array:
-    return (bits >> np.uint32(31)).astype(jnp.float32) * 2 - 1
+    return (bits >> np.uint32(31)).astype(np.float32) * 2 - 1

@@ -7,7 +7,18 @@ annotations` if it names their classes in its annotations.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["Array", "dist", "integrate", "jax", "jnp", "lax", "numpyro", "optimize", "stats"]
+__all__ = [
+    "Array",
+    "ArrayLike",
+    "dist",
+    "integrate",
+    "jax",
+    "jnp",
+    "lax",
+    "numpyro",
+    "optimize",
+    "stats",
+]
 
 
 class _LazyModule:
@@ -27,9 +38,10 @@ if TYPE_CHECKING:
     import numpyro
     import numpyro.distributions as dist
     from jax import Array, lax
+    from jax.typing import ArrayLike
     from scipy import integrate, optimize, stats
 else:
-    Array = Any
+    Array = ArrayLike = Any
     jax, jnp, lax = map(_LazyModule, ("jax", "jax.numpy", "jax.lax"))
     numpyro, dist = map(_LazyModule, ("numpyro", "numpyro.distributions"))
     integrate, optimize, stats = (

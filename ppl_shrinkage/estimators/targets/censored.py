@@ -1,7 +1,7 @@
 """A target that piles up on a bound. The calibration speaks of the number before it is clipped."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from ppl_shrinkage.model.likelihoods.censored import LOCATION, clipped_moments
 from ppl_shrinkage.model.likelihoods.numbers import MEAN
 from ppl_shrinkage.tables.scaling import Standardiser
 
-_moments = partial(clipped_moments, xp=np, cdf=special.ndtr)
+_moments = clipped_moments
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,17 @@
 """The dense layer."""
 
-import operator
+from __future__ import annotations
 
-import jax.numpy as jnp
-from jax import Array
-from jax.typing import ArrayLike
+import operator
 
 from ppl_shrinkage.model.layers.layer import Layer, check_layer
 from ppl_shrinkage.model.priors.base import Prior
 from ppl_shrinkage.support.checks import check_count
+from ppl_shrinkage.support.lazy import (
+    Array,
+    ArrayLike,
+    jnp,
+)
 
 
 def dense(name: str, inputs: ArrayLike, width: int, *, prior: Prior, bias: bool = True) -> Array:

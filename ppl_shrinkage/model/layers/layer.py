@@ -1,22 +1,23 @@
 """The one forward pass: a tensor of weights under a prior, and the map that applies it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
-import jax.numpy as jnp
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
-from jax import Array
-from numpyro.primitives import apply_stack
 
 from ppl_shrinkage.model.layers.lookup import Lookup
 from ppl_shrinkage.model.priors.base import BLOCK, ENTRY, UNIT, Prior, check_prior
 from ppl_shrinkage.model.priors.parametrizations import Scale
 from ppl_shrinkage.runtime.randomness import Shape
+from ppl_shrinkage.support.arrays import (
+    namespace,
+)
 from ppl_shrinkage.support.checks import check_instance
+from ppl_shrinkage.support.lazy import Array, dist, jnp, numpyro
 
 WEIGHT, BIAS = "weight", "bias"
 #: The key, in a site's `infer` dictionary, of its `SiteTag`.
@@ -52,11 +53,13 @@ class Layer:
     def __call__(self, inputs: Array | Lookup) -> Array:
         arguments = inputs, *self._sample_parts()
         message = {"type": LAYER_OUTPUT, "fn": self.affine, "args": arguments, "kwargs": {}}
-        return apply_stack({**message, "layer": self, "value": None})["value"]
+        return numpyro.primitives.apply_stack({**message, "layer": self, "value": None})["value"]
 
     def tensors(self) -> list[Array]:
         """Declare the sites, and give the parts."""
-        return apply_stack({"type": TENSORS, "layer": self, "value": self._sample_parts()})["value"]
+        return numpyro.primitives.apply_stack(
+            {"type": TENSORS, "layer": self, "value": self._sample_parts()}
+        )["value"]
 
     def _sample_parts(self) -> list[Array]:
         scales = {
@@ -133,7 +136,7 @@ class Layer:
         product: Scale = 1.0
         for group, value in by_group.items() if part in self.grouped_parts else ():
             if group == UNIT:
-                units = jnp.expand_dims(value[: self.inputs], self.axes_within_a_unit)
+                units = namespace(value).expand_dims(value[: self.inputs], self.axes_within_a_unit)
                 value = units if part == WEIGHT else value[-1]
             product = product * value
         return product
@@ -145,7 +148,7 @@ class Layer:
         sums = squares[WEIGHT].sum(self.axes_within_a_unit)
         counts: Any = math.prod(self.weight_shape[axis] for axis in self.axes_within_a_unit)
         if BIAS in self.grouped_parts:
-            sums = jnp.append(sums, squares[BIAS].sum())
+            sums = namespace(sums).append(sums, squares[BIAS].sum())
             counts = counts if counts == self.width else np.r_[[counts] * self.inputs, self.width]
         return sums / self.base_std(WEIGHT) ** 2, counts
 

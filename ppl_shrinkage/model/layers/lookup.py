@@ -1,12 +1,12 @@
 """An embedding's inputs."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import jax.numpy as jnp
-from jax import Array
-
 from ppl_shrinkage.runtime.randomness import Shape
+from ppl_shrinkage.support.lazy import Array, jnp
 
 
 @dataclass(frozen=True)
@@ -17,10 +17,10 @@ class Lookup:
     #: Of the codes' shape, and a last axis of 1.
     values: Array
 
-    def __mul__(self, factors: Array) -> "Lookup":
+    def __mul__(self, factors: Array) -> Lookup:
         return replace(self, values=self.values * factors)
 
-    def __pow__(self, power: int) -> "Lookup":
+    def __pow__(self, power: int) -> Lookup:
         return replace(self, values=self.values**power)
 
     def __matmul__(self, weight: Array) -> Array:

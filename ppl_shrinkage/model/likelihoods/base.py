@@ -1,14 +1,18 @@
 """What every likelihood provides."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
-import numpyro.distributions as dist
-from jax import Array
+
+from ppl_shrinkage.support.lazy import Array, dist
 
 #: The name of a network's observed site.
 TARGET = "y"
+Latent = Mapping[str, Array]
 
 
 class Likelihood(ABC):
@@ -18,9 +22,7 @@ class Likelihood(ABC):
     networks are to be pruned. `predictive` may declare NumPyro sites of its own.
     """
 
-    #: The deterministic sites that fix a row's predictive distribution, for the estimators.
-    parameter_sites: ClassVar[tuple[str, ...]] = ()
-    #: Those that `divergence` needs too, where a location and a scale do not fix the shape.
+    #: The deterministic sites that `divergence` needs beyond a location and a scale.
     shape_sites: ClassVar[tuple[str, ...]] = ()
     #: What the axis after the rows is called in an export.
     output_axis: ClassVar[str] = "target"
@@ -32,6 +34,18 @@ class Likelihood(ABC):
     @abstractmethod
     def predictive(self, outputs: Array, targets: int) -> dist.Distribution:
         """The distribution of the targets: batch shape (rows,), with an event axis if several."""
+
+    def parameters(self, outputs: Array, targets: int, latent: Latent) -> dict[str, Array]:
+        """For the estimators: what fixes each row's distribution, by name, on NumPy or JAX arrays.
+
+        `outputs` may have leading axes, and every result has the targets or the classes on its last
+        axis. `latent` holds the value of each sample site that the likelihood declares.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not name its parameters.")
+
+    def response(self, parameters: Mapping[str, Array]) -> list[Array]:
+        """For the estimators: the class probabilities, or the mean and then the scale."""
+        raise NotImplementedError(f"{type(self).__name__} does not name its parameters.")
 
     def axes_of(self, site: str) -> list[str]:
         """The names of a recorded site's axes after the rows."""
@@ -52,7 +66,3 @@ class Likelihood(ABC):
             f"{type(self).__name__} does not say how far apart two predictions are, so prune "
             "cannot tell what is harmless. Give it a divergence method."
         )
-
-
-class WithSpread(dist.Distribution):
-    """A distribution whose mean and variance stand for it where two predictions are compared."""

@@ -1,17 +1,15 @@
 """Likelihoods for numbers around the network's output, and the ways to set their noise."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
-from jax import Array
 
+from ppl_shrinkage.model.likelihoods.base import Latent
 from ppl_shrinkage.model.likelihoods.numbers import (
     MEAN,
     NOISE_SCALE,
@@ -19,7 +17,15 @@ from ppl_shrinkage.model.likelihoods.numbers import (
     NumberLikelihood,
     recorded,
 )
+from ppl_shrinkage.support.arrays import (
+    namespace,
+    softplus,
+)
 from ppl_shrinkage.support.checks import check_instance, check_positive
+from ppl_shrinkage.support.lazy import Array, dist, numpyro
+
+#: The name of the site of a `LearnedNoise`.
+NOISE = "noise"
 
 
 class ObservationNoise(ABC):
@@ -28,14 +34,21 @@ class ObservationNoise(ABC):
     #: The network outputs needed for each target, its mean included.
     outputs_per_target: ClassVar[int] = 1
 
+    def sample_latent(self, targets: int) -> Latent:
+        """Declare any sample sites, and return their values."""
+        return {}
+
     @abstractmethod
-    def scale_for(self, extra_outputs: Array, targets: int) -> Array:
+    def scale_for(self, extra_outputs: Array, targets: int, latent: Latent) -> Array:
         """A scale that broadcasts to (rows, targets), given the outputs after the means."""
 
-    def split(self, outputs: Array, targets: int) -> tuple[Array, Array]:
-        """Each target's own output, and its scale: both of shape (rows, targets)."""
-        first = outputs[:, :targets]
-        return first, jnp.broadcast_to(self.scale_for(outputs[:, targets:], targets), first.shape)
+    def split(self, outputs: Array, targets: int, latent: Latent) -> tuple[Array, Array]:
+        """Each target's own output, and its scale: both of shape (..., rows, targets)."""
+        first, scale = (
+            outputs[..., :targets],
+            self.scale_for(outputs[..., targets:], targets, latent),
+        )
+        return first, namespace(first).broadcast_to(scale, first.shape)
 
 
 def check_noise(noise: ObservationNoise) -> None:
@@ -63,8 +76,8 @@ class FixedNoise(ObservationNoise):
             )
         return np.broadcast_to(np.asarray(self.scale, float), (targets,))
 
-    def scale_for(self, extra_outputs: Array, targets: int) -> Array:
-        return jnp.asarray(self.per_target(targets))
+    def scale_for(self, extra_outputs: Array, targets: int, latent: Latent) -> Array:
+        return namespace(extra_outputs).asarray(self.per_target(targets))
 
 
 @dataclass(frozen=True)
@@ -76,9 +89,12 @@ class LearnedNoise(ObservationNoise):
     def __post_init__(self) -> None:
         check_positive("LearnedNoise's prior_scale", self.prior_scale)
 
-    def scale_for(self, extra_outputs: Array, targets: int) -> Array:
+    def sample_latent(self, targets: int) -> Latent:
         prior = dist.HalfCauchy(float(self.prior_scale)).expand((targets,)).to_event()
-        return numpyro.sample("noise", prior)
+        return {NOISE: numpyro.sample(NOISE, prior)}
+
+    def scale_for(self, extra_outputs: Array, targets: int, latent: Latent) -> Array:
+        return latent[NOISE]
 
 
 @dataclass(frozen=True)
@@ -87,8 +103,8 @@ class InputDependentNoise(ObservationNoise):
 
     outputs_per_target: ClassVar[int] = 2
 
-    def scale_for(self, extra_outputs: Array, targets: int) -> Array:
-        return jax.nn.softplus(extra_outputs) + SMALLEST_NOISE
+    def scale_for(self, extra_outputs: Array, targets: int, latent: Latent) -> Array:
+        return softplus(extra_outputs) + SMALLEST_NOISE
 
 
 @dataclass(frozen=True)
@@ -96,7 +112,6 @@ class LocationScale(NumberLikelihood):
     """A likelihood centred on the network's output. It records `mean` and `noise_scale`."""
 
     noise: ObservationNoise = field(default_factory=LearnedNoise)
-    parameter_sites: ClassVar[tuple[str, ...]] = (MEAN, NOISE_SCALE)
 
     def __post_init__(self) -> None:
         check_noise(self.noise)
@@ -116,8 +131,13 @@ class LocationScale(NumberLikelihood):
     def outputs(self, targets: int) -> int:
         return targets * self.noise.outputs_per_target
 
+    def parameters(self, outputs: Array, targets: int, latent: Latent) -> dict[str, Array]:
+        mean, scale = self.noise.split(outputs, targets, latent)
+        return {MEAN: mean, NOISE_SCALE: scale}
+
     def predictive(self, outputs: Array, targets: int) -> dist.Distribution:
-        mean, scale = map(recorded, self.parameter_sites, self.noise.split(outputs, targets))
+        parameters = self.parameters(outputs, targets, self.noise.sample_latent(targets))
+        mean, scale = (recorded(name, parameters[name]) for name in (MEAN, NOISE_SCALE))
         return self.distribution(mean, scale).to_event(mean.ndim - 1)
 
 

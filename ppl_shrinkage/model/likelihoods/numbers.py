@@ -1,12 +1,14 @@
 """What the likelihoods of numbers share."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import numpyro
-from jax import Array
 
 from ppl_shrinkage.model.likelihoods.base import Likelihood
+from ppl_shrinkage.support.lazy import Array, numpyro
 
 MEAN, NOISE_SCALE = "mean", "noise_scale"
 # Keeps the density of a perfectly fitted row finite.
@@ -16,6 +18,9 @@ SMALLEST_NOISE = 1e-5
 @dataclass(frozen=True)
 class NumberLikelihood(Likelihood):
     """It records at least `mean` and `noise_scale`, each in the shape of the targets."""
+
+    def response(self, parameters: Mapping[str, Array]) -> list[Array]:
+        return [parameters[MEAN], parameters[NOISE_SCALE]]
 
     def divergence(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         (mean, variance), (other_mean, other) = map(_gaussian_moments, (first, second))

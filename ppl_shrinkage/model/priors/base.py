@@ -1,18 +1,19 @@
 """What every prior on a tensor of weights provides."""
 
+from __future__ import annotations
+
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
-import numpyro.distributions as dist
-from jax import Array
 
 from ppl_shrinkage.model.priors.hyperpriors import Hyperprior, ScalePrior
 from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Expanded, Parametrization, Scale
 from ppl_shrinkage.support.checks import check_instance, check_positive
+from ppl_shrinkage.support.lazy import Array, dist
 
 #: One scale for each place along the group axis: for a matrix, each row, or input unit.
 UNIT = "unit"
@@ -93,7 +94,7 @@ class Prior(ABC):
             moments, counts = moments.sum(), int(np.broadcast_to(counts, moments.shape).sum())
         return {group: cast(Hyperprior, hyperprior).m_step(moments, counts)}
 
-    def outside_blocks(self) -> "Prior":
+    def outside_blocks(self) -> Prior:
         """The prior for a network's layers that have no skip connection."""
         return self
 

@@ -1,16 +1,19 @@
 """The regularised horseshoe (Piironen and Vehtari, 2017)."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
-from jax import Array, lax
-
 from ppl_shrinkage.model.priors.base import GLOBAL, UNIT, Prior
 from ppl_shrinkage.model.priors.hyperpriors import HalfCauchy, ScalePrior
 from ppl_shrinkage.model.priors.parametrizations import Scale
+from ppl_shrinkage.support.arrays import (
+    namespace,
+)
 from ppl_shrinkage.support.checks import check_positive
+from ppl_shrinkage.support.lazy import Array, jnp, lax
 
 _NEWTON_STEPS = 12
 
@@ -50,7 +53,7 @@ class Horseshoe(Prior):
     def regularised(self, scale: Scale) -> Scale:
         if self.slab_scale is None:
             return scale
-        return scale / jnp.hypot(1.0, scale / self.slab_scale)
+        return scale / namespace(scale).hypot(1.0, scale / self.slab_scale)
 
     @property
     def is_regularised(self) -> bool:

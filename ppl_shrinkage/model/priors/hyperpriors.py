@@ -1,18 +1,18 @@
 """Hyperpriors: what is believed about the prior variance that a group of weights shares."""
 
+from __future__ import annotations
+
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
-
-import jax
-import jax.numpy as jnp
-import numpyro.distributions as dist
-from jax import Array
-from numpyro.distributions import constraints
+from typing import ClassVar
 
 from ppl_shrinkage.runtime.randomness import RandomStream
+from ppl_shrinkage.support.arrays import (
+    namespace,
+)
 from ppl_shrinkage.support.checks import check_positive
+from ppl_shrinkage.support.lazy import Array, dist, jax, jnp
 
 
 class ScalePrior(ABC):
@@ -66,10 +66,10 @@ class Hyperprior(ScalePrior, ABC):
 
     def from_variance(self, variance: Array) -> Array:
         """The value of the sample site at this variance."""
-        return jnp.sqrt(variance) if self.quantity == "std" else variance
+        return namespace(variance).sqrt(variance) if self.quantity == "std" else variance
 
     def to_scale(self, value: Array) -> Array:
-        return value if self.quantity == "std" else jnp.sqrt(value)
+        return value if self.quantity == "std" else namespace(value).sqrt(value)
 
     def log_density(self, variance: Array) -> Array:
         """The hyperprior's term in the bound: the density of `quantity`, with no Jacobian."""
@@ -131,9 +131,9 @@ class HalfCauchy(Hyperprior):
     def m_step(self, moment: Array, count: int) -> Array:
         # The positive root of (count + 2) v² - linear v - scale² moment. Each branch adds
         # numbers of one sign; the textbook formula cancels to 0 once a group is switched off.
-        linear = moment - count * self.scale**2
-        total = jnp.abs(linear) + jnp.hypot(linear, 2 * self.scale * jnp.sqrt((count + 2) * moment))
-        return jnp.where(linear >= 0, total / (2 * (count + 2)), 2 * moment * self.scale**2 / total)
+        xp, linear = namespace(moment, count), moment - count * self.scale**2
+        total = xp.abs(linear) + xp.hypot(linear, 2 * self.scale * xp.sqrt((count + 2) * moment))
+        return xp.where(linear >= 0, total / (2 * (count + 2)), 2 * moment * self.scale**2 / total)
 
     def gibbs_step(
         self, stream: RandomStream, variance: Array, moment: Array, count: Array
@@ -154,7 +154,9 @@ class LogUniform(Hyperprior):
     scale_free: ClassVar[bool] = True
 
     def distribution(self) -> dist.Distribution:
-        return _ImproperPower(-1.0)
+        from ppl_shrinkage.model.priors.improper import ImproperPower
+
+        return ImproperPower(-1.0)
 
     def m_step(self, moment: Array, count: int) -> Array:
         return moment / (count + 2)
@@ -167,28 +169,9 @@ class Flat(Hyperprior):
     scale_free: ClassVar[bool] = True
 
     def distribution(self) -> dist.Distribution:
-        return _ImproperPower(0.0)
+        from ppl_shrinkage.model.priors.improper import ImproperPower
+
+        return ImproperPower(0.0)
 
     def m_step(self, moment: Array, count: int) -> Array:
         return moment / count
-
-
-class _ImproperPower(dist.Distribution):
-    """The unnormalised density v ** power on the positive numbers."""
-
-    support = constraints.positive
-    is_improper = True
-    pytree_aux_fields = ("power",)
-
-    def __init__(self, power: float) -> None:
-        self.power = power
-        super().__init__()
-
-    def log_prob(self, value: Array) -> Array:
-        return self.power * jnp.log(value)
-
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        raise NotImplementedError(
-            "LogUniform and Flat are improper, so there is no prior to draw from. "
-            "Use HalfCauchy or InverseGamma for prior predictive draws."
-        )

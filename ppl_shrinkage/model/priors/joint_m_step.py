@@ -1,13 +1,12 @@
 """The joint optimum of the row variances λ and the block variance τ under ARD-ADD."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
-
 from ppl_shrinkage.model.priors.hyperpriors import Hyperprior
+from ppl_shrinkage.support.lazy import Array, jax, jnp, lax
 
 _LOG_VARIANCE_LIMIT = math.log(1e12)
 _LONGEST_STEP = 4.0

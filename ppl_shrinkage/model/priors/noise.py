@@ -1,21 +1,24 @@
 """Multiplicative noise ξ: its draws, its moments, and the prior on w = ξ w̃ that it implies."""
 
+from __future__ import annotations
+
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
-import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
-from jax import Array
 from numpy.typing import ArrayLike
-from scipy import integrate, special, stats
+from scipy import special
 
 from ppl_shrinkage.model.priors.hyperpriors import ScalePrior
 from ppl_shrinkage.runtime.randomness import RandomStream, Shape
+from ppl_shrinkage.support.arrays import (
+    namespace,
+)
 from ppl_shrinkage.support.checks import check_instance, check_positive, is_number
+from ppl_shrinkage.support.lazy import Array, dist, integrate, stats
 
 # A `RandomStream`'s normals lie inside this grid's ends.
 _NORMAL_GRID = np.linspace(-6, 6, 2049)
@@ -174,7 +177,8 @@ class RayleighNoise(Noise):
         return (math.sqrt(2) * self.scale) ** power * math.gamma(1 + power / 2)
 
     def draw(self, stream: RandomStream, shape: Shape) -> Array:
-        return self.scale * jnp.sqrt(-2 * jnp.log(stream.uniform(shape)))
+        xp = namespace(uniform := stream.uniform(shape))
+        return self.scale * xp.sqrt(-2 * xp.log(uniform))
 
     def _standard_marginal(self, weight: np.ndarray) -> np.ndarray:
         return stats.laplace.pdf(weight, scale=self.scale)
@@ -213,7 +217,8 @@ class InverseNakagamiNoise(Noise):
             precision = special.gammaincinv(self.concentration, special.ndtr(-normal)) / self.rate
             return -0.5 * np.log(np.maximum(precision, 1e-70))
 
-        return jnp.exp(_interpolate(log_quantile, stream.normal(shape)))
+        normal = stream.normal(shape)
+        return namespace(normal).exp(_interpolate(log_quantile, normal))
 
     def _standard_marginal(self, weight: np.ndarray) -> np.ndarray:
         scale = math.sqrt(self.rate / self.concentration)
@@ -241,7 +246,8 @@ class HalfCauchyNoise(Noise):
 
     def draw(self, stream: RandomStream, shape: Shape) -> Array:
         # The reciprocal has the same law, and its pole is where float32 is finest.
-        return self.scale / jnp.tan(math.pi / 2 * stream.uniform(shape))
+        angle = math.pi / 2 * stream.uniform(shape)
+        return self.scale / namespace(angle).tan(angle)
 
     def _standard_marginal(self, weight: np.ndarray) -> np.ndarray:
         # exp(z) E₁(z), by its asymptotic series where exp(z) would overflow.
@@ -261,7 +267,8 @@ def check_rate(rate: float) -> None:
 
 
 def _interpolate(function: Callable[[np.ndarray], np.ndarray], normal: Array) -> Array:
-    table = jnp.asarray(function(_NORMAL_GRID))
+    xp = namespace(normal)
+    table = xp.asarray(function(_NORMAL_GRID))
     position = (normal - _NORMAL_GRID[0]) / (_NORMAL_GRID[1] - _NORMAL_GRID[0])
-    below = jnp.floor(position).astype(int)
+    below = xp.floor(position).astype(int)
     return table[below] + (position - below) * (table[below + 1] - table[below])

@@ -1,11 +1,12 @@
 """Two ways to write one prior (Nalisnick, Hernández-Lobato and Smyth, ICML 2019)."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-import jax.numpy as jnp
-from jax import Array
+from ppl_shrinkage.support.lazy import Array
 
 Scale = Array | float
 
@@ -28,7 +29,7 @@ class Hierarchical(Parametrization):
     site_prefix: ClassVar[str] = ""
 
     def split(self, scale: Scale) -> tuple[Scale, Scale]:
-        return jnp.abs(scale), 1.0  # Gaussian noise can be negative
+        return abs(scale), 1.0  # Gaussian noise can be negative
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,20 @@
 """Priors that switch off single weights. Their KL depends only on α = σ² / μ²."""
 
-import math
+from __future__ import annotations
+
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
-
-import jax
-import jax.numpy as jnp
-import numpy as np
-import numpyro.distributions as dist
-from jax import Array
-from numpyro.distributions import constraints
+from typing import ClassVar
 
 from ppl_shrinkage.model.priors.base import ENTRY, Prior
 from ppl_shrinkage.model.priors.hyperpriors import Flat, ScalePrior
 from ppl_shrinkage.model.priors.parametrizations import Hierarchical, Parametrization, Scale
 from ppl_shrinkage.support.checks import check_instance
+from ppl_shrinkage.support.lazy import Array, dist, jax
 
 #: From this log α, a weight is mostly noise, and `prune` removes it.
 PRUNING_LOG_ALPHA = 3.0
 _K1, _K2, _K3 = 0.63576, 1.87320, 1.48695
-# The entropy of N(0, 1) less E log |z|, which makes the KL tend to 0 as α grows.
-_LOG_UNIFORM_CONSTANT = 0.5 * (math.log(4 * math.pi) + 1 + np.euler_gamma)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,21 +73,9 @@ class SparseVD(PerWeight):
         return {}
 
     def weight_distribution(self, std: Scale) -> dist.Distribution:
-        return _LogUniformWeight()
+        from ppl_shrinkage.model.priors.improper import LogUniformWeight
+
+        return LogUniformWeight()
 
     def kl(self, log_alpha: Array) -> Array:
         return _K1 * jax.nn.sigmoid(-_K2 - _K3 * log_alpha) + 0.5 * jax.nn.softplus(-log_alpha)
-
-
-class _LogUniformWeight(dist.Distribution):
-    support = constraints.real
-    is_improper = True
-
-    def log_prob(self, value: Array) -> Array:
-        return -jnp.log(jnp.abs(value)) - _LOG_UNIFORM_CONSTANT
-
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        raise NotImplementedError(
-            "SparseVD is improper, so there is no prior to draw from. "
-            "Use ARD(HalfCauchy()) for prior predictive draws."
-        )

@@ -1,15 +1,16 @@
 """Gaussian priors, by which of a layer's weights share a scale."""
 
+from __future__ import annotations
+
 import warnings
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
-
-from jax import Array
 
 from ppl_shrinkage.model.priors.base import BLOCK, UNIT, Prior
 from ppl_shrinkage.model.priors.hyperpriors import HalfCauchy, Hyperprior, ScalePrior
 from ppl_shrinkage.model.priors.joint_m_step import joint_m_step
 from ppl_shrinkage.support.checks import check_instance
+from ppl_shrinkage.support.lazy import Array
 
 
 @dataclass(frozen=True)
