@@ -131,8 +131,8 @@ class Network:
 
         outputs = self.outputs(x, apply_layer)
         predictive = self.likelihood.predictive(outputs, self.targets)
-        observed = None if y is None else self._shaped_targets(jnp.asarray(y), len(x))
-        with numpyro.plate("rows", len(x)):
+        observed = None if y is None else self._shaped_targets(jnp.asarray(y), len(outputs))
+        with numpyro.plate("rows", len(outputs)):
             numpyro.sample(TARGET, predictive, obs=observed)
 
     def _read_columns(self, x: Array) -> Array:
