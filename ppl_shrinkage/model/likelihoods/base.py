@@ -39,9 +39,13 @@ class Likelihood(ABC):
         """For the estimators: what fixes each row's distribution, by name, on NumPy or JAX arrays.
 
         `outputs` may have leading axes, and every result has the targets or the classes on its last
-        axis. `latent` holds the value of each sample site that the likelihood declares.
+        axis. The location comes first. `latent` holds the value of each site in `latent_shapes`.
         """
         raise NotImplementedError(f"{type(self).__name__} does not name its parameters.")
+
+    def latent_shapes(self, targets: int) -> dict[str, tuple[int, ...]]:
+        """For the estimators: the shape of each sample site that the likelihood declares."""
+        return {}
 
     def response(self, parameters: Mapping[str, Array]) -> list[Array]:
         """For the estimators: the class probabilities, or the mean and then the scale."""

@@ -64,6 +64,9 @@ class CensoredLikelihood(NumberLikelihood):
     def outputs(self, targets: int) -> int:
         return targets * self.noise.outputs_per_target
 
+    def latent_shapes(self, targets: int) -> dict[str, tuple[int, ...]]:
+        return self.noise.latent_shapes(targets)
+
     def parameters(self, outputs: Array, targets: int, latent: Latent) -> dict[str, Array]:
         location, scale = self.noise.split(outputs, targets, latent)
         return {LOCATION: location, NOISE_SCALE: scale}

@@ -50,6 +50,9 @@ class NegativeBinomialLikelihood(NumberLikelihood):
     def outputs(self, targets: int) -> int:
         return targets * self.noise.outputs_per_target
 
+    def latent_shapes(self, targets: int) -> dict[str, tuple[int, ...]]:
+        return self.noise.latent_shapes(targets)
+
     def parameters(self, outputs: Array, targets: int, latent: Latent) -> dict[str, Array]:
         log_mean, spread = self._log_mean_and_spread(outputs, targets, latent)
         mean = namespace(log_mean).exp(log_mean)

@@ -34,6 +34,9 @@ class ObservationNoise(ABC):
     #: The network outputs needed for each target, its mean included.
     outputs_per_target: ClassVar[int] = 1
 
+    def latent_shapes(self, targets: int) -> dict[str, tuple[int, ...]]:
+        return {}
+
     def sample_latent(self, targets: int) -> Latent:
         """Declare any sample sites, and return their values."""
         return {}
@@ -89,6 +92,9 @@ class LearnedNoise(ObservationNoise):
     def __post_init__(self) -> None:
         check_positive("LearnedNoise's prior_scale", self.prior_scale)
 
+    def latent_shapes(self, targets: int) -> dict[str, tuple[int, ...]]:
+        return {NOISE: (targets,)}
+
     def sample_latent(self, targets: int) -> Latent:
         prior = dist.HalfCauchy(float(self.prior_scale)).expand((targets,)).to_event()
         return {NOISE: numpyro.sample(NOISE, prior)}
@@ -130,6 +136,9 @@ class LocationScale(NumberLikelihood):
 
     def outputs(self, targets: int) -> int:
         return targets * self.noise.outputs_per_target
+
+    def latent_shapes(self, targets: int) -> dict[str, tuple[int, ...]]:
+        return self.noise.latent_shapes(targets)
 
     def parameters(self, outputs: Array, targets: int, latent: Latent) -> dict[str, Array]:
         mean, scale = self.noise.split(outputs, targets, latent)

@@ -1,0 +1,90 @@
+"""What every calibration provides, and the rows that one is fitted to."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ppl_shrinkage.predict.network import Parameters
+
+#: All that a calibration reads of the parameters: arrays with the rows on the first axis.
+Summary = tuple[np.ndarray, ...]
+#: Averaging is trusted to remove no more than this share of a member's variance.
+MOST_AVERAGED_AWAY = 0.6
+_MOST_AVERAGED_AWAY_IN_A_ROW = 3.0
+
+
+class OutOfFold(NamedTuple):
+    """Rows, each predicted by the one member of an ensemble that did not train on it."""
+
+    summary: Summary
+    y: np.ndarray
+    weights: np.ndarray
+    #: The variance that averaging the members removes from the likelihood's first parameter.
+    between_member_variance: np.ndarray
+    #: The most by which a calibration may multiply the variance that the weights cause.
+    most_weight_factor: float = np.inf
+
+    def mean(self, by_row: np.ndarray) -> Any:
+        return np.average(by_row, axis=0, weights=self.weights)
+
+
+class Calibration(ABC):
+    """The way from a network's parameters to a distribution, which a `Target` then reads."""
+
+    @abstractmethod
+    def distribution(self, parameters: Parameters) -> Any:
+        """Return each row's distribution, over all the members and draws."""
+
+    @abstractmethod
+    def by_draw(self, draws: Parameters, usual: Parameters) -> Any:
+        """Return each draw's own distribution, with the members and the draws before the rows.
+
+        `usual` holds the parameters behind predictions, whose adjustment the draws must share.
+        """
+
+
+class FittedCalibration(Calibration):
+    """A calibration that out-of-fold rows have set. `target` is always the model's `Target`."""
+
+    @staticmethod
+    @abstractmethod
+    def summarise(parameters: Parameters) -> Summary: ...
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, rows: OutOfFold, target: Any) -> Self:
+        """Maximise the weighted density that single members give the rows."""
+
+    @abstractmethod
+    def around(self, summary: Summary) -> Any:
+        """Return each row's distribution."""
+
+    @abstractmethod
+    def cost(self, rows: OutOfFold, target: Any) -> float:
+        """Estimate how badly the whole ensemble would predict such rows, in nats a row.
+
+        Scored alone, varied members would lose even where their mean is the best.
+        """
+
+    def for_ensemble(self, rows: OutOfFold, target: Any) -> Self:
+        """Adjust a calibration of single members to suit their mean."""
+        return self
+
+    def distribution(self, parameters: Parameters) -> Any:
+        return self.around(self.summarise(parameters))
+
+
+def cost_for_numbers(single: Any, rows: OutOfFold, averaged_away: np.ndarray) -> float:
+    """Return the log RMSE less the log-likelihood, both corrected for what averaging removes.
+
+    `single` is the distribution of single members, and `averaged_away` a variance of its mean.
+    """
+    squared_error = rows.mean((rows.y - single.mean) ** 2) + 1e-30
+    shares = averaged_away / (single.aleatoric_variance + single.epistemic_variance + 1e-30)
+    removed = [
+        rows.mean(averaged_away) / squared_error,
+        rows.mean(shares.clip(max=_MOST_AVERAGED_AWAY_IN_A_ROW)),
+    ]
+    averaging = np.log1p(-np.minimum(removed, MOST_AVERAGED_AWAY)).sum()
+    return 0.5 * (np.log(squared_error).sum() + averaging) - rows.mean(single.log_density(rows.y))

@@ -1,0 +1,161 @@
+"""Calibrating a location and a scale: one Student-t for each row, with fitted variances."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+from ppl_shrinkage.model.likelihoods.numbers import NOISE_SCALE
+from ppl_shrinkage.predict.calibration.base import (
+    MOST_AVERAGED_AWAY,
+    Calibration,
+    FittedCalibration,
+    OutOfFold,
+    Summary,
+    cost_for_numbers,
+)
+from ppl_shrinkage.predict.distributions import (
+    StudentTMixture,
+    ordered_mean,
+    ordered_variance,
+    variance_per_squared_scale,
+)
+from ppl_shrinkage.predict.network import Parameters, first_parameter
+from ppl_shrinkage.support.lazy import optimize
+
+# The search is over log(df - 2) and the logs of the three factors. Weak normal priors on them
+# matter only where there are a few dozen rows.
+_PRIOR_MEAN = np.array([2.0, 0.0, 0.0, -2.0])
+_PRIOR_STD = np.array([1.5, 2.0, 1.0, 2.0])
+_BOUNDS = [(0.0, 5.0), (-12.0, 12.0), (-12.0, 12.0), (-12.0, 12.0)]
+_CAUTION = 0.6
+_NEARLY_EVERY_ROW = 0.9
+
+
+class Moments(NamedTuple):
+    """What an ensemble says of each row and target, before calibration."""
+
+    mean: np.ndarray
+    noise_variance: np.ndarray
+    #: The variance of a member's mean over its draws of the weights.
+    weight_variance: np.ndarray
+    #: The variance of the members' means.
+    disagreement: np.ndarray
+
+
+@dataclass(frozen=True)
+class MixtureOfDraws(Calibration):
+    """No calibration: the posterior predictive itself, with one component for each draw."""
+
+    df: float
+
+    def distribution(self, parameters: Parameters) -> StudentTMixture:
+        location, scale = map(np.concatenate, (first_parameter(parameters), parameters[NOISE_SCALE]))
+        dfs = np.full(location.shape[-1], self.df)
+        noise_variance = ordered_mean(scale**2) * variance_per_squared_scale(dfs)
+        return StudentTMixture(location, scale, dfs, ordered_variance(location), noise_variance)
+
+    def by_draw(self, draws: Parameters, usual: Parameters) -> StudentTMixture:
+        return StudentTMixture.gaussian(first_parameter(draws), draws[NOISE_SCALE] ** 2)
+
+
+@dataclass(frozen=True)
+class VarianceCalibration(FittedCalibration):
+    """One Student-t for each row and target, centred on the mean. Each field has shape (targets,).
+
+    Its aleatoric variance is noise_factor × noise_variance + floor, and its epistemic variance
+    is weight_factor × weight_variance + disagreement.
+    """
+
+    df: np.ndarray
+    noise_factor: np.ndarray
+    weight_factor: np.ndarray
+    floor: np.ndarray
+
+    @staticmethod
+    def summarise(parameters: Parameters) -> Moments:
+        location, scale = (a.swapaxes(0, 1) for a in (first_parameter(parameters), parameters[NOISE_SCALE]))
+        means = ordered_mean(location)
+        # The geometric mean keeps one member's wild guess from widening the interval.
+        noise_variance = np.exp(ordered_mean(np.log(ordered_mean(scale**2))))
+        weight_variance = ordered_mean(ordered_mean((location - means) ** 2))
+        return Moments(ordered_mean(means), noise_variance, weight_variance, ordered_variance(means))
+
+    @classmethod
+    def fit(cls, rows: OutOfFold, target: Any) -> Self:
+        floors = enumerate(_lowest_floors(rows, target))
+        return cls(*np.hstack([_fit_column(rows, target, i, floor) for i, floor in floors]))
+
+    def around(self, summary: Summary) -> StudentTMixture:
+        moments = Moments(*summary)
+        aleatoric = self.noise_factor * moments.noise_variance + self.floor
+        epistemic = self.weight_factor * moments.weight_variance + moments.disagreement
+        scale = np.sqrt((aleatoric + epistemic) / variance_per_squared_scale(self.df))
+        return StudentTMixture(moments.mean[None], scale[None], self.df, epistemic, aleatoric)
+
+    def cost(self, rows: OutOfFold, target: Any) -> float:
+        moments = Moments(*rows.summary)
+        wider = moments._replace(disagreement=moments.disagreement + rows.between_member_variance)
+        single, widened = (target.outcome(self.around(each)) for each in (moments, wider))
+        return cost_for_numbers(single, rows, widened.epistemic_variance - single.epistemic_variance)
+
+    def for_ensemble(self, rows: OutOfFold, target: Any) -> Self:
+        """Narrow the variances by the share of them that lies between the members.
+
+        That share is taken out once because `disagreement` puts it back row by row, and again, with
+        some caution, because averaging removes it. A row's share is capped lower than in `cost`: a
+        row that every member would miss has a large one, and would narrow all the others.
+        """
+        single, lowest = self.around(rows.summary), _lowest_floors(rows, target)
+        total = single.aleatoric_variance + single.epistemic_variance
+        share = rows.mean((rows.between_member_variance / total).clip(max=MOST_AVERAGED_AWAY))
+        kept = 1 - np.minimum((1 + _CAUTION) * share, MOST_AVERAGED_AWAY)
+        factors = kept * self.noise_factor, kept * self.weight_factor
+        return type(self)(self.df, *factors, lowest + kept * (self.floor - lowest))
+
+    def by_draw(self, draws: Parameters, usual: Parameters) -> StudentTMixture:
+        # It rescales the spread within a member, and not that between members.
+        centres = first_parameter(usual).mean(axis=1, keepdims=True)
+        location = centres + np.sqrt(self.weight_factor) * (first_parameter(draws) - centres)
+        return StudentTMixture.gaussian(location, self.distribution(usual).aleatoric_variance)
+
+
+def _lowest_floors(rows: OutOfFold, target: Any) -> np.ndarray:
+    if target.is_discrete:
+        return np.zeros(rows.y.shape[1])
+    return np.array(list(map(_rounding_variance, rows.y.T, Moments(*rows.summary).mean.T)))
+
+
+def _rounding_variance(y: np.ndarray, predicted: np.ndarray) -> float:
+    """Return the variance that rounding a target to its steps adds.
+
+    If many targets share a value, a very narrow density there would otherwise inflate the score.
+    Where the fit tells nearly every row's step, the steps are exact levels, and nothing is added.
+    """
+    step = float(min(np.diff(np.unique(y)), default=0))
+    is_told = np.abs(y - predicted) <= step / 2
+    return 0.0 if is_told.mean() >= _NEARLY_EVERY_ROW else step**2 / 12
+
+
+def _fit_column(rows: OutOfFold, target: Any, column: int, lowest_floor: float) -> np.ndarray:
+    """Return the four fields for one of the targets, in shape (4, 1)."""
+    moments, y = Moments(*(values[:, [column]] for values in rows.summary)), rows.y[:, [column]]
+    # Centring the priors on the overall miss, where that shows, leaves them only the shape.
+    ratios = (y - moments.mean) ** 2 / (moments.noise_variance + moments.weight_variance)
+    miss = 1.0 if target.is_latent else max(np.median(ratios) / special.chdtri(1, 0.5), 1e-6)
+    units = np.array([1, miss, miss, miss * np.median(moments.noise_variance)])
+    offsets = np.array([2 if target.has_heavy_tails else np.inf, 0, 0, lowest_floor])
+
+    def fields_at(point: np.ndarray) -> np.ndarray:
+        return (np.exp(point) * units + offsets)[:, None]
+
+    def cost(point: np.ndarray) -> float:
+        latent = VarianceCalibration(*fields_at(point)).around(moments)
+        log_density = (target.outcome(latent) if target.is_latent else latent).log_density(y)
+        penalty = 0.5 * np.sum(((point - _PRIOR_MEAN) / _PRIOR_STD) ** 2)
+        return penalty / len(y) - rows.mean(log_density)
+
+    lowest, highest = np.transpose(_BOUNDS)
+    highest[2] = np.clip(np.log(rows.most_weight_factor / miss), lowest[2], highest[2])
+    return fields_at(optimize.minimize(cost, _PRIOR_MEAN, bounds=optimize.Bounds(lowest, highest)).x)

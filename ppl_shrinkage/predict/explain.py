@@ -1,0 +1,99 @@
+"""Each column's share in a prediction: Shapley values, sampled (Štrumbelj and Kononenko, 2014).
+
+A path starts from a background row, and takes the row's own values one column at a time. Each
+column gets the mean, over the paths, of the change that it made.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ppl_shrinkage.predict.model import FittedModel, in_order
+from ppl_shrinkage.predict.outputs import output_names
+from ppl_shrinkage.predict.targets.classes import ClassPredictive
+
+MOST_COLUMNS_EXPLAINED = 2000
+_PATHS = 32
+_CELLS_AT_A_TIME = 2**22
+
+
+def explain(model: FittedModel, table: pd.DataFrame) -> pd.DataFrame:
+    """Return a column for each input, and the baseline.
+
+    With several targets, or over two classes, the columns have their names as a first level.
+    """
+    names, paths = model.encoder.names, _Paths(model)
+    chunks = model.encoder.chunks(table)
+    values = np.concatenate([paths.shares(x, is_unknown) for _, x, is_unknown in chunks])
+    baseline = "baseline"
+    while baseline in names:
+        baseline += "_"
+    columns = pd.Index([*names, baseline])
+    if values.shape[1] > 1:
+        columns = pd.MultiIndex.from_product([output_names(model.target), columns])
+    return pd.DataFrame(values.reshape(len(values), -1), table.index, columns)
+
+
+class _Paths:
+    def __init__(self, model: FittedModel) -> None:
+        self._model = model
+        background = model.encoder.imputed_features if model.background is None else model.background
+        self._starts = background[np.arange(_PATHS) % len(background)]
+        self._used, self._columns = np.unique(model.encoder.feature_columns, return_inverse=True)
+        if len(self._used) > MOST_COLUMNS_EXPLAINED:
+            raise ValueError(
+                f"The model reads {len(self._used):,} columns, and explain takes at most "
+                f"{MOST_COLUMNS_EXPLAINED:,}. Prune it, or fit it on fewer."
+            )
+        ordered = np.tile(np.arange(len(self._used)), (_PATHS // 2, 1))
+        turns = np.random.default_rng(0).permuted(ordered, axis=1)
+        # Each order runs backwards too, so that of any two columns each is first in half the paths.
+        self._turns = np.vstack([turns, len(self._used) - 1 - turns])
+        self._at_starts = self._explained(self._starts)
+
+    def shares(self, x: np.ndarray, is_unknown: np.ndarray) -> np.ndarray:
+        """Return shape (rows, outputs, columns + 1), with the baseline last."""
+        shares = np.zeros((len(x), is_unknown.shape[1] + 1, self._at_starts.shape[1]))
+        shares[:, -1] = self._at_starts.mean(axis=0)
+        is_known = ~is_unknown[:, self._used[self._columns]]
+        paths = zip(self._starts, self._at_starts, self._turns, strict=True)
+        for start, first, turns in paths if len(self._used) else ():
+            changes = np.diff(
+                self._along(start, turns, x, is_known),
+                axis=1,
+                prepend=np.broadcast_to(first, (len(x), 1, len(first))),
+            )
+            shares[:, self._used] += changes[:, turns] / _PATHS
+        # A row with unknown values is predicted by a mixture, which is not the mean of the paths'
+        # ends. The unknown columns share the difference.
+        rest = self._explained(x, is_unknown) - shares.sum(axis=1)
+        parts = is_unknown / np.maximum(is_unknown.sum(axis=1, keepdims=True), 1)
+        shares[:, :-1] += parts[..., None] * rest[:, None]
+        return shares.swapaxes(1, 2)
+
+    def _along(self, start: np.ndarray, turns: np.ndarray, x: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+        """Return the value after each step of one path: shape (rows, steps, outputs)."""
+        size, values = max(1, _CELLS_AT_A_TIME // max(x.shape[1], 64)), []
+        for first in range(0, count := len(x) * len(turns), size):
+            rows, steps = np.divmod(np.arange(first, min(first + size, count)), len(turns))
+            is_taken = (turns[self._columns] <= steps[:, None]) & is_known[rows]
+            values.append(self._explained(np.where(is_taken, x[rows], start)))
+        return np.concatenate(values).reshape(len(x), len(turns), -1)
+
+    def _explained(self, x: np.ndarray, is_unknown: np.ndarray | None = None) -> np.ndarray:
+        blocks = self._model.blocks_of_features(x, is_unknown)
+        return in_order(blocks, lambda _, predictive: (_explained_value(predictive),))[0]
+
+
+def _explained_value(predictive: Any) -> np.ndarray:
+    """Return the mean, or each class's log odds against the rest; of two, only the second's."""
+    if not isinstance(predictive, ClassPredictive):
+        return predictive.mean
+    logs = predictive.encoded.log_probabilities
+    is_top = np.arange(logs.shape[1]) == logs.argmax(axis=1)[:, None]
+    # 1 - p would round to 0 for a class that is all but certain.
+    top_rest = special.logsumexp(np.where(is_top, -np.inf, logs), axis=1, keepdims=True)
+    rest = np.where(is_top, top_rest, np.log1p(-np.exp(np.where(is_top, -np.inf, logs))))
+    return (logs - rest)[:, int(logs.shape[1] == 2) :]

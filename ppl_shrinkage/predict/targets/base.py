@@ -1,0 +1,89 @@
+"""What every kind of target provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from ppl_shrinkage.model.likelihoods.base import Likelihood
+from ppl_shrinkage.predict.calibration.base import Calibration, FittedCalibration
+
+
+@dataclass(frozen=True)
+class Observations:
+    """All that is known of some rows' outcomes, in the user's units.
+
+    It reaches a target whole, when it is fitted, encoded or scored. So whatever else qualifies a
+    row's outcome, such as an exposure or censoring, belongs here as one more array.
+    """
+
+    #: Numbers or class numbers, of shape (rows, targets).
+    values: np.ndarray
+    #: How much each row counts, of shape (rows,).
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self:
+        return cls(values, np.ones(len(values)))
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    """The way between a user's targets and the values that the network is trained on."""
+
+    names: list[str]
+    #: The network's likelihood, which is in encoded units.
+    likelihood: Likelihood
+    #: What an ensemble fits on its out-of-fold rows.
+    calibration: ClassVar[type[FittedCalibration]]
+
+    @abstractmethod
+    def read(self, frame: pd.DataFrame) -> Observations:
+        """Read and check targets that are to be scored."""
+
+    @abstractmethod
+    def encode(self, observations: Observations) -> np.ndarray:
+        """Return the network's `y`."""
+
+    @abstractmethod
+    def decode(self, y: np.ndarray) -> np.ndarray:
+        """Turn encoded values, of shape (..., rows, targets), into those of `Observations`."""
+
+    @abstractmethod
+    def uncalibrated(self) -> Calibration:
+        """Return the calibration that leaves the posterior predictive as it is."""
+
+    @abstractmethod
+    def predictive(self, distribution: Any) -> Any:
+        """Put a calibration's distribution into the user's units.
+
+        The result has `mean` and `log_density(observations)`, and in `encoded` the same
+        distribution in the network's units.
+        """
+
+    @property
+    def users_likelihood(self) -> Likelihood:
+        """The likelihood in the user's units."""
+        return self.likelihood
+
+    @property
+    def encoded_std(self) -> float:
+        """The encoded target's standard deviation, which is the unit of relevance."""
+        return 1.0
+
+
+class RowOverflowError(ValueError):
+    def __init__(self, row: Any, word: Any = "row") -> None:
+        super().__init__(row, word)
+        self.row, self.word = row, word
+
+    def __str__(self) -> str:
+        return (
+            f"In {self.word} {self.row}: A prediction overflows, as that row lies far outside the "
+            "training data. Check its values and their units."
+        )

@@ -1,0 +1,91 @@
+"""A target that is one label a row. The network sees its position among the classes."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from ppl_shrinkage.model.likelihoods.classes import BernoulliLikelihood, CategoricalLikelihood
+from ppl_shrinkage.predict.calibration.base import FittedCalibration
+from ppl_shrinkage.predict.calibration.temperature import MixtureOfLogits, TemperatureScaling
+from ppl_shrinkage.predict.distributions import Categorical
+from ppl_shrinkage.predict.targets.base import Observations, Target
+from ppl_shrinkage.predict.targets.numbers import read_numbers
+from ppl_shrinkage.tables import cells
+from ppl_shrinkage.tables.spelling.labels import warn_of_twins
+
+MOST_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class ClassPredictive:
+    """Each row's class probabilities."""
+
+    encoded: Categorical
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The probabilities, of shape (rows, classes)."""
+        return self.encoded.mean
+
+    def log_density(self, observations: Observations) -> np.ndarray:
+        return self.encoded.log_density(observations.values)
+
+
+@dataclass(frozen=True)
+class ClassTarget(Target):
+    #: The labels, sorted.
+    classes: np.ndarray
+    calibration: ClassVar[type[FittedCalibration]] = TemperatureScaling
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> tuple[Self, Observations]:
+        """Return the target of these training labels, and their class numbers."""
+        column = frame.iloc[:, 0]
+        cells.refuse_missing(column, "y")
+        if column.dtype.kind in "fc":
+            is_fraction = read_numbers(frame)[:, 0] % 1 != 0
+            remedy = "Unknown label type: continuous. Use ShrinkageRegressor, or make them text."
+            cells.refuse(column, "y", is_fraction, "the label {!r}", remedy)
+        try:
+            classes, numbers = np.unique(column.astype(object).infer_objects(), return_inverse=True)
+        except TypeError as error:
+            raise ValueError("y mixes text with other labels. Use y.astype(str).") from error
+        if len(classes) == 1:
+            raise ValueError(
+                f"Column {column.name!r} of y has only one class, {classes.tolist()[0]!r}, so "
+                "there is nothing to tell apart. Include rows of another class."
+            )
+        if len(classes) > MOST_CLASSES:
+            raise ValueError(
+                f"y has {len(classes):,} classes, over the limit of {MOST_CLASSES:,}. "
+                "Group them, or use ShrinkageRegressor if y is a quantity."
+            )
+        words = [label for label in classes.tolist() if isinstance(label, str)]
+        warn_of_twins(
+            words, column.name, "They count as two classes; respell them if they are one."
+        )
+        is_binary = len(classes) == 2
+        likelihood = BernoulliLikelihood() if is_binary else CategoricalLikelihood(len(classes))
+        target = cls(cells.names_of_targets(frame), likelihood, classes)
+        return target, Observations.of(numbers[:, None])
+
+    def read(self, frame: pd.DataFrame) -> Observations:
+        column = frame.iloc[:, 0]
+        numbers = pd.Index(self.classes).get_indexer(column.astype(object))
+        problem = "{!r}, which is none of the classes of the fit,"
+        cells.refuse(column, "y", numbers < 0, problem, "Drop such rows.")
+        return Observations.of(numbers[:, None])
+
+    def encode(self, observations: Observations) -> np.ndarray:
+        return observations.values.astype(np.int32)
+
+    def decode(self, y: np.ndarray) -> np.ndarray:
+        return y
+
+    def uncalibrated(self) -> MixtureOfLogits:
+        return MixtureOfLogits()
+
+    def predictive(self, distribution: Categorical) -> ClassPredictive:
+        return ClassPredictive(distribution)

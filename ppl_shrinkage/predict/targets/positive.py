@@ -1,0 +1,94 @@
+"""A positive, skewed target. The network sees its logarithm, whose predictive is Gaussian."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ppl_shrinkage.predict.distributions import StudentTMixture, ordered_mean
+from ppl_shrinkage.predict.targets.base import Observations, RowOverflowError
+from ppl_shrinkage.predict.targets.numbers import NumberPredictive, NumberTarget
+
+# In standard deviations of the logarithm.
+_LOWEST_SCORED, _WIDEST = -5.0, 1.5
+# The limit on predictions is rounded up to this many steps a doubling, to hide the largest target.
+_STEPS_A_DOUBLING = 2
+
+
+@dataclass(frozen=True)
+class LogNormalPredictive(NumberPredictive):
+    @property
+    def mean(self) -> np.ndarray:
+        return ordered_mean(self._component_means)
+
+    @property
+    def stds(self) -> np.ndarray:
+        unit, means, mean = self.target.scaling.unit, self._component_means, self.mean
+        # A calibrated predictive is one log-normal, whose location is itself uncertain.
+        within = unit**2 * self.encoded.epistemic_variance_within
+        squares, total = (means / mean) ** 2, _exp((unit * self.encoded.scale) ** 2)
+        epistemic = ordered_mean((means / mean - 1) ** 2 + squares * np.expm1(within))
+        aleatoric = ordered_mean(squares * (total - np.exp(within)))
+        return mean * np.sqrt(np.maximum([epistemic, aleatoric], 0))
+
+    @property
+    def _component_means(self) -> np.ndarray:
+        shift = 0.5 * self.encoded.scale**2 * self.target.scaling.unit
+        return self.target.decode(self.encoded.location + shift)
+
+
+@dataclass(frozen=True)
+class PositiveTarget(NumberTarget):
+    #: Where the default chose the logarithm, the highest location that it predicts, encoded.
+    highest_location: float | None = None
+    # A target whose logarithm is Student-t has no mean.
+    has_heavy_tails: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False) -> Self:
+        target = super().of(names, likelihood, _logarithm(training), is_chosen=is_chosen)
+        if not is_chosen:
+            return target
+        steps = np.ceil(_STEPS_A_DOUBLING * np.log2(2 * training.values.max(0, keepdims=True)))
+        limit = Observations.of(2 ** (steps / _STEPS_A_DOUBLING))
+        return replace(target, highest_location=target.encode(limit).item())
+
+    @classmethod
+    def impossible(cls, likelihood: Any, values: np.ndarray) -> tuple[np.ndarray, str]:
+        return values <= 0, "A positive target must be above 0: add a constant, or drop the option."
+
+    def nearest_possible(self, values: np.ndarray) -> np.ndarray:
+        return np.where(values > 0, values, np.exp(self.scaling.restore(np.array(_LOWEST_SCORED))))
+
+    def encode(self, observations: Observations) -> np.ndarray:
+        return super().encode(_logarithm(observations))
+
+    def decode(self, y: np.ndarray) -> np.ndarray:
+        return _exp(self.scaling.restore(y))
+
+    def log_jacobian(self, y: np.ndarray) -> np.ndarray:
+        return super().log_jacobian(y) + self.scaling.restore(y).sum(axis=1)
+
+    def outcome(self, latent: StudentTMixture) -> StudentTMixture:
+        """Clip the location and the scale, or the exponential would make an unusual row wild."""
+        if self.highest_location is None:
+            return latent
+        kept = _WIDEST / np.maximum(latent.scale, _WIDEST)
+        variances = latent.epistemic_variance, latent.aleatoric_variance
+        epistemic, aleatoric = ordered_mean(kept) ** 2 * np.array(variances)
+        location = latent.location.clip(max=self.highest_location)
+        return StudentTMixture(location, kept * latent.scale, latent.df, epistemic, aleatoric)
+
+    def predictive(self, distribution: StudentTMixture) -> LogNormalPredictive:
+        return LogNormalPredictive(self, self.outcome(distribution))
+
+
+def _logarithm(observations: Observations) -> Observations:
+    return replace(observations, values=np.log(observations.values))
+
+
+def _exp(values: np.ndarray) -> np.ndarray:
+    """Exponentiate shape (..., rows, targets), or name the first row that would overflow."""
+    if (is_too_large := values > np.log(np.finfo(float).max)).any():
+        raise RowOverflowError(np.argwhere(is_too_large)[0, -2])
+    return np.exp(values)
