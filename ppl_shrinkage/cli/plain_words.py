@@ -75,7 +75,7 @@ def _doubt(data: TrainingTable, estimator: Any, assessment: Assessment) -> str:
         return "Distrust how sure it says it is: on the held-out rows that was clearly off."
     if assessment.diagnosis.problems:
         return "Distrust the fit until the problems under Diagnosis, below, are dealt with."
-    if dates := uncovered_dates(data, estimator.predictor_.encoder):
+    if dates := uncovered_dates(data, encoder):
         return f"Distrust these figures for the future: rows were not held out by {dates[0]}."
     if assessment.held_out is not None and len(assessment.held_out.mean) < _FEW_HELD_OUT:
         return "Distrust small differences in these figures, as they rest on few rows."

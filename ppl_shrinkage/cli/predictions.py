@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from ppl_shrinkage.estimators.base import ShrinkageEstimator
-from ppl_shrinkage.estimators.explanation import explanation
-from ppl_shrinkage.estimators.predictor import Predictor
-from ppl_shrinkage.loading import load
+from ppl_shrinkage.loading import load_model
+from ppl_shrinkage.predict.explain import explain
+from ppl_shrinkage.predict.model import FittedModel
+from ppl_shrinkage.predict.outputs import output_names, prediction_table
 from ppl_shrinkage.tables.cells import as_text
 from ppl_shrinkage.tables.parser import Parser
 from ppl_shrinkage.tables.read.table import Table
@@ -21,25 +21,25 @@ from ppl_shrinkage.tables.spelling.labels import MISSING_WORDS, NO_VALUE
 _FORMULA = r"^(?![-+][\d.,]+(?:[eE][-+]?\d+)?$)(?=\s*[-+=@]|[\t\r])"
 
 
-def load_estimator(path: Path) -> ShrinkageEstimator:
-    estimator = load(path)
-    if not (isinstance(estimator, ShrinkageEstimator) and estimator.predictor_.encoder.is_named):
+def load_named_model(path: Path) -> FittedModel:
+    model = load_model(path)
+    if model is None or not model.encoder.is_named:
         raise ValueError(
             f"{path} is no estimator with column names, so a table's columns cannot be matched to "
             "it. Fit an estimator on a DataFrame, or use `ppl-shrinkage fit`."
         )
-    return estimator
+    return model
 
 
 def predict_chunks(
-    predictor: Predictor,
+    model: FittedModel,
     table: Table,
     reading: Reading,
     coverage: float,
     kept: list[str],
-    explain: bool = False,
+    explains: bool = False,
 ) -> Iterator[pd.DataFrame]:
-    encoder = predictor.encoder
+    encoder = model.encoder
     columns = {n: c for n, c in zip(encoder.names, encoder.columns, strict=True) if c.kind}
     names, kept = dict(zip(table.find(list(columns)), columns, strict=True)), table.find(kept)
     words = [*encoder.missing_words, *(reading.missing_words or ())]
@@ -49,26 +49,26 @@ def predict_chunks(
     kinds = {theirs: columns[ours].kind for theirs, ours in names.items()}
     parser = Parser(table.origin, reading, styles)
     labels = {label for column in columns.values() for label in column.known_labels}
-    labels |= set(predictor.target.expected_labels()[1])
+    labels |= set(output_names(model.target))
     _refuse_units(table, {*NO_VALUE, *map(str.lower, [*words, *labels])})
     for cells in table.chunks([*names, *kept], labels, also_checked=encoder.names):
         parsed = parser.parse(parser.cells(cells[list(names)]), kinds)
         x = pd.DataFrame({ours: parsed[theirs][1] for theirs, ours in names.items()}, cells.index)
-        predictions = predictor.prediction_table(x := encoder.by_name(x), coverage)
-        if explain:
-            predictions = pd.concat([predictions, _contributions(predictor, x)], axis=1)
+        predictions = prediction_table(model, x := encoder.by_name(x), coverage)
+        if explains:
+            predictions = pd.concat([predictions, _contributions(model, x)], axis=1)
         if clashing := predictions.columns.intersection(kept).tolist():
             raise ValueError(f"--keep {clashing[0]} would clash with an output column. Rename it.")
         texts = pd.DataFrame({name: as_text(cells[name]).to_pylist() for name in kept}, cells.index)
         yield pd.concat([texts[kept], predictions], axis=1)
 
 
-def _contributions(predictor: Predictor, x: pd.DataFrame) -> pd.DataFrame:
+def _contributions(model: FittedModel, x: pd.DataFrame) -> pd.DataFrame:
     with warnings.catch_warnings(action="ignore"):  # The predictions have given them.
-        shares = explanation(predictor, x)
-    names = [*(f"{name}_contribution" for name in predictor.encoder.names), "baseline"]
+        shares = explain(model, x)
+    names = [*(f"{name}_contribution" for name in model.encoder.names), "baseline"]
     if shares.columns.nlevels > 1:
-        names = [f"{own}_{name}" for own in shares.columns.unique(0) for name in names]
+        names = [f"{output}_{name}" for output in shares.columns.unique(0) for name in names]
     return shares.set_axis(names, axis=1)
 
 

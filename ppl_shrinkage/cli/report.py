@@ -17,6 +17,7 @@ from ppl_shrinkage.cli.training_table import TrainingTable
 from ppl_shrinkage.estimators.assessment import Assessment
 from ppl_shrinkage.estimators.dependence import draw_dependence
 from ppl_shrinkage.support.files import atomic_writer
+from ppl_shrinkage.tables.encoder import Encoder
 
 _MOST_EFFECTS = 6
 _PAGE = """<!doctype html>
@@ -43,24 +44,28 @@ img {{ max-width: 100%; vertical-align: top; margin: .8rem .5rem 0 0; }}
 """
 
 
-def write_report(path: Path, data: TrainingTable, estimator: Any, assessment: Assessment) -> None:
+def write_report(
+    path: Path, data: TrainingTable, encoder: Encoder, estimator: Any, assessment: Assessment
+) -> None:
     # The figures' font lacks some scripts. The tables give every name as text.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        body = "\n".join(_sections(data, estimator, assessment))
+        body = "\n".join(_sections(data, encoder, estimator, assessment))
     page = _PAGE.format(title=escape(f"Predicting {data.y.name}"), body=body)
     with atomic_writer(path) as file:
         file.write(page.encode(errors="replace"))
 
 
-def _sections(data: TrainingTable, estimator: Any, assessment: Assessment) -> Iterator[str]:
-    sentences = five_sentences(data, estimator, assessment)
+def _sections(
+    data: TrainingTable, encoder: Encoder, estimator: Any, assessment: Assessment
+) -> Iterator[str]:
+    sentences = five_sentences(data, encoder, estimator, assessment)
     yield f"<ul>{''.join(f'<li>{escape(sentence)}</li>' for sentence in sentences)}</ul>"
 
     yield "<h2>How well it predicts</h2>"
     if data.task is TargetKind.REGRESSION:
         yield _paragraph(summary.describe_likelihood(estimator))
-    yield _paragraph(summary.scoring_method(data, estimator.predictor_.encoder, assessment))
+    yield _paragraph(summary.scoring_method(data, encoder, assessment))
     if assessment.held_out is not None and assessment.scores is not None:
         yield summary.score_table(assessment.scores).to_html(border=0)
         yield _image(draw_predictions(assessment.held_out), "Predicted against observed")
@@ -80,19 +85,19 @@ def _sections(data: TrainingTable, estimator: Any, assessment: Assessment) -> It
     top = relevance.index[relevance["selected"]][:_MOST_EFFECTS]
     yield "<h2>The effect of each top column</h2>"
     yield _paragraph(
-        "The average prediction when every row is given that value. The 90% band is the model's "
-        "doubt about that average, and leaves out the noise."
+        "The average prediction when every row is given that value. The 90% band shows how "
+        "unsure the model is of that average, and leaves out the noise."
         if len(top)
         else "No column was selected."
     )
     for name in top:
-        yield _image(draw_dependence(estimator.predictor_, data.x, name), f"Effect of {name}")
+        yield _image(draw_dependence(estimator.table_fit_.model, data.x, name), f"Effect of {name}")
 
     yield "<h2>How the table was read</h2>"
     yield _paragraph(" ".join([summary.headline(data), *data.notes]))
     columns = relevance[["relevance"]].assign(
         selected=relevance["selected"].map({True: "yes", False: "no"}),
-        **{"read as": summary.column_readings(estimator.predictor_.encoder)},
+        **{"read as": summary.column_readings(encoder)},
     )
     yield columns.rename_axis(None).to_html(border=0, float_format="{:.3f}".format)
 

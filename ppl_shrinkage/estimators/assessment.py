@@ -20,7 +20,9 @@ from ppl_shrinkage.analysis.forecasts import (
 from ppl_shrinkage.analysis.questions import diagnose, forecast
 from ppl_shrinkage.analysis.view import view_of
 from ppl_shrinkage.estimators.holdout import Holdout
-from ppl_shrinkage.estimators.predictor import Predictor
+from ppl_shrinkage.estimators.splits import strata_of
+from ppl_shrinkage.predict.targets.base import Target
+from ppl_shrinkage.tables.encoder import Encoder
 
 _FEWEST_HELD_OUT, _MOST_HELD_OUT = 5, 10_000
 _MOST_BASELINE_CELLS = 2 * 10**7
@@ -50,7 +52,7 @@ def assess(
     calibration, so on many useless columns they show skill where there is none.
     """
     holdout = holdout or Holdout()
-    is_held = _choose_rows(estimator.predictor_, y, share, seed, holdout)
+    is_held = _choose_rows(estimator.table_fit_.model.target, y, share, seed, holdout)
     if is_held.sum() < _FEWEST_HELD_OUT:
         return Assessment(diagnose(estimator))
     # The fit to all the rows has given any warning that concerns the table.
@@ -58,9 +60,10 @@ def assess(
         with warnings.catch_warnings(action="ignore"):
             settings, keywords = holdout.fit_arguments(np.flatnonzero(~is_held))
             second = clone(estimator).set_params(**settings)
-            second.fit(x[~is_held], y[~is_held], **keywords)
+            problem = second.prepare(x[~is_held], y[~is_held], **keywords)
+            second.fit_prepared(problem)
             held_out = forecast(second, x[is_held], y[is_held])
-            baseline = _linear_forecast(second, x, y, is_held, held_out)
+            baseline = _linear_forecast(second, problem.encoder, x, y, is_held, held_out)
     except (ValueError, FloatingPointError) as error:  # it must not cost the first fit
         return Assessment(diagnose(estimator), failure=str(error))
     scores = pd.DataFrame({"model": _scores(held_out), "linear baseline": _scores(baseline)})
@@ -68,40 +71,46 @@ def assess(
 
 
 def _choose_rows(
-    predictor: Predictor, y: pd.Series, share: float, seed: int, holdout: Holdout
+    target: Target, y: pd.Series, share: float, seed: int, holdout: Holdout
 ) -> np.ndarray:
     count = min(round(share * len(y)), _MOST_HELD_OUT)
     if count < _FEWEST_HELD_OUT:
         return np.zeros(len(y), bool)
-    strata = predictor.target.strata(predictor.target.observed(y.to_frame()))
+    strata = strata_of(target, target.read(y.to_frame()).values)
     is_held = holdout.choose(strata, count, np.random.default_rng(seed))
     # The second fit must know every class.
     return is_held & np.isin(strata, strata[~is_held])
 
 
-def _scores(found: Forecast) -> dict[str, float]:
-    scores = found.scores()
-    if isinstance(found, ClassForecast):
+def _scores(predicted: Forecast) -> dict[str, float]:
+    scores = predicted.scores()
+    if isinstance(predicted, ClassForecast):
         return scores
-    variance = np.var(found.observed) if np.ptp(found.observed) else np.nan
+    variance = np.var(predicted.observed) if np.ptp(predicted.observed) else np.nan
     return {"r2": 1 - scores["rmse"] ** 2 / variance, **scores}
 
 
 def _linear_forecast(
-    second: Any, x: pd.DataFrame, y: pd.Series, is_held: np.ndarray, like: Forecast
+    second: Any,
+    encoder: Encoder,
+    x: pd.DataFrame,
+    y: pd.Series,
+    is_held: np.ndarray,
+    like: Forecast,
 ) -> Forecast:
-    """Ridge or logistic regression, on the same encoding of all the columns."""
-    encoder = second.predictor_.encoder.with_every_input()
+    """Fit a ridge or logistic regression, on the same encoding of all the columns."""
     train = np.flatnonzero(~is_held)
     if not is_classifier(second):
-        train = train[:: 1 + len(train) * len(encoder.owners) // _MOST_BASELINE_CELLS]
+        train = train[:: 1 + len(train) * len(encoder.feature_columns) // _MOST_BASELINE_CELLS]
     # A column of zeros keeps it defined where every column was left out.
     seen, new = (np.pad(encoder.encode(x.iloc[r]), [(0, 0), (0, 1)]) for r in (train, is_held))
     if isinstance(like, ClassForecast):
-        labels = second.predictor_.target.observed(y.iloc[train].to_frame())[:, 0]
+        labels = second.table_fit_.model.target.read(y.iloc[train].to_frame()).values[:, 0]
         probabilities = LogisticRegression(max_iter=300).fit(seen, labels).predict_proba(new)
-        own = probabilities[np.arange(len(new)), like.observed]
-        return ClassForecast(like.names, like.observed, probabilities, np.log(own.clip(min=1e-30)))
+        of_label = probabilities[np.arange(len(new)), like.observed]
+        return ClassForecast(
+            like.names, like.observed, probabilities, np.log(of_label.clip(min=1e-30))
+        )
     targets = y.iloc[train].to_numpy(float)
     centre, unit = targets.mean(), targets.std() or 1.0
     ridge = BayesianRidge().fit(seen.astype(float), (targets - centre) / unit)

@@ -1,13 +1,15 @@
 """What the regressor and the classifier share."""
 
+from __future__ import annotations
+
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from copy import copy
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -16,30 +18,31 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ppl_shrinkage.analysis.questions import relevance, to_arviz
-from ppl_shrinkage.analysis.view import HasView
-from ppl_shrinkage.estimators.column_relevance import without_rows
-from ppl_shrinkage.estimators.explanation import explanation
-from ppl_shrinkage.estimators.predictor import Predictor
-from ppl_shrinkage.estimators.recipe.settings import Problem, build_recipe
-from ppl_shrinkage.estimators.recipe.split import RowsByMember, columns_of_groups, group_numbers
-from ppl_shrinkage.estimators.rows import Rows
-from ppl_shrinkage.estimators.table_view import TableView
-from ppl_shrinkage.estimators.targets.base import Candidate
+from ppl_shrinkage.estimators.splits import Folds, columns_of_groups, group_numbers
+from ppl_shrinkage.estimators.table_fit import Rows, TableFit
 from ppl_shrinkage.inference.record import Pruned
-from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.model.likelihoods.base import Likelihood
 from ppl_shrinkage.model.priors.base import Prior
+from ppl_shrinkage.predict.explain import explain
+from ppl_shrinkage.predict.model import FittedModel
+from ppl_shrinkage.predict.targets.base import Observations
 from ppl_shrinkage.storage.archive import write_archive
 from ppl_shrinkage.storage.codec import encode
 from ppl_shrinkage.support.checks import checked_weights
-from ppl_shrinkage.support.files import PathLike
+from ppl_shrinkage.support.files import PathLike, check_writable
 from ppl_shrinkage.tables import cells
 from ppl_shrinkage.tables.encoder import Encoder
 
+# What trains or analyses a fit needs JAX, and is imported only by the methods that do so.
+if TYPE_CHECKING:
+    from ppl_shrinkage.estimators.candidates import Candidate
+    from ppl_shrinkage.estimators.recipe.problem import Problem
+    from ppl_shrinkage.estimators.view import TableView
+    from ppl_shrinkage.inference.svi.objectives import Objective
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ShrinkageEstimator(BaseEstimator, HasView):
+class ShrinkageEstimator(BaseEstimator):
     inference: str = "svi"
     prior: str | Prior | None = None
     hidden: Sequence[int] | None = None
@@ -57,12 +60,12 @@ class ShrinkageEstimator(BaseEstimator, HasView):
     n_jobs: int | None = None
     cv: Any = None
     #: For the engine: all that the fit learned.
-    predictor_: Predictor = field(init=False)
+    table_fit_: TableFit = field(init=False)
     _FILE_KIND: ClassVar[str]
 
     @abstractmethod
     def _candidates(self, y: pd.DataFrame, weights: np.ndarray) -> list[Candidate]:
-        """The ways to model the targets."""
+        """Return the ways to model the targets."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit a table `X`, an array or a DataFrame of shape (rows, columns), to its targets `y`.
@@ -73,17 +76,13 @@ class ShrinkageEstimator(BaseEstimator, HasView):
         `groups`, of shape (rows,), names each row's customer, site or the like. Members then leave
         out whole groups, so that the intervals hold for new ones. It is passed to any `cv`.
         """
-        return self.__fit_showing__(lambda _: None, X, y, sample_weight, groups)
+        return self.fit_prepared(self.prepare(X, y, sample_weight, groups))
 
-    def __fit_showing__(
-        self,
-        show: Callable[[Encoder], None],
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        groups: Any = None,
-    ) -> Self:
-        """For the engine: `fit`, which shows its encoder after every check and before training."""
+    def prepare(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Problem:
+        """For the engine: the first half of `fit`, which checks and encodes but trains nothing."""
+        from ppl_shrinkage.estimators.recipe.problem import Problem
+        from ppl_shrinkage.estimators.recipe.settings import MEMBERS, settings_of
+
         X, y = cells.in_pandas(X), cells.in_pandas(y)
         table = cells.as_frame(X, "X")
         target_table = cells.target_frame(y, len(table), type(self).__name__)
@@ -102,55 +101,58 @@ class ShrinkageEstimator(BaseEstimator, HasView):
         validate_data(BaseEstimator(), X, skip_check_array=True)  # It checks the columns' names.
 
         encoder, candidates = Encoder.of(table, labels), self._candidates(target_table, weights)
-
-        def split(folds: int) -> RowsByMember:
-            return RowsByMember.of(self.cv, whole, positions, folds, encoder.label_numbers(table))
-
-        has_split = self.cv is not None or groups is not None
-        group_columns = table.columns.get_indexer(labels).tolist()
-        recipe = build_recipe(
-            self, Problem(encoder, candidates, split if has_split else None, group_columns)
+        has_split, folds = self.cv is not None or groups is not None, None
+        settings = settings_of(self, candidates[0].target, len(table), has_split)
+        if has_split:
+            count, codes = max(settings.members, MEMBERS), encoder.label_numbers(table)
+            folds = Folds.of_splitter(self.cv, whole, positions, count, codes)
+        rows = Rows.of(encoder.encode(table), candidates[0].y)
+        groups = positions if groups is None else groups[positions]
+        return Problem(
+            settings=settings,
+            encoder=encoder,
+            rows=replace(rows, weights=weights, positions=positions, groups=groups),
+            candidates=candidates,
+            folds=folds,
+            group_columns=table.columns.get_indexer(labels).tolist(),
         )
-        show(encoder)
+
+    def fit_prepared(self, problem: Problem) -> Self:
+        """For the engine: the second half of `fit`."""
+        from ppl_shrinkage.estimators.recipe.fit import fit_table
+
         seed = check_random_state(self.random_state).randint(2**32, dtype=np.uint32)
-        details = (
-            weights,
-            0 * positions,
-            positions,
-            positions if groups is None else groups[positions],
-        )
-        rows = Rows(encoder.encode(table), candidates[0].y, *details)
         with nullcontext() if self.n_jobs is None else parallel_config(n_jobs=self.n_jobs):
-            self.predictor_ = recipe.fit(rows, seed)
-        if caveat := next(c.caveat for c in candidates if c.target is self.predictor_.target):
+            self.table_fit_ = fit_table(problem, seed)
+        if caveat := next(c.caveat for c in problem.candidates if c.target is self._model.target):
             warnings.warn(caveat, stacklevel=3)
         return self
 
     @property
     def n_features_in_(self) -> int:
-        return len(self._predictor.encoder.names)
+        return len(self._model.encoder.names)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        if not self._predictor.encoder.is_named:
+        if not self._model.encoder.is_named:
             raise AttributeError("It was fitted on a table whose columns had no text for names.")
-        return np.array(self._predictor.encoder.names, object)
+        return np.array(self._model.encoder.names, object)
 
     @property
     def target_names_(self) -> list[str]:
-        return list(self._predictor.target.names)
+        return list(self._model.target.names)
 
     @property
     def likelihood_(self) -> Likelihood:
-        return self._predictor.target.users_likelihood
+        return self._model.target.users_likelihood
 
     @property
     def kl_weight_(self) -> float:
-        return self._predictor.posterior.record.kl_weight
+        return self._fit.record.kl_weight
 
     @property
     def pruned_(self) -> Pruned | None:
-        return self._predictor.posterior.pruned
+        return self._fit.record.pruned
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -166,7 +168,8 @@ class ShrinkageEstimator(BaseEstimator, HasView):
         adds on left-out rows, and `selected` allows for the number of columns. `scale` is the
         fitted scale of the column's weights.
         """
-        return relevance(self)
+        columns = self._fit.relevance or self.analysis_view().column_relevance()
+        return pd.DataFrame(columns, pd.Index(self._model.encoder.names, name="input"))
 
     def explain(self, X: Any) -> pd.DataFrame:
         """Why each row is predicted as it is: a column for each input, and "baseline".
@@ -175,31 +178,55 @@ class ShrinkageEstimator(BaseEstimator, HasView):
         several targets or more classes, the columns have a first level that names each. The shares
         are Shapley values, sampled along 32 fixed paths. A column that the fit left out has 0.
         """
-        return explanation(self._predictor, self._table(X))
+        return explain(self._model, self._table(X))
 
-    def to_arviz(self, *, draws: int | None = None) -> Any:
-        """The fit for ArviZ, with the targets in their original units: see `to_arviz`."""
-        return to_arviz(self, draws=draws)
+    def to_arviz(self, X: Any = None, y: Any = None, *, draws: int | None = None) -> Any:
+        """The fit for ArviZ, with the targets in their original units: see `to_arviz`.
 
-    def save(self, path: PathLike, *, compact: bool = False) -> None:
+        A model that was loaded or unpickled holds no training rows, so it needs `X` and `y`.
+        """
+        from ppl_shrinkage.analysis.questions import to_arviz
+
+        return to_arviz(self, *(data for data in (X, y) if data is not None), draws=draws)
+
+    def save(self, path: PathLike, *, compact: bool = True) -> None:
         """Write the fitted model to one file, which `load` restores.
 
-        The file holds up to 8,192 encoded training rows, for `to_arviz`, `diagnose` and `prune`.
-        `compact=True` leaves them out, which changes no prediction.
+        The file holds no training row. It holds what `relevance` and `diagnose` say of those rows,
+        which the first save takes a few seconds to work out. `compact=False` keeps up to 8,192
+        encoded rows, so that `to_arviz` and `prune` need no data.
         """
-        predictor = without_rows(self._predictor) if compact else self._predictor
+        check_writable(path)
         settings = self.get_params(deep=False)
         if isinstance(settings["random_state"], np.random.RandomState):
             # The fit has moved it on, so it could not repeat that fit anyway.
             settings["random_state"] = None
         if not isinstance(self.cv, Integral | str | None):
             settings["cv"] = repr(self.cv)[:200]  # A file holds no code.
-        write_archive(path, self._FILE_KIND, encode([settings, predictor]))
+        encoded_settings, fit = encode(settings), self._without_rows() if compact else self._fit
+        write_archive(path, self._FILE_KIND, {"settings": encoded_settings, "fit": encode(fit)})
 
-    def __fit_view__(self) -> TableView:
-        return TableView(
-            self._predictor.posterior, self._predictor, self._table, self._targets, self._copy_with
-        )
+    def analysis_view(self) -> TableView:
+        """For the engine: the fit as `relevance`, `diagnose`, `prune` and `to_arviz` read it."""
+        from ppl_shrinkage.estimators.view import TableView
+
+        return TableView(self._fit, self._table, self._observations, self._copy_with)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds no training rows."""
+        fitted = {"table_fit_": self._without_rows()} if hasattr(self, "table_fit_") else {}
+        return super().__getstate__() | fitted
+
+    # Copies stay in this process, so they keep the rows.
+    def __copy__(self) -> Self:
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self))
+        return copy
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        copy = object.__new__(type(self))
+        vars(copy).update(deepcopy(vars(self), memo))
+        return copy
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -210,36 +237,48 @@ class ShrinkageEstimator(BaseEstimator, HasView):
         """Any shape will do, unless a subclass says otherwise."""
 
     @property
-    def _predictor(self) -> Predictor:
-        check_is_fitted(self, "predictor_")
-        return self.predictor_
+    def _fit(self) -> TableFit:
+        if not hasattr(self, "table_fit_"):  # The check itself takes a tenth of a prediction.
+            check_is_fitted(self, "table_fit_")
+        return self.table_fit_
 
-    def _copy_with(self, predictor: Predictor) -> Self:
-        estimator = copy(self)
-        estimator.predictor_ = predictor
+    @property
+    def _model(self) -> FittedModel:
+        return self._fit.model
+
+    def _without_rows(self) -> TableFit:
+        """Work out first whatever needs the rows."""
+        if self._fit.rows is not None:
+            self.analysis_view().summarise_rows()
+        return self._fit.without_rows()
+
+    def _copy_with(self, fit: TableFit) -> Self:
+        estimator = self.__copy__()
+        estimator.table_fit_ = fit
         return estimator
 
     def _table(self, X: Any) -> pd.DataFrame:
-        encoder, X = self._predictor.encoder, cells.in_pandas(X)
+        encoder, X = self._model.encoder, cells.in_pandas(X)
         table = cells.as_frame(X, "X")
         if encoder.is_named and any(isinstance(name, str) for name in table.columns):
             return encoder.by_name(table)
         validate_data(self, X, skip_check_array=True, reset=False)
         return table
 
-    def _over_rows(self, X: Any, summarise: Callable[..., Any], *aligned: np.ndarray) -> np.ndarray:
-        return self._predictor.over_rows(self._table(X), summarise, *aligned)
+    def _over_rows(self, X: Any, read: Callable[[Any], np.ndarray]) -> np.ndarray:
+        return self._model.over_rows(self._table(X), read)
 
     def _log_density(self, X: Any, y: Any) -> np.ndarray:
-        X = cells.in_pandas(X)
-        return self._over_rows(
-            X, self._predictor.target.log_density, self._targets(y, np.shape(X)[0])
+        table = self._table(X)
+        observations = self._observations(y, len(table))
+        return self._model.over_rows(
+            table, lambda block, some: block.log_density(some), observations
         )
 
-    def _targets(self, y: Any, rows: int) -> np.ndarray:
+    def _observations(self, y: Any, rows: int) -> Observations:
         frame, fitted_names = cells.target_frame(y, rows, type(self).__name__), self.target_names_
         names = cells.names_of_targets(frame)
         is_reordered = names != fitted_names and sorted(names) == sorted(fitted_names)
         if is_reordered or len(names) != len(fitted_names):
             raise ValueError(f"y has the columns {names}, but must have {fitted_names}, in order.")
-        return self._predictor.target.observed(frame)
+        return self._model.target.read(frame)

@@ -9,8 +9,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from ppl_shrinkage.estimators.base import ShrinkageEstimator
-from ppl_shrinkage.estimators.targets.base import Candidate
-from ppl_shrinkage.estimators.targets.classes import ClassTarget
+from ppl_shrinkage.estimators.candidates import Candidate
+from ppl_shrinkage.predict.targets.classes import ClassTarget
 
 
 class ShrinkageClassifier(ClassifierMixin, ShrinkageEstimator):
@@ -28,7 +28,7 @@ class ShrinkageClassifier(ClassifierMixin, ShrinkageEstimator):
 
     @property
     def classes_(self) -> np.ndarray:
-        return cast(ClassTarget, self._predictor.target).classes
+        return cast(ClassTarget, self._model.target).classes
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable label of each row: shape (rows,)."""
@@ -41,7 +41,7 @@ class ShrinkageClassifier(ClassifierMixin, ShrinkageEstimator):
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, which stays finite where that rounds to 0."""
-        return self._over_rows(X, lambda predictive: predictive.log_probabilities)
+        return self._over_rows(X, lambda predictive: predictive.encoded.log_probabilities)
 
     def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
         """The log probability of each row's label: shape (rows,)."""
@@ -58,4 +58,5 @@ class ShrinkageClassifier(ClassifierMixin, ShrinkageEstimator):
             warnings.warn(message, DataConversionWarning, stacklevel=4)
 
     def _candidates(self, y: pd.DataFrame, weights: np.ndarray) -> list[Candidate]:
-        return [Candidate(*ClassTarget.of(y))]
+        target, observations = ClassTarget.of(y)
+        return [Candidate(target, target.encode(observations))]

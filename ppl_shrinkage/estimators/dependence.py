@@ -8,7 +8,9 @@ import pandas as pd
 
 from ppl_shrinkage.analysis.forecasts import INTERVAL_LEVELS
 from ppl_shrinkage.analysis.plots.style import Figure, literal, new_figure
-from ppl_shrinkage.estimators.predictor import Predictor
+from ppl_shrinkage.predict.model import FittedModel
+from ppl_shrinkage.predict.outputs import output_names
+from ppl_shrinkage.predict.targets.classes import ClassTarget
 from ppl_shrinkage.tables.columns import Category, numbers_of
 from ppl_shrinkage.tables.kinds import TIME_DTYPE, Kind
 
@@ -16,21 +18,22 @@ _ROWS, _POINTS, _DRAWS = 64, 24, 96
 _MOST_CATEGORIES, _MOST_CURVES = 12, 5
 
 
-def draw_dependence(predictor: Predictor, table: pd.DataFrame, name: str) -> Figure:
-    """With the band that holds 90% of the model's draws."""
-    column = predictor.encoder.columns[predictor.encoder.names.index(name)]
+def draw_dependence(model: FittedModel, table: pd.DataFrame, name: str) -> Figure:
+    """Draw the curve, with the band that holds 90% of the model's draws."""
+    column = model.encoder.columns[model.encoder.names.index(name)]
     values = _grid(table[name], column)
     grid = _places(values)
     rows = table.sample(min(_ROWS, len(table)), random_state=0)
     varied = pd.concat([rows] * len(grid))
     varied[name] = values.repeat(len(rows)).array
     with warnings.catch_warnings(action="ignore"):
-        draws = predictor.function_draws(varied, _DRAWS)
+        draws = model.function_draws(varied, _DRAWS)
     curves = draws.reshape(_DRAWS, len(grid), len(rows), -1).mean(axis=2)
     mean, (lower, upper) = curves.mean(axis=0), np.quantile(curves, INTERVAL_LEVELS, axis=0)
 
     figure, (axes,) = new_figure(4.6, 3.4)
-    quantity, labels = predictor.target.expected_labels()
+    labels = output_names(model.target)
+    quantity = "Probability of" if isinstance(model.target, ClassTarget) else "Average"
     moving_most = np.sort(np.argsort(-np.ptp(mean, axis=0))[:_MOST_CURVES])
     handles = []
     for colour, index in enumerate([1] if len(labels) == 2 else moving_most):

@@ -7,33 +7,31 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import TimeSeriesSplit
 
-from ppl_shrinkage.estimators.recipe.folds import DealtSplit, Folds
-from ppl_shrinkage.estimators.recipe.split import group_numbers
+from ppl_shrinkage.estimators.splits import deal, group_numbers
 
 _PERIODS, _SHARE_IN_A_PERIOD = 4, 0.1
 
 
 @dataclass(frozen=True)
 class Holdout:
-    """Of independent rows."""
+    """Rows are independent, and held out at random."""
 
     def describe(self) -> str:
         return "chosen at random"
 
     def fit_arguments(self, rows: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
-        """An estimator's settings, and the keywords of its `fit`, for these rows."""
+        """Return an estimator's settings, and the keywords of its `fit`, for these rows."""
         return {}, {}
 
     def choose(self, strata: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        """A mask of about so many rows."""
-        splitter = DealtSplit(1, rng, Fraction(count, len(strata)))
-        return Folds.of(splitter, strata, strata).unseen[0]
+        """Return a mask of about so many rows."""
+        return deal(strata, 1, Fraction(count, len(strata)), rng)[0]
 
 
 @dataclass(frozen=True)
 class GroupHoldout(Holdout):
     name: str
-    #: Of each row.
+    #: The group of each row.
     groups: np.ndarray
 
     def describe(self) -> str:
@@ -52,7 +50,7 @@ class GroupHoldout(Holdout):
 @dataclass(frozen=True)
 class TimeHoldout(Holdout):
     name: str
-    #: Of each row, in ascending order.
+    #: The time of each row, in ascending order.
     times: np.ndarray
 
     def describe(self) -> str:

@@ -2,23 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
 
 from ppl_shrinkage.estimators.base import ShrinkageEstimator
-from ppl_shrinkage.estimators.targets.base import Candidate
-from ppl_shrinkage.estimators.targets.candidates import TrainingTargets
-from ppl_shrinkage.estimators.targets.numbers import NumberTarget
-from ppl_shrinkage.estimators.targets.positive import PositiveTarget
+from ppl_shrinkage.estimators.candidates import Candidate, TrainingTargets
 from ppl_shrinkage.model.likelihoods.location_scale import (
     InputDependentNoise,
     LearnedNoise,
 )
 from ppl_shrinkage.model.likelihoods.numbers import NumberLikelihood
+from ppl_shrinkage.predict.outputs import interval_levels
+from ppl_shrinkage.predict.targets.positive import PositiveTarget
 from ppl_shrinkage.support.checks import check_count, check_coverage, check_instance
 
 
@@ -96,26 +94,26 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
 
     @property
     def positive_(self) -> bool:
-        return isinstance(self._target, PositiveTarget)
+        return isinstance(self._model.target, PositiveTarget)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean, of shape (rows,); with `return_std`, also the total std."""
         if return_std:
             mean, epistemic, aleatoric = self._moments(X)
             return _per_target(mean), _per_target(np.hypot(epistemic, aleatoric))
-        return _per_target(self._over_rows(X, self._target.mean))
+        return _per_target(self._over_rows(X, lambda block: block.mean))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """The central interval for a new observation, noise included: shape (rows, 2)."""
         check_coverage(coverage)
-        return self.predict_quantiles(X, [(1 - coverage) / 2, (1 + coverage) / 2])
+        return self.predict_quantiles(X, interval_levels(coverage))
 
     def predict_quantiles(self, X: Any, quantiles: Sequence[float]) -> np.ndarray:
         """Quantiles of a new observation, such as [0.1, 0.5, 0.9]: shape (rows, quantiles)."""
         levels = np.atleast_1d(np.asarray(quantiles, float))
         if levels.ndim > 1 or levels.size == 0 or not np.all((levels > 0) & (levels < 1)):
             raise ValueError(f"quantiles must lie strictly between 0 and 1, but are {quantiles!r}.")
-        return _per_target(self._over_rows(X, partial(self._target.quantiles, levels=levels)))
+        return _per_target(self._over_rows(X, lambda block: block.quantiles(levels)))
 
     def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
         """The log density of each row's targets together, in original units: shape (rows,).
@@ -127,7 +125,7 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         return self._log_density(X, y)
 
     def predict_uncertainty(self, X: Any) -> pd.DataFrame:
-        """`epistemic_std` (the model's doubt), `aleatoric_std` (noise) and `total_std`, by row.
+        """`epistemic_std` (uncertainty about the model), `aleatoric_std` (noise) and `total_std`, by row.
 
         The squares of the first two add up to that of the third. With several targets, the
         columns have a second level: the target's name.
@@ -150,7 +148,7 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         `epistemic_std`, up to Monte Carlo error.
         """
         check_count("draws", draws)
-        functions = self._predictor.function_draws(self._table(X), draws)
+        functions = self._model.function_draws(self._table(X), draws)
         return functions[..., 0] if functions.shape[-1] == 1 else functions
 
     def __sklearn_tags__(self) -> Any:
@@ -159,12 +157,10 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         tags.target_tags.positive_only = bool(self.positive)
         return tags
 
-    @property
-    def _target(self) -> NumberTarget:
-        return cast(NumberTarget, self._predictor.target)
-
     def _moments(self, X: Any) -> np.ndarray:
-        return self._over_rows(X, self._target.moments).swapaxes(0, 1)
+        """Return the mean, and the epistemic and aleatoric stds: shape (3, rows, targets)."""
+        moments = self._over_rows(X, lambda block: np.stack([block.mean, *block.stds], axis=1))
+        return moments.swapaxes(0, 1)
 
     def _candidates(self, y: pd.DataFrame, weights: np.ndarray) -> list[Candidate]:
         check_instance("positive", self.positive, bool, "True or False")

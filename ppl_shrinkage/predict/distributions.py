@@ -132,7 +132,8 @@ class StudentTMixture:
             if not goes_on.all():
                 location, scale, weights = (a[:, goes_on] for a in (location, scale, weights))
                 unsolved, value, last_step, low, high, df, levels, tolerance = (
-                    a[goes_on] for a in (unsolved, value, last_step, low, high, df, levels, tolerance)
+                    a[goes_on]
+                    for a in (unsolved, value, last_step, low, high, df, levels, tolerance)
                 )
         return solved.reshape(shape[1:])
 
@@ -223,11 +224,15 @@ class ClippedMixture:
         z = (y - self.latent.location) / self.latent.scale
         beyond = special.log_ndtr(np.where(y <= self.low, z, -z))[..., 0]
         is_inside = (self.low < y) & (y < self.high)
-        return np.where(is_inside[:, 0], self.latent.log_density(y), self.latent.log_average(beyond))
+        return np.where(
+            is_inside[:, 0], self.latent.log_density(y), self.latent.log_average(beyond)
+        )
 
     def pit(self, y: np.ndarray) -> np.ndarray:
         below = self.latent.pit(y)
-        return _spread_over_ties(np.where(y <= self.low, 0, below), np.where(y >= self.high, 1, below))
+        return _spread_over_ties(
+            np.where(y <= self.low, 0, below), np.where(y >= self.high, 1, below)
+        )
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         return self.latent.quantiles(levels).clip(self.low, self.high)

@@ -39,7 +39,9 @@ def explain(model: FittedModel, table: pd.DataFrame) -> pd.DataFrame:
 class _Paths:
     def __init__(self, model: FittedModel) -> None:
         self._model = model
-        background = model.encoder.imputed_features if model.background is None else model.background
+        background = (
+            model.encoder.imputed_features if model.background is None else model.background
+        )
         self._starts = background[np.arange(_PATHS) % len(background)]
         self._used, self._columns = np.unique(model.encoder.feature_columns, return_inverse=True)
         if len(self._used) > MOST_COLUMNS_EXPLAINED:
@@ -73,7 +75,9 @@ class _Paths:
         shares[:, :-1] += parts[..., None] * rest[:, None]
         return shares.swapaxes(1, 2)
 
-    def _along(self, start: np.ndarray, turns: np.ndarray, x: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    def _along(
+        self, start: np.ndarray, turns: np.ndarray, x: np.ndarray, is_known: np.ndarray
+    ) -> np.ndarray:
         """Return the value after each step of one path: shape (rows, steps, outputs)."""
         size, values = max(1, _CELLS_AT_A_TIME // max(x.shape[1], 64)), []
         for first in range(0, count := len(x) * len(turns), size):

@@ -31,7 +31,9 @@ class FittedModel:
     #: The features of the rows that `explain` starts from; by default the encoder's imputations.
     background: np.ndarray | None = None
 
-    def over_rows(self, table: pd.DataFrame, read: Callable[..., np.ndarray], *aligned: Any) -> np.ndarray:
+    def over_rows(
+        self, table: pd.DataFrame, read: Callable[..., np.ndarray], *aligned: Any
+    ) -> np.ndarray:
         """Join what `read` makes of each block's predictive, and of its part of any `aligned`."""
 
         def read_block(rows: np.ndarray, predictive: Any) -> tuple[np.ndarray]:
@@ -69,7 +71,9 @@ class FittedModel:
     def parameters(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, Parameters]]:
         """Yield the positions of each block's rows, and the likelihood's parameters there."""
         count = self.network.members * self.network.values_per_member
-        size = _FEWEST_ROWS_IN_A_BLOCK * max(1, _VALUES_IN_A_BLOCK // count // _FEWEST_ROWS_IN_A_BLOCK)
+        size = _FEWEST_ROWS_IN_A_BLOCK * max(
+            1, _VALUES_IN_A_BLOCK // count // _FEWEST_ROWS_IN_A_BLOCK
+        )
         for start in range(0, len(x), size):
             parameters = self.network.parameters(block := x[start : start + size])
             for values in parameters.values():
@@ -77,7 +81,9 @@ class FittedModel:
                     raise RowOverflowError(start + np.argwhere(~is_finite)[:, 2].min())
             yield np.arange(start, start + len(block)), parameters
 
-    def imputed_parameters(self, x: np.ndarray, is_unknown: np.ndarray) -> Iterator[tuple[np.ndarray, Parameters]]:
+    def imputed_parameters(
+        self, x: np.ndarray, is_unknown: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Parameters]]:
         """Add an axis of imputations after the members'. They share out each member's draws."""
         count, imputations = self.network.values_per_member, len(self.encoder.imputed_features)
         shares = np.resize(np.arange(count), (imputations, max(POINTS, count // imputations)))
@@ -92,7 +98,9 @@ class FittedModel:
     def function_draws(self, table: pd.DataFrame, count: int) -> np.ndarray:
         """Return joint draws of the predictive mean, of shape (count, rows, targets or classes)."""
         per_member = max(-(-count // self.network.members), self.network.draws_per_member)
-        drawing = replace(self, network=replace(self.network, draws_per_member=per_member, propagates=False))
+        drawing = replace(
+            self, network=replace(self.network, draws_per_member=per_member, propagates=False)
+        )
         chunks = []
         for _, x, is_unknown in self.encoder.chunks(table):
             chunks.append(means := self._drawn_means(drawing, x, count))
@@ -112,7 +120,9 @@ class FittedModel:
         with warnings.catch_warnings(action="ignore"):
             row = pd.DataFrame(np.nan, [0], self.encoder.names)
             ((_, predictive),) = self.blocks(row)
-            log_density = predictive.encoded.log_density(predictive.encoded.sample(1, np.random.default_rng(0))[0])
+            log_density = predictive.encoded.log_density(
+                predictive.encoded.sample(1, np.random.default_rng(0))[0]
+            )
             if np.isnan(predictive.mean).any() or np.isnan(log_density).any():
                 raise ValueError("its predictions are not numbers")
 
@@ -141,7 +151,9 @@ class FittedModel:
         return np.concatenate(blocks, axis=1)
 
 
-def in_order(blocks: Blocks, read: Callable[[np.ndarray, Any], tuple[np.ndarray, ...]]) -> list[np.ndarray]:
+def in_order(
+    blocks: Blocks, read: Callable[[np.ndarray, Any], tuple[np.ndarray, ...]]
+) -> list[np.ndarray]:
     """Join each array that `read` makes of the blocks, in the order of the rows."""
     by_block = ((rows, *read(rows, predictive)) for rows, predictive in blocks)
     rows, *arrays = map(np.concatenate, zip(*by_block, strict=True))

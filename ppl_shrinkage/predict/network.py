@@ -162,7 +162,9 @@ class FittedNetwork:
         """Run the network on a few rows at a time. Each hidden value exists in so many `copies`."""
         widest = max(layer.width for layer in self.sites.layers.values())
         size = _LARGE_TILE * max(1, _VALUES_AT_A_TIME // (_LARGE_TILE * copies * widest))
-        parts = [self.network.outputs(x[at : at + size], apply_layer) for at in range(0, len(x), size)]
+        parts = [
+            self.network.outputs(x[at : at + size], apply_layer) for at in range(0, len(x), size)
+        ]
         return np.concatenate(parts, axis=-2)
 
 

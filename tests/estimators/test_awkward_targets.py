@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
-
-import ppl_shrinkage as ps
 from ppl_shrinkage.estimators.targets.counts import CountPredictive
 from ppl_shrinkage.estimators.targets.student_t import StudentTMixture
 from ppl_shrinkage.estimators.targets.ties import gap_between_ties, piled_bounds
+from scipy import stats
+
+import ppl_shrinkage as ps
 from tests.helpers import regressor
 
 KINDS = {

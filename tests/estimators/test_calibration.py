@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
-from scipy import stats
-
-from ppl_shrinkage import GaussianLikelihood
 from ppl_shrinkage.estimators.targets.base import LeftOut
 from ppl_shrinkage.estimators.targets.mixture import ComponentCalibration, Components
 from ppl_shrinkage.estimators.targets.numbers import NumberTarget
 from ppl_shrinkage.estimators.targets.student_t import StudentTMixture
 from ppl_shrinkage.estimators.targets.variances import Moments, VarianceCalibration
+from scipy import stats
+
+from ppl_shrinkage import GaussianLikelihood
 
 
 def left_out(moments, y, luck=0.0):

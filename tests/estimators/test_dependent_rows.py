@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from ppl_shrinkage.estimators.recipe.split import RowsByMember
 from sklearn import model_selection as selection
 from sklearn.pipeline import make_pipeline
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.estimators.recipe.split import RowsByMember
 from tests.helpers import classifier, line, regressor, rmse
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column")

@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special
-
-from ppl_shrinkage import BernoulliLikelihood, GaussianLikelihood
 from ppl_shrinkage.estimators.recipe.base import MOST_ROWS_KEPT
 from ppl_shrinkage.estimators.recipe.folds import DealtSplit, Folds, cross_fit, left_out
-from ppl_shrinkage.estimators.recipe.rounds import Rounds
 from ppl_shrinkage.estimators.rows import Rows
 from ppl_shrinkage.estimators.targets.classes import ClassTarget
 from ppl_shrinkage.estimators.targets.numbers import NumberTarget
+from scipy import special
+
+from ppl_shrinkage import BernoulliLikelihood, GaussianLikelihood
+from ppl_shrinkage.estimators.recipe.rounds import Rounds
 from ppl_shrinkage.tables.features import Features
 
 NUMBERS = NumberTarget(["y"], GaussianLikelihood(), None)

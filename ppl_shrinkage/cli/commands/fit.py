@@ -20,6 +20,9 @@ def fit(
     target: Annotated[str, typer.Option(help="The column to predict. The rest are inputs.")],
     out: Annotated[Path, typer.Option(help="Where to save the model.")],
     report: Annotated[Path | None, typer.Option(help="Also write this HTML page.")] = None,
+    keep_rows: Annotated[
+        bool, typer.Option("--keep-rows", help="Keep encoded training rows in the model file.")
+    ] = False,
     task: Annotated[
         choices.TargetKind | None,
         typer.Option(help="By default, text or a 0/1 target is classified."),
@@ -116,7 +119,6 @@ def fit(
     from ppl_shrinkage.cli.report import write_report
     from ppl_shrinkage.cli.training_table import TrainingTable
     from ppl_shrinkage.estimators.assessment import assess
-    from ppl_shrinkage.tables.encoder import Encoder
     from ppl_shrinkage.tables.read.formats import open_table
 
     is_improper = prior in (choices.Structure.WEIGHT_ARD, choices.Structure.SPARSE_VD)
@@ -146,26 +148,22 @@ def fit(
         estimator = ps.ShrinkageRegressor(
             positive=positive, likelihood=likelihood and str(likelihood), **settings
         )
-
-    def show(encoder: Encoder) -> None:
-        typer.echo(summary.describe_table(data, encoder))
-        typer.echo("Fitting the model...", err=True)
-
-    predictor = estimator.__fit_showing__(show, data.x, data.y, **keywords).predictor_
-    predictor.encoder = replace(
-        predictor.encoder, missing_words=missing_words or [], styles=data.styles
-    )
-    estimator.save(out)
+    problem = estimator.prepare(data.x, data.y, **keywords)
+    encoder = replace(problem.encoder, missing_words=missing_words or [], styles=data.styles)
+    typer.echo(summary.describe_table(data, encoder))
+    typer.echo("Fitting the model...", err=True)
+    estimator.fit_prepared(replace(problem, encoder=encoder))
+    typer.echo("Measuring each column's relevance...", err=True)
+    estimator.save(out, compact=not keep_rows)
     typer.echo(f"Saved the model to {out}", err=True)
     if data.task is choices.TargetKind.REGRESSION:
         typer.echo(f"\n{summary.describe_likelihood(estimator)}")
 
     typer.echo(f"Checking the fit{' against a second one' * (holdout > 0)}...", err=True)
     assessment = assess(estimator, data.x, data.y, holdout, seed, data.holdout)
-    typer.echo(summary.describe_scores(data, predictor.encoder, assessment))
-    typer.echo("Measuring each column's relevance...", err=True)
+    typer.echo(summary.describe_scores(data, encoder, assessment))
     typer.echo(summary.describe_findings(estimator.relevance(), assessment))
     if report is not None:
         typer.echo("Drawing the report...", err=True)
-        write_report(report, data, estimator, assessment)
+        write_report(report, data, encoder, estimator, assessment)
         typer.echo(f"Saved the report to {report}", err=True)

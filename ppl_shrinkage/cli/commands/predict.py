@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from ppl_shrinkage.cli import options
-from ppl_shrinkage.cli.cache import keep_compiled_programs
 from ppl_shrinkage.support.checks import check_coverage
 from ppl_shrinkage.support.files import atomic_writer
 from ppl_shrinkage.tables.reading import Reading
@@ -46,23 +45,19 @@ def predict(
         if out.suffix.lower() in (".xlsx", ".xls", ".parquet"):
             raise ValueError(f"predict writes CSV, so --out cannot end in {out.suffix}. Use .csv.")
     reading = Reading(delimiter, encoding, header_line, sheet, decimal, date_order, missing_words)
-    keep_compiled_programs()
 
-    from sklearn.base import is_classifier
-
-    from ppl_shrinkage.cli.predictions import as_csv, load_estimator, predict_chunks
+    from ppl_shrinkage.cli.predictions import as_csv, load_named_model, predict_chunks
+    from ppl_shrinkage.predict.targets.classes import ClassTarget
     from ppl_shrinkage.tables.read.formats import open_table
 
-    estimator = load_estimator(model)
-    if coverage is not None and is_classifier(estimator):
+    fitted = load_named_model(model)
+    if coverage is not None and isinstance(fitted.target, ClassTarget):
         raise ValueError(f"{model} is a classifier, which gives no intervals. Remove --coverage.")
     output = nullcontext(sys.stdout.buffer) if out is None else atomic_writer(out)
     with open_table(table, reading) as source, output as file:
         for note in source.notes:
             typer.echo(note, err=True)
-        chunks = predict_chunks(
-            estimator.predictor_, source, reading, coverage or 0.9, keep or [], explain
-        )
+        chunks = predict_chunks(fitted, source, reading, coverage or 0.9, keep or [], explain)
         for number, chunk in enumerate(chunks):
             file.write(as_csv(chunk, header=number == 0))
         file.flush()

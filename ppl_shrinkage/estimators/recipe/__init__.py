@@ -1,1 +1,1 @@
-"""How an estimator is trained."""
+"""How an estimator is trained. `fit.py` reads from top to bottom, and the rest are its steps."""

@@ -10,11 +10,12 @@ from typing import Self
 import numpy as np
 from sklearn.linear_model import RidgeCV
 
-from ppl_shrinkage.estimators.rows import Rows
-from ppl_shrinkage.estimators.targets.base import LeftOut
-from ppl_shrinkage.inference.source import Arrays
+from ppl_shrinkage.estimators.table_fit import Rows
+from ppl_shrinkage.model.factors import mean_name
 from ppl_shrinkage.model.likelihoods.location_scale import LocationScale
 from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.predict.calibration.base import OutOfFold
+from ppl_shrinkage.predict.weights import Arrays
 
 _PENALTIES = np.logspace(-3, 5, 25)
 _FEWEST_ROWS, _MOST_ROWS = 7, 2048
@@ -29,7 +30,7 @@ class Lines:
     slopes: np.ndarray
     #: Shape (members, targets).
     intercepts: np.ndarray
-    #: On the left-out rows, for each target.
+    #: The mean squared error of each target on the out-of-fold rows.
     squared_error: np.ndarray
 
     @staticmethod
@@ -43,7 +44,7 @@ class Lines:
     @classmethod
     def of(cls, rows: Rows, seen: np.ndarray) -> Self:
         x, y = rows.x.astype(float), rows.y.astype(float)
-        fits = [RidgeCV(_PENALTIES).fit(x[own], y[own], rows.weights[own]) for own in seen]
+        fits = [RidgeCV(_PENALTIES).fit(x[mask], y[mask], rows.weights[mask]) for mask in seen]
         slopes = np.stack([np.atleast_2d(fit.coef_).T for fit in fits])
         intercepts = np.stack([np.atleast_1d(fit.intercept_) for fit in fits])
         unseen = np.flatnonzero(rows.folds < len(seen))
@@ -51,8 +52,8 @@ class Lines:
         errors = (x @ slopes + intercepts[:, None] - y)[members, unseen]
         return cls(slopes, intercepts, np.average(errors**2, axis=0, weights=rows.weights[unseen]))
 
-    def beat(self, left_out: LeftOut) -> bool:
-        squared_error = left_out.mean((left_out.y - left_out.summary[0]) ** 2 - left_out.luck)
+    def beat(self, rows: OutOfFold) -> bool:
+        squared_error = rows.mean((rows.y - rows.summary[0]) ** 2 - rows.between_member_variance)
         return bool(self.squared_error.sum() < squared_error.sum())
 
     def as_start(self, network: Network) -> Arrays:
@@ -66,12 +67,12 @@ class Lines:
             noise = np.maximum(np.sqrt(self.squared_error), _LEAST_NOISE)
             bias[:, targets:] = noise + np.log(-np.expm1(-noise))  # The inverse of softplus.
         start = {
-            "hidden0_weight.mean": np.concatenate([self.slopes, -self.slopes], axis=-1),
-            "hidden0_bias.mean": np.zeros((members, 2 * targets)),
-            "output_weight.mean": weight,
-            "output_bias.mean": bias,
+            "hidden0_weight": np.concatenate([self.slopes, -self.slopes], axis=-1),
+            "hidden0_bias": np.zeros((members, 2 * targets)),
+            "output_weight": weight,
+            "output_bias": bias,
         }
         for block in network.block_names:
-            start[f"{block}_weight.mean"] = np.zeros((members, width, width))
-            start[f"{block}_bias.mean"] = np.zeros((members, width))
-        return start
+            start[f"{block}_weight"] = np.zeros((members, width, width))
+            start[f"{block}_bias"] = np.zeros((members, width))
+        return {mean_name(site): values for site, values in start.items()}

@@ -1,19 +1,14 @@
-"""From an estimator's arguments to a recipe. Strings become objects here."""
+"""From an estimator's arguments to checked settings. Strings become objects here."""
 
-from collections.abc import Callable
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl_shrinkage.estimators.recipe.base import Recipe, SampledRecipe
-from ppl_shrinkage.estimators.recipe.effort import Effort, effort_at_once, effort_in_rounds
-from ppl_shrinkage.estimators.recipe.ensemble import FOLDS, EnsembleRecipe
-from ppl_shrinkage.estimators.recipe.members import MemberRecipe
-from ppl_shrinkage.estimators.recipe.split import RowsByMember
-from ppl_shrinkage.estimators.targets.base import Candidate, Target
 from ppl_shrinkage.inference.mcmc.gibbs_hmc import GibbsHMC
 from ppl_shrinkage.inference.mcmc.nuts import NUTS
+from ppl_shrinkage.inference.mcmc.sampler import Sampler
 from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import BLOCK, check_prior
@@ -21,10 +16,18 @@ from ppl_shrinkage.model.priors.horseshoe import Horseshoe
 from ppl_shrinkage.model.priors.hyperpriors import InverseGamma
 from ppl_shrinkage.model.priors.per_weight import SparseVD, WeightARD
 from ppl_shrinkage.model.priors.structures import ADD, ARD, ARDADD
+from ppl_shrinkage.predict.network import MOST_DRAWS
+from ppl_shrinkage.predict.targets.base import Target
 from ppl_shrinkage.support.checks import check_choice, check_count, check_instance, check_positive
-from ppl_shrinkage.tables.encoder import Encoder
 
-MOST_DRAWS = 100_000
+#: The default prior of an ensemble. The screen has dropped the useless columns, and among the rest
+#: a gentler prior than the half-Cauchy predicts better.
+ENSEMBLE_PRIOR = ARD(InverseGamma(3.0, 0.3))
+#: The default prior of a single network, variational or sampled.
+SINGLE_PRIOR = ARD()
+#: The default number of members, and the least number of folds.
+MEMBERS = 8
+SAMPLERS: dict[str, Sampler] = {"mcmc": GibbsHMC(), "nuts": NUTS()}
 _PRIORS = {
     "ard": ARD,
     "add": ADD,
@@ -33,61 +36,103 @@ _PRIORS = {
     "weight-ard": WeightARD,
     "sparse-vd": SparseVD,
 }
-_SAMPLERS = {"mcmc": GibbsHMC(), "nuts": NUTS()}
-# The screen has dropped the useless columns, and among the rest a gentler prior predicts better.
-_ENSEMBLE_PRIOR = ARD(InverseGamma(3.0, 0.3))
-_Subject = tuple[Network, Encoder, Target]
 
 
-class Problem(NamedTuple):
-    encoder: Encoder
-    candidates: list[Candidate]
-    #: Given the number of folds, it makes the user's split, if they asked for one.
-    split: Callable[[int], RowsByMember] | None
-    group_columns: list[int]
+class Sizes(NamedTuple):
+    """How large a network a table gets, and how it is trained, unless the user says."""
 
-    @property
-    def rows(self) -> int:
-        return len(self.candidates[0].y)
+    width: int
+    batch_size: int
+    #: The steps of the first round, if there are several.
+    steps: int
+    learning_rate: float
+    #: There are at most so many ramps for each input, and so many features in all.
+    ramps: int = 0
+    features: int = 0
 
 
-def build_recipe(settings: Any, problem: Problem) -> Recipe:
-    """`settings` is an estimator, read for its arguments."""
-    check_choice("inference", settings.inference, ("svi", *_SAMPLERS))
-    for name in ("members", "steps", "batch_size", "draws"):
-        if getattr(settings, name) is not None:
-            check_count(name, getattr(settings, name))
-    if (settings.draws or 0) > MOST_DRAWS:
-        raise ValueError(f"draws is {settings.draws:,}, over the limit of {MOST_DRAWS:,}.")
-    if settings.screen not in (None, True, False):
-        raise ValueError(f"screen must be True, False or None, but it is {settings.screen!r}.")
-    if (n_jobs := settings.n_jobs) is not None and not (isinstance(n_jobs, Integral) and n_jobs):
-        raise ValueError(f"n_jobs must be a number of workers, or -1 for all, not {n_jobs!r}.")
-    if problem.split and not _is_ensemble(settings):
+# By the fewest rows that get them.
+_SIZES_IN_ROUNDS = {
+    0: Sizes(50, 64, 250, 0.03, ramps=8, features=128),
+    1024: Sizes(50, 64, 250, 0.03, ramps=8, features=256),
+    2048: Sizes(50, 128, 500, 0.025, ramps=16, features=512),
+    16_384: Sizes(64, 256, 400, 0.02, ramps=32, features=512),
+    131_072: Sizes(96, 512, 500, 0.015, ramps=32, features=512),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    #: Each candidate target puts its own likelihood in the place of this network's.
+    network: Network
+    #: None for variational EM.
+    sampler: Sampler | None = None
+    members: int = 1
+    #: None leaves the objective and its KL weight to the recipe.
+    objective: Objective | None = None
+    #: The steps of the first round, or the length of a chain. None is the sampler's default.
+    steps: Any = None
+    #: Whether later rounds take more and smaller steps than the first.
+    lengthens_rounds: bool = False
+    #: None for no screen.
+    screen_steps: int | None = None
+    batch_size: int | None = None
+    learning_rate: float = 0.01
+    most_ramps: int = 0
+    most_features: int = 0
+    #: The draws behind a prediction. None leaves them to the recipe.
+    draws: int | None = None
+    progress: bool | None = None
+
+
+def settings_of(estimator: Any, target: Target, rows: int, has_split: bool) -> Settings:
+    """Check an estimator's arguments, and fill in the defaults for a table of so many rows."""
+    _check_arguments(estimator)
+    is_ensemble = estimator.inference == "svi" and estimator.members != 1
+    if has_split and not is_ensemble:
         raise ValueError(
             "cv and groups (--group, --time) say which rows an ensemble's members leave out, but "
             "one network sees them all. Leave those out, or use several members and svi."
         )
-    target = problem.candidates[0].target
-    network = _network(settings, target, _effort(settings, problem.rows))
-    build = _sampled if settings.inference in _SAMPLERS else _variational
-    return build(settings, (network, problem.encoder, target), problem)
+    has_rounds = is_ensemble and estimator.objective is None
+    sizes = _sizes_in_rounds(rows) if has_rounds else _sizes_at_once(rows)
+    network = _network(estimator, target, sizes.width, is_ensemble)
+    settings = Settings(network=network, draws=estimator.draws, progress=estimator.verbose)
+    if estimator.inference in SAMPLERS:
+        _check_sampler_arguments(estimator, sampler := SAMPLERS[estimator.inference])
+        return replace(settings, sampler=sampler, steps=estimator.steps)
+    return _variational(settings, estimator, sizes, rows)
 
 
-def _is_ensemble(settings: Any) -> bool:
-    return settings.inference == "svi" and settings.members != 1
+def _check_arguments(estimator: Any) -> None:
+    check_choice("inference", estimator.inference, ("svi", *SAMPLERS))
+    for name in ("members", "steps", "batch_size", "draws"):
+        if getattr(estimator, name) is not None:
+            check_count(name, getattr(estimator, name))
+    if (estimator.draws or 0) > MOST_DRAWS:
+        raise ValueError(f"draws is {estimator.draws:,}, over the limit of {MOST_DRAWS:,}.")
+    if estimator.screen not in (None, True, False):
+        raise ValueError(f"screen must be True, False or None, but it is {estimator.screen!r}.")
+    if (n_jobs := estimator.n_jobs) is not None and not (isinstance(n_jobs, Integral) and n_jobs):
+        raise ValueError(f"n_jobs must be a number of workers, or -1 for all, not {n_jobs!r}.")
 
 
-def _effort(settings: Any, rows: int) -> Effort:
-    has_rounds = _is_ensemble(settings) and settings.objective is None
-    return effort_in_rounds(rows) if has_rounds else effort_at_once(rows)
+def _sizes_in_rounds(rows: int) -> Sizes:
+    sizes = _SIZES_IN_ROUNDS[max(fewest for fewest in _SIZES_IN_ROUNDS if fewest <= rows)]
+    return sizes._replace(ramps=min(sizes.ramps, rows // 24))
 
 
-def _network(settings: Any, target: Target, effort: Effort) -> Network:
-    prior, blocks = settings.prior, settings.blocks
-    hidden = (effort.width,) if settings.hidden is None else settings.hidden
+def _sizes_at_once(rows: int) -> Sizes:
+    """These suit a single network, or an objective that the user gave."""
+    steps = int(np.clip(20 * rows, 1000, 4000)) if rows < 4096 else 8000
+    return Sizes(50, 64, steps if rows < 32_768 else 16_000, 0.01)
+
+
+def _network(estimator: Any, target: Target, width: int, is_ensemble: bool) -> Network:
+    prior, blocks = estimator.prior, estimator.blocks
+    hidden = (width,) if estimator.hidden is None else estimator.hidden
     if prior is None:
-        prior = _ENSEMBLE_PRIOR if _is_ensemble(settings) else ARD()
+        prior = ENSEMBLE_PRIOR if is_ensemble else SINGLE_PRIOR
     if isinstance(prior, str):
         check_choice("prior, if it is no prior object,", prior, _PRIORS)
         prior = _PRIORS[prior]()
@@ -95,19 +140,19 @@ def _network(settings: Any, target: Target, effort: Effort) -> Network:
     if blocks is None:
         # A block has five times the weights of the rest, which a sampler pays at every gradient.
         # With no hidden layer, the user means a linear model.
-        is_cheap = settings.inference == "svi" and np.size(hidden) > 0
+        is_cheap = estimator.inference == "svi" and np.size(hidden) > 0
         blocks = int(is_cheap or BLOCK in prior.scale_priors())
     return Network(
         hidden=hidden,
         blocks=blocks,
         prior=prior,
-        activation=settings.activation,
+        activation=estimator.activation,
         likelihood=target.likelihood,
         targets=len(target.names),
     )
 
 
-def _sampled(settings: Any, subject: _Subject, problem: Problem) -> Recipe:
+def _check_sampler_arguments(estimator: Any, sampler: Sampler) -> None:
     reasons = {
         "batch_size": "needs every row at every step",
         "objective": "samples the exact posterior",
@@ -116,25 +161,22 @@ def _sampled(settings: Any, subject: _Subject, problem: Problem) -> Recipe:
         "screen": "samples one network on all the columns",
     }
     harmless = {"members": 1, "screen": False}
-    sampler = _SAMPLERS[settings.inference]
     for name, reason in reasons.items():
-        if getattr(settings, name) not in (None, harmless.get(name)):
+        if getattr(estimator, name) not in (None, harmless.get(name)):
             raise ValueError(
                 f"{sampler.name} {reason}, so it takes no {name}. Leave that out, or use svi."
             )
-    if settings.steps is not None:
-        check_count(f"With {sampler.name}, steps", settings.steps, minimum=8)
-    return SampledRecipe(*subject, settings.draws, settings.verbose, sampler, settings.steps)
+    if estimator.steps is not None:
+        check_count(f"With {sampler.name}, steps", estimator.steps, minimum=8)
 
 
-def _variational(settings: Any, subject: _Subject, problem: Problem) -> Recipe:
-    objective, members, rows = settings.objective, settings.members or FOLDS, problem.rows
-    effort, learning_rate = _effort(settings, rows), settings.learning_rate
-    steps = settings.steps or effort.steps
-    batch_size: int | None = settings.batch_size or effort.batch_size
-    learning_rate = effort.learning_rate if learning_rate is None else learning_rate
+def _variational(settings: Settings, estimator: Any, sizes: Sizes, rows: int) -> Settings:
+    objective, members = estimator.objective, estimator.members or MEMBERS
+    steps, learning_rate = estimator.steps or sizes.steps, estimator.learning_rate
+    batch_size: int | None = estimator.batch_size or sizes.batch_size
+    learning_rate = sizes.learning_rate if learning_rate is None else learning_rate
     check_positive("learning_rate", learning_rate)
-    if settings.screen and members == 1:
+    if estimator.screen and members == 1:
         raise ValueError(
             "Screening columns needs left-out rows, and one network sees them all. "
             "Leave out screen, or use several members."
@@ -143,14 +185,18 @@ def _variational(settings: Any, subject: _Subject, problem: Problem) -> Recipe:
         check_instance("objective", objective, Objective, "such as ShrinkageELBO()")
         objective.check_steps(steps)
         if objective.needs_full_batch:
-            objective.check_batches((settings.batch_size or rows) < rows)
+            objective.check_batches((estimator.batch_size or rows) < rows)
             batch_size = None
-    training = objective, steps, batch_size, learning_rate
-    shared = *subject, settings.draws, settings.verbose, *training
-    if members == 1:
-        return MemberRecipe(*shared)
     brief = steps if objective is None else max(1, min(steps // 2, 4000), objective.warmup_steps)
-    screen_steps = brief if settings.screen in (None, True) else None
-    split = problem.split(max(members, FOLDS)) if problem.split else None
-    choices = problem.candidates, split, problem.group_columns
-    return EnsembleRecipe(*shared, members, screen_steps, settings.steps is None, *choices)
+    return replace(
+        settings,
+        members=members,
+        objective=objective,
+        steps=steps,
+        lengthens_rounds=estimator.steps is None,
+        screen_steps=brief if estimator.screen in (None, True) else None,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        most_ramps=sizes.ramps,
+        most_features=sizes.features,
+    )

@@ -5,7 +5,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ppl_shrinkage.model.likelihoods.mixture import COMPONENT_MEAN, COMPONENT_SCALE, COMPONENT_WEIGHT
+from ppl_shrinkage.model.likelihoods.mixture import (
+    COMPONENT_MEAN,
+    COMPONENT_SCALE,
+    COMPONENT_WEIGHT,
+)
 from ppl_shrinkage.model.likelihoods.numbers import MEAN, NOISE_SCALE
 from ppl_shrinkage.predict.calibration.base import (
     Calibration,
@@ -44,7 +48,9 @@ class MixtureOfComponents(Calibration):
     """No calibration: the posterior predictive itself, with every component of every draw."""
 
     def distribution(self, parameters: Parameters) -> StudentTMixture:
-        weights, means, scales = (_pooled(np.concatenate(a).swapaxes(0, 1)) for a in _parts(parameters))
+        weights, means, scales = (
+            _pooled(np.concatenate(a).swapaxes(0, 1)) for a in _parts(parameters)
+        )
         mean, noise = (np.concatenate(parameters[name]) for name in (MEAN, NOISE_SCALE))
         variances = ordered_variance(mean), ordered_mean(noise**2)
         df = np.array([np.inf])
@@ -96,7 +102,9 @@ class ComponentCalibration(FittedCalibration):
         means, within = self._members(parts)
         spreads = np.sum(parts.weights * (variances + (parts.means - means[..., None]) ** 2), -1)
         epistemic, aleatoric = means.var(axis=1) + within.mean(1), np.mean(spreads - within, axis=1)
-        location, scale, weights = map(_pooled, (parts.means, (variances / stretch) ** 0.5, parts.weights))
+        location, scale, weights = map(
+            _pooled, (parts.means, (variances / stretch) ** 0.5, parts.weights)
+        )
         weights = weights / ordered_sum(weights)
         return StudentTMixture(location, scale, df, epistemic[:, None], aleatoric[:, None], weights)
 
@@ -117,7 +125,9 @@ class ComponentCalibration(FittedCalibration):
 
 def _parts(parameters: Parameters) -> list[np.ndarray]:
     """Return the weights, means and scales of the one target, with the components last."""
-    return [parameters[name][..., 0] for name in (COMPONENT_WEIGHT, COMPONENT_MEAN, COMPONENT_SCALE)]
+    return [
+        parameters[name][..., 0] for name in (COMPONENT_WEIGHT, COMPONENT_MEAN, COMPONENT_SCALE)
+    ]
 
 
 def _pooled(values: np.ndarray) -> np.ndarray:

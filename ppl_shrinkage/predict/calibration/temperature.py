@@ -6,7 +6,12 @@ from typing import Any, Self
 import numpy as np
 
 from ppl_shrinkage.model.likelihoods.classes import LOGITS
-from ppl_shrinkage.predict.calibration.base import Calibration, FittedCalibration, OutOfFold, Summary
+from ppl_shrinkage.predict.calibration.base import (
+    Calibration,
+    FittedCalibration,
+    OutOfFold,
+    Summary,
+)
 from ppl_shrinkage.predict.distributions import Categorical, ordered_mean
 from ppl_shrinkage.predict.network import Parameters
 from ppl_shrinkage.support.lazy import optimize

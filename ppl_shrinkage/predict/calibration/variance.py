@@ -51,7 +51,9 @@ class MixtureOfDraws(Calibration):
     df: float
 
     def distribution(self, parameters: Parameters) -> StudentTMixture:
-        location, scale = map(np.concatenate, (first_parameter(parameters), parameters[NOISE_SCALE]))
+        location, scale = map(
+            np.concatenate, (first_parameter(parameters), parameters[NOISE_SCALE])
+        )
         dfs = np.full(location.shape[-1], self.df)
         noise_variance = ordered_mean(scale**2) * variance_per_squared_scale(dfs)
         return StudentTMixture(location, scale, dfs, ordered_variance(location), noise_variance)
@@ -75,12 +77,16 @@ class VarianceCalibration(FittedCalibration):
 
     @staticmethod
     def summarise(parameters: Parameters) -> Moments:
-        location, scale = (a.swapaxes(0, 1) for a in (first_parameter(parameters), parameters[NOISE_SCALE]))
+        location, scale = (
+            a.swapaxes(0, 1) for a in (first_parameter(parameters), parameters[NOISE_SCALE])
+        )
         means = ordered_mean(location)
         # The geometric mean keeps one member's wild guess from widening the interval.
         noise_variance = np.exp(ordered_mean(np.log(ordered_mean(scale**2))))
         weight_variance = ordered_mean(ordered_mean((location - means) ** 2))
-        return Moments(ordered_mean(means), noise_variance, weight_variance, ordered_variance(means))
+        return Moments(
+            ordered_mean(means), noise_variance, weight_variance, ordered_variance(means)
+        )
 
     @classmethod
     def fit(cls, rows: OutOfFold, target: Any) -> Self:
@@ -98,7 +104,9 @@ class VarianceCalibration(FittedCalibration):
         moments = Moments(*rows.summary)
         wider = moments._replace(disagreement=moments.disagreement + rows.between_member_variance)
         single, widened = (target.outcome(self.around(each)) for each in (moments, wider))
-        return cost_for_numbers(single, rows, widened.epistemic_variance - single.epistemic_variance)
+        return cost_for_numbers(
+            single, rows, widened.epistemic_variance - single.epistemic_variance
+        )
 
     def for_ensemble(self, rows: OutOfFold, target: Any) -> Self:
         """Narrow the variances by the share of them that lies between the members.
@@ -158,4 +166,6 @@ def _fit_column(rows: OutOfFold, target: Any, column: int, lowest_floor: float) 
 
     lowest, highest = np.transpose(_BOUNDS)
     highest[2] = np.clip(np.log(rows.most_weight_factor / miss), lowest[2], highest[2])
-    return fields_at(optimize.minimize(cost, _PRIOR_MEAN, bounds=optimize.Bounds(lowest, highest)).x)
+    return fields_at(
+        optimize.minimize(cost, _PRIOR_MEAN, bounds=optimize.Bounds(lowest, highest)).x
+    )

@@ -31,7 +31,9 @@ class CountTarget(NumberTarget):
     is_discrete: ClassVar[bool] = True
 
     @classmethod
-    def of(cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False) -> Self:
+    def of(
+        cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False
+    ) -> Self:
         moments = Standardiser.of(training.values, training.weights)
         if likelihood == NegativeBinomialLikelihood(likelihood.noise) and moments.center.item():
             # Round numbers let like tables share compiled code.
@@ -74,7 +76,9 @@ class CensoredTarget(NumberTarget):
     is_latent: ClassVar[bool] = True
 
     @classmethod
-    def of(cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False) -> Self:
+    def of(
+        cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False
+    ) -> Self:
         scaling = Standardiser.of(training.values, training.weights)
         if not scaling.spread.item():
             raise ValueError("The target is constant, so nothing tells its noise from a bound.")

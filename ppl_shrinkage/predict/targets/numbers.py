@@ -75,10 +75,14 @@ class NumberTarget(Target):
     is_discrete: ClassVar[bool] = False
 
     @classmethod
-    def of(cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False) -> Self:
+    def of(
+        cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False
+    ) -> Self:
         """Build the target of these observations, given a likelihood in the user's units."""
         scaling = Standardiser.of(training.values, training.weights)
-        return cls(names, with_noise_times(likelihood, 1 / scaling.unit), scaling, is_chosen=is_chosen)
+        return cls(
+            names, with_noise_times(likelihood, 1 / scaling.unit), scaling, is_chosen=is_chosen
+        )
 
     @classmethod
     def impossible(cls, likelihood: Any, values: np.ndarray) -> tuple[np.ndarray, str]:
@@ -127,7 +131,9 @@ class MixtureTarget(NumberTarget):
     calibration: ClassVar[type[FittedCalibration]] = ComponentCalibration
 
     @classmethod
-    def of(cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False) -> Self:
+    def of(
+        cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False
+    ) -> Self:
         scaling = Standardiser.of(training.values, training.weights)
         smallest = max(likelihood.smallest_scale, gap_between_ties(training.values) / 2)
         encoded = replace(likelihood, smallest_scale=smallest / scaling.unit.item())

@@ -45,7 +45,9 @@ class PositiveTarget(NumberTarget):
     has_heavy_tails: ClassVar[bool] = False
 
     @classmethod
-    def of(cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False) -> Self:
+    def of(
+        cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False
+    ) -> Self:
         target = super().of(names, likelihood, _logarithm(training), is_chosen=is_chosen)
         if not is_chosen:
             return target

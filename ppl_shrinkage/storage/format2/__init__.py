@@ -9,7 +9,10 @@ _UPGRADES = fits.UPGRADES | tables.UPGRADES | estimators.UPGRADES
 
 
 def upgrade(kind: str, old: Any) -> Any:
-    return _upgraded(old)
+    if kind == "posterior":
+        return _upgraded(old)
+    settings, fit = _upgraded(old)
+    return {"settings": settings, "fit": fit}
 
 
 def _upgraded(node: Any) -> Any:

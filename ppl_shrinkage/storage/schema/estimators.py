@@ -2,70 +2,54 @@
 
 from ppl_shrinkage.storage.schema.entry import entry
 
+_NUMBER = ("names", "likelihood", "scaling", "is_chosen")
+
 SCHEMA = {
-    "Predictor": entry(
-        "estimators.predictor:Predictor",
-        "encoder",
-        "target",
-        "posterior",
-        "calibration",
+    "TableFit": entry(
+        "estimators.table_fit:TableFit", "model", "record", "rows", "relevance", "diagnosis"
+    ),
+    "Rows": entry("estimators.table_fit:Rows", "x", "y", "weights", "folds", "positions", "groups"),
+    "FittedModel": entry(
+        "predict.model:FittedModel", "encoder", "network", "calibration", "target", "background"
+    ),
+    "FittedNetwork": entry(
+        "predict.network:FittedNetwork",
+        "network",
+        "weights",
+        "inputs",
         "key_data",
         "draws_per_member",
-        "row_details",
-        "known_relevance",
         "propagates",
-        "reserved_inputs",
     ),
-    "NumberTarget": entry(
-        "estimators.targets.numbers:NumberTarget", "names", "likelihood", "scaling", "is_chosen"
+    "FactorWeights": entry("predict.weights:FactorWeights", "params", "family"),
+    "ResampledWeights": entry(
+        "predict.weights:ResampledWeights", "params", "family", "group_size", "addresses"
     ),
+    "SampledWeights": entry("predict.weights:SampledWeights", "params", "sampler_name"),
+    "NumberTarget": entry("predict.targets.numbers:NumberTarget", *_NUMBER),
+    "MixtureTarget": entry("predict.targets.numbers:MixtureTarget", *_NUMBER),
     "PositiveTarget": entry(
-        "estimators.targets.positive:PositiveTarget",
-        "names",
-        "likelihood",
-        "scaling",
-        "is_chosen",
-        "fence",
+        "predict.targets.positive:PositiveTarget", *_NUMBER, "highest_location"
     ),
-    "CensoredTarget": entry(
-        "estimators.targets.censored:CensoredTarget",
-        "names",
-        "likelihood",
-        "scaling",
-        "is_chosen",
-        "low",
-        "high",
-    ),
-    "CountTarget": entry(
-        "estimators.targets.counts:CountTarget",
-        "names",
-        "likelihood",
-        "scaling",
-        "is_chosen",
-        "std",
-    ),
-    "MixtureTarget": entry(
-        "estimators.targets.mixture:MixtureTarget", "names", "likelihood", "scaling", "is_chosen"
-    ),
-    "ClassTarget": entry(
-        "estimators.targets.classes:ClassTarget", "names", "likelihood", "classes"
-    ),
-    "EveryDraw": entry("estimators.targets.variances:EveryDraw", "df"),
+    "CensoredTarget": entry("predict.targets.bounded:CensoredTarget", *_NUMBER, "low", "high"),
+    "CountTarget": entry("predict.targets.bounded:CountTarget", *_NUMBER, "std"),
+    "ClassTarget": entry("predict.targets.classes:ClassTarget", "names", "likelihood", "classes"),
+    "MixtureOfDraws": entry("predict.calibration.variance:MixtureOfDraws", "df"),
     "VarianceCalibration": entry(
-        "estimators.targets.variances:VarianceCalibration",
+        "predict.calibration.variance:VarianceCalibration",
         "df",
         "noise_factor",
         "weight_factor",
         "floor",
     ),
-    "EveryLogit": entry("estimators.targets.classes:EveryLogit"),
-    "Sharpness": entry("estimators.targets.classes:Sharpness", "factor"),
-    "EveryComponent": entry("estimators.targets.mixture:EveryComponent"),
+    "MixtureOfComponents": entry("predict.calibration.mixture:MixtureOfComponents"),
     "ComponentCalibration": entry(
-        "estimators.targets.mixture:ComponentCalibration",
+        "predict.calibration.mixture:ComponentCalibration",
         "df",
         "noise_factor",
         "weight_factor",
         "smallest_scale",
     ),
+    "MixtureOfLogits": entry("predict.calibration.temperature:MixtureOfLogits"),
+    "TemperatureScaling": entry("predict.calibration.temperature:TemperatureScaling", "factor"),
 }

@@ -1,6 +1,7 @@
-"""A user's `cv` and `groups`, as the rows that each member sees and is scored on."""
+"""Which rows each member of an ensemble trains on, and which it is scored on."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import product
 from typing import Any, Self
 
@@ -8,7 +9,9 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, check_cv
 
-from ppl_shrinkage.estimators.recipe.base import MOST_ROWS_KEPT
+from ppl_shrinkage.estimators.table_fit import MOST_ROWS_KEPT
+from ppl_shrinkage.predict.targets.base import Target
+from ppl_shrinkage.predict.targets.classes import ClassTarget
 from ppl_shrinkage.tables import cells
 
 MOST_SPLITS = 10_000
@@ -26,7 +29,7 @@ def group_numbers(groups: Any, rows: int) -> np.ndarray:
 
 
 def columns_of_groups(table: pd.DataFrame, groups: Any) -> list[Any]:
-    """Those that hold `groups`, or text that divides the rows in the same way.
+    """Return the columns that hold `groups`, or text that divides the rows in the same way.
 
     Other numbers that do so are measurements of each group.
     """
@@ -34,23 +37,46 @@ def columns_of_groups(table: pd.DataFrame, groups: Any) -> list[Any]:
     numbers = group_numbers(groups, len(table))
     return [
         name
-        for name, own in table.items()
-        if np.array_equal(cells.distinct(own)[0], numbers)
-        and (own.dtype.kind in "OU" or own.tolist() == given.tolist())
+        for name, column in table.items()
+        if np.array_equal(cells.distinct(column)[0], numbers)
+        and (column.dtype.kind in "OU" or column.tolist() == given.tolist())
     ]
 
 
+def deal(strata: np.ndarray, folds: int, share: Fraction, rng: np.random.Generator) -> np.ndarray:
+    """Return masks, of shape (folds, rows), that each hold this share of every stratum.
+
+    The rows are shuffled within each stratum, and dealt out like cards. Unlike `StratifiedKFold`,
+    that takes fewer rows than folds, and classes of one row.
+    """
+    places = np.argsort(np.lexsort((rng.permutation(len(strata)), strata)))
+    some, among = share.as_integer_ratio()
+    return np.stack([(places - fold) * some % among < some for fold in range(folds)])
+
+
+def strata_of(target: Target, y: np.ndarray) -> np.ndarray:
+    """Return what folds should share out evenly: the classes, if there are any."""
+    return y[:, 0] if isinstance(target, ClassTarget) else np.zeros(len(y))
+
+
 @dataclass(frozen=True)
-class RowsByMember:
-    #: Shape (members, rows).
+class Folds:
+    #: The rows that each member trains on: shape (members, rows).
     seen: np.ndarray
-    #: The member that each row scores; for none, the number of members.
-    folds: np.ndarray
-    #: Shape (rows, columns): where that member saw no row with the same label.
-    unknown: np.ndarray
+    #: The member that is scored on each row; for none, the number of members.
+    scorers: np.ndarray
+    #: Under a user's split, where that member saw no row with the same label: (rows, columns).
+    is_unknown: np.ndarray | None = None
 
     @classmethod
-    def of(
+    def dealt(cls, strata: np.ndarray, members: int, rng: np.random.Generator) -> Self:
+        """Deal the rows at random. Of a large table, only as many are left out as can be kept."""
+        shares = max(members, -(-len(strata) // max(1, MOST_ROWS_KEPT // members)))
+        unseen = deal(strata, members, Fraction(1, shares), rng)
+        return cls(~unseen, np.where(unseen.any(axis=0), unseen.argmax(axis=0), members))
+
+    @classmethod
+    def of_splitter(
         cls,
         cv: Any,
         data: tuple[Any, Any, np.ndarray | None],
@@ -58,9 +84,10 @@ class RowsByMember:
         members: int,
         labels: dict[int, np.ndarray],
     ) -> Self:
-        """`data` holds X, y and any groups, of which only the rows at `positions` count.
+        """Follow a user's `cv` and `groups`.
 
-        `labels` has those rows' categories, by the position of their column.
+        `data` holds X, y and any groups, of which only the rows at `positions` count. `labels` has
+        those rows' categories, by the position of their column.
         """
         seen, unseen = _masks(_splitter(cv, data[2], members), data, members)
         # The last split first, since few members should take the latest periods.
@@ -76,13 +103,16 @@ class RowsByMember:
         scored = np.flatnonzero(folds < members)
         folds[np.random.default_rng(0).permutation(scored)[MOST_ROWS_KEPT:]] = members
         unknown = np.zeros((len(folds), data[0].shape[1]), bool)
-        for (column, own), member in product(labels.items(), range(members)):
-            unknown[folds == member, column] = ~np.isin(own[folds == member], own[seen[member]])
+        for (column, codes), member in product(labels.items(), range(members)):
+            unknown[folds == member, column] = ~np.isin(codes[folds == member], codes[seen[member]])
         return cls(seen, folds, unknown)
 
     @property
     def wastes_rows(self) -> bool:
-        return bool(self.seen.mean(axis=0).min() < _LEAST_SHARE_SEEING)
+        """Whether a user's split hides some rows from many members, as a time split the latest."""
+        return self.is_unknown is not None and bool(
+            self.seen.mean(axis=0).min() < _LEAST_SHARE_SEEING
+        )
 
 
 def _splitter(cv: Any, groups: np.ndarray | None, members: int) -> Any:
@@ -99,7 +129,7 @@ def _splitter(cv: Any, groups: np.ndarray | None, members: int) -> Any:
 
 
 def _masks(splitter: Any, data: tuple[Any, Any, Any], most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Training and test rows. Of too many splits, neighbours merge, or else some are skipped."""
+    """Return the training and test rows. Of too many splits, neighbours merge or are skipped."""
     if not 0 < (count := splitter.get_n_splits(*data)) <= MOST_SPLITS:
         raise ValueError(f"cv makes {count:,} splits. Give it from 1 to {MOST_SPLITS:,}.")
     shape = (min(count, most), len(data[0]))

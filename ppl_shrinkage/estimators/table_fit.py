@@ -1,0 +1,64 @@
+"""All that an estimator learns: a model that predicts, and what is known of its training."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ppl_shrinkage.inference.record import Record
+from ppl_shrinkage.predict.model import FittedModel
+
+MOST_ROWS_KEPT = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Encoded training rows."""
+
+    #: The inputs or the features, of shape (rows, columns).
+    x: np.ndarray
+    #: Standardised targets or class numbers, of shape (rows, targets).
+    y: np.ndarray
+    #: Their mean is 1.
+    weights: np.ndarray
+    #: The fold of each row. Member i of an ensemble leaves out fold i.
+    folds: np.ndarray
+    #: Each row's position in the user's table.
+    positions: np.ndarray
+    #: Rows that share a number are not independent.
+    groups: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray, y: np.ndarray) -> "Rows":
+        """Independent rows of equal weight."""
+        positions = np.arange(len(x))
+        return cls(x, y, np.ones(len(x)), 0 * positions, positions, positions)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def take(self, rows: np.ndarray | slice) -> "Rows":
+        return Rows(**{name: values[rows] for name, values in vars(self).items()})
+
+    def at_most(self, count: int, rng: np.random.Generator) -> "Rows":
+        """Choose rows at random, and keep them in order."""
+        return self.take(np.sort(rng.permutation(len(self))[:count]))
+
+
+@dataclass(eq=False)
+class TableFit:
+    model: FittedModel
+    record: Record
+    #: Up to `MOST_ROWS_KEPT` rows, with their features. In an ensemble, a member left each one out.
+    #: A pickle has none, and by default nor has a file.
+    rows: Rows | None = None
+    #: The columns of `relevance`, and the fields of a `Diagnosis`. Both need the rows, so they are
+    #: worked out when first asked for, or before the rows are dropped.
+    relevance: dict[str, np.ndarray] | None = None
+    diagnosis: dict[str, Any] | None = None
+
+    def without_rows(self) -> "TableFit":
+        """Return a copy that holds no row, and nothing of any column that it does not read."""
+        encoder = self.model.encoder.without_unread_columns()
+        model = replace(self.model, encoder=encoder, background=None)
+        return replace(self, model=model, record=self.record.without_rows(), rows=None)
