@@ -8,6 +8,7 @@ from ppl_shrinkage.analysis.forecasts import ClassForecast
 from ppl_shrinkage.cli.summary import uncovered_dates
 from ppl_shrinkage.cli.training_table import TrainingTable
 from ppl_shrinkage.estimators.assessment import Assessment
+from ppl_shrinkage.tables.encoder import Encoder
 
 _MOST_NAMED = 3
 _FEW_HELD_OUT = 100
@@ -15,7 +16,9 @@ _FEW_HELD_OUT = 100
 _ALIKE_ERRORS, _ALIKE_ACCURACIES = 0.03, 0.01
 
 
-def five_sentences(data: TrainingTable, estimator: Any, assessment: Assessment) -> list[str]:
+def five_sentences(
+    data: TrainingTable, encoder: Encoder, estimator: Any, assessment: Assessment
+) -> list[str]:
     if assessment.held_out is None or assessment.scores is None:
         scored = [
             f"It is not known how well this model predicts {data.y.name}.",
@@ -29,7 +32,11 @@ def five_sentences(data: TrainingTable, estimator: Any, assessment: Assessment) 
             f"Those figures are from {len(assessment.held_out.mean):,} held-out rows "
             f"{data.holdout.describe()}."
         )
-    return [*scored, _what_matters(estimator.relevance()), _doubt(data, estimator, assessment)]
+    return [
+        *scored,
+        _what_matters(estimator.relevance()),
+        _doubt(data, encoder, estimator, assessment),
+    ]
 
 
 def _of_numbers(data: TrainingTable, assessment: Any) -> list[str]:
@@ -69,7 +76,7 @@ def _what_matters(relevance: pd.DataFrame) -> str:
     return f"The columns that matter most are {', '.join(first)} and {last}, in that order."
 
 
-def _doubt(data: TrainingTable, estimator: Any, assessment: Assessment) -> str:
+def _doubt(data: TrainingTable, encoder: Encoder, estimator: Any, assessment: Assessment) -> str:
     """The gravest one."""
     if "calibration" in assessment.diagnosis.problems:
         return "Distrust how sure it says it is: on the held-out rows that was clearly off."

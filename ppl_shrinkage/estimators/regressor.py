@@ -125,7 +125,7 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         return self._log_density(X, y)
 
     def predict_uncertainty(self, X: Any) -> pd.DataFrame:
-        """`epistemic_std` (uncertainty about the model), `aleatoric_std` (noise) and `total_std`, by row.
+        """`epistemic_std` (the model's), `aleatoric_std` (noise) and `total_std`, by row.
 
         The squares of the first two add up to that of the third. With several targets, the
         columns have a second level: the target's name.

@@ -66,7 +66,7 @@ class FittedNetwork:
         return Sites(network.layers(self.inputs), network.likelihood.latent_shapes(network.targets))
 
     def parameters(self, x: np.ndarray) -> Parameters:
-        """Return the likelihood's parameters in float64. Where a row overflows they are not finite."""
+        """Return the likelihood's parameters, which are not finite where a row overflows."""
         with np.errstate(all="ignore"):
             outputs, latent = self._propagated(x) if self.propagates else self._drawn(x)
             network = self.network

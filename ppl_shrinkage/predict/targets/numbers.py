@@ -47,7 +47,7 @@ class NumberPredictive:
         return self.target.decode(self.encoded.quantiles(np.asarray(levels))).transpose(1, 2, 0)
 
     def log_density(self, observations: Observations) -> np.ndarray:
-        """Score each row. An impossible value scores as the nearest possible one, less a penalty."""
+        """Score each row. An impossible value scores as the nearest possible, less a penalty."""
         nearest = self._nearest_possible(observations)
         y, distances = self.target.encode(nearest), np.abs(observations.values - nearest.values)
         penalties = np.where(distances > 0, _NATS_FOR_THE_IMPOSSIBLE + np.log1p(distances), 0)
