@@ -34,7 +34,8 @@ def shared_file(name):
 
 @pytest.fixture(scope="session")
 def oracle():
-    return json.loads(shared_file("oracle.json").read_text())
+    """Reference values, found by 50-digit search and quadrature and not from closed forms."""
+    return json.loads(Path(__file__).with_name("oracle.json").read_text("utf-8"))
 
 
 @pytest.fixture
@@ -78,13 +79,18 @@ def compilations():
 
 
 @pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
+def entry_point():
+    return main
+
+
+@pytest.fixture
+def run(entry_point, capsys, tmp_path, monkeypatch):
     """Runs the command in an empty folder, and gives its status, output and errors."""
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
         with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
+            entry_point([str(argument) for argument in arguments])
         return stop.value.code, *capsys.readouterr()
 
     return run

@@ -1,1 +1,1 @@
-"""Experiments: data sets and timings."""
+"""The comparison on UCI and real tables that `ppl-shrinkage benchmark` runs."""

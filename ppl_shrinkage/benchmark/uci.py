@@ -21,7 +21,7 @@ _TIMEOUT_SECONDS = 20
 @dataclass(frozen=True)
 class Source:
     folder: str
-    #: The target is the next column. Naval has one more after it, which is never an input.
+    #: The number of input columns. The target follows them; Naval's last column is ignored.
     inputs: int
     sha256: str
     splits: int = 20
@@ -66,7 +66,7 @@ SOURCES = {
 
 
 def load_dataset(name: str, folder: Path | None) -> Dataset:
-    """From `folder`, or the one that the environment names, or else a cached download."""
+    """Read a table from `folder`, else from the one in `DATA_VARIABLE`, else download it."""
     source, named = SOURCES[name], folder or os.environ.get(DATA_VARIABLE)
     path = Path(named) / f"{name}.txt" if named else _download(name)
     if not path.is_file():

@@ -11,9 +11,7 @@ import typer
 from ppl_shrinkage.cli.commands.benchmark import benchmark
 from ppl_shrinkage.cli.commands.demo import demo
 from ppl_shrinkage.cli.commands.fit import fit
-from ppl_shrinkage.cli.commands.measure import measure
 from ppl_shrinkage.cli.commands.predict import predict
-from ppl_shrinkage.cli.commands.speed import speed
 
 _INTERRUPTED = 130
 
@@ -23,9 +21,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, fit, predict, benchmark, speed):
+for command in (demo, fit, predict, benchmark):
     app.command()(command)
-app.add_typer(measure, name="measure")
 
 
 def main(arguments: list[str] | None = None) -> None:

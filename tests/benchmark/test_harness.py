@@ -16,11 +16,11 @@ from scipy import stats
 
 from ppl_shrinkage.benchmark import uci
 from ppl_shrinkage.benchmark.datasets import standard_splits
-from ppl_shrinkage.benchmark.harness import jobs, results, runner
+from ppl_shrinkage.benchmark.harness import results, runner
 from ppl_shrinkage.benchmark.harness.catalogue import METHODS
-from ppl_shrinkage.benchmark.harness.jobs import SplitRun
 from ppl_shrinkage.benchmark.harness.methods import Budget
 from ppl_shrinkage.benchmark.harness.paper import protocol_steps
+from ppl_shrinkage.benchmark.harness.runner import SplitRun
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*differs from the standard file")
 RNG = np.random.default_rng(0)
@@ -197,7 +197,7 @@ def test_records_of_other_code_or_precision_have_other_names(monkeypatch):
     names = {task.file_name()}
     with jax.enable_x64():
         names.add(task.file_name())
-    monkeypatch.setattr(jobs, "_code_digest", lambda: "edited")
+    monkeypatch.setattr(runner, "_code_digest", lambda: "edited")
     assert len(names | {task.file_name()}) == 3
 
 
@@ -212,7 +212,7 @@ def test_the_hyperprior_reaches_the_fit(benchmark):
 def test_the_gaussian_process_refuses_a_large_table():
     large = replace(DATASET, x=np.zeros((3000, 6)), y=np.zeros(3000))
     with pytest.raises(ValueError, match="up to 2,000 rows"):
-        jobs.plan_tasks([large], ["gp"], 1, 0, Budget())
+        runner.plan_tasks([large], ["gp"], 1, 0, Budget())
 
 
 @pytest.mark.slow

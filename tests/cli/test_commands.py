@@ -1,9 +1,7 @@
 import io
-import json
 import re
 import subprocess
 import sys
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +10,6 @@ import pytest
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.datasets import load_concrete
-from ppl_shrinkage.benchmark.timing import speed
 from ppl_shrinkage.cli import choices
 
 SAVED_MODEL = Path(__file__).parents[1] / "saved" / "format1-ensemble.zip"
@@ -127,19 +124,3 @@ def test_a_mistake_is_one_line_and_a_failing_exit(run, arguments, message):
     status, out, err = run(*(SAVED_MODEL if a == "MODEL" else a for a in arguments.split()))
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert message in err
-
-
-@pytest.mark.slow
-def test_speed_reports_each_case(run, monkeypatch):
-    # One case with stock NumPyro, which takes long to compile, on a narrow network.
-    monkeypatch.setattr(speed, "WIDTH", 2)
-    first = list(islice(speed.cases(), 1))
-    monkeypatch.setattr(speed, "cases", lambda: first)
-    status, out, _ = run("speed", "--json", "--steps", 5, "--repeats", 1)
-    (record,) = json.loads(out)
-    assert (status, record["case"], record["draws"]) == (0, "ard-add", 1)
-    assert min(record[name] for name in ("ours_us", "hand_us", "stock_us")) > 0
-
-    record |= {"ours_us": 30, "hand_us": 20, "stock_us": None}
-    monkeypatch.setattr(speed, "time_case", lambda *_: record)
-    assert run("speed")[1].splitlines()[2].split()[3:8] == ["30", "20", "-", "1.50", "-"]

@@ -1,1 +1,1 @@
-"""Methods on the standard splits of tables: planned, run, recorded and summarised."""
+"""The benchmark's methods, and the code that runs them on splits and summarises the scores."""

@@ -2,11 +2,11 @@
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.datasets import Dataset
-from ppl_shrinkage.benchmark.harness.methods import Method, Regressor
+from ppl_shrinkage.benchmark.harness.baselines import GaussianProcess, NGBoost
+from ppl_shrinkage.benchmark.harness.methods import Method, Regressor, SampledNetwork
 from ppl_shrinkage.benchmark.harness.paper import DRAWS, UnderDropout, VariationalEM
-from ppl_shrinkage.benchmark.harness.peers import GaussianProcess, NGBoost, StockNumPyro
-from ppl_shrinkage.benchmark.harness.sampled import SampledNetwork
-from ppl_shrinkage.benchmark.harness.yardstick import CatBoost, DefaultEstimator, Ridge
+from ppl_shrinkage.benchmark.harness.real_table_methods import CatBoost, DefaultEstimator, Ridge
+from ppl_shrinkage.benchmark.harness.stock_numpyro import StockNumPyro
 from ppl_shrinkage.benchmark.real_tables import RealTable
 from ppl_shrinkage.inference.mcmc.nuts import NUTS
 
@@ -19,7 +19,7 @@ PAPER_METHODS: dict[str, Method] = {
     "dropout-tail": UnderDropout(ps.TailAdaptive(DRAWS)),
 }
 METHODS: dict[str, Method] = {
-    # Published log-likelihoods are densities, which a mass on a count or a bound is not.
+    # Published log-likelihoods are densities, so a discrete likelihood would not be comparable.
     "default": Regressor({"likelihood": "continuous"}),
     **PAPER_METHODS,
     # These four fit one and the same model.
@@ -51,5 +51,5 @@ def methods_for(dataset: Dataset) -> dict[str, Method]:
 
 
 def methods_that_obey(field: str) -> list[str]:
-    """`field` is one of `Budget`'s."""
+    """List the methods that read the given field of `Budget`."""
     return [name for name, method in (METHODS | TABLE_METHODS).items() if field in method.obeys]

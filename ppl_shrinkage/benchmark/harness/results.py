@@ -1,4 +1,4 @@
-"""From records to tables and a plot."""
+"""Summarising the benchmark's records as tables and a plot."""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from ppl_shrinkage.analysis.plots.style import BLUE, Figure, new_figure
-from ppl_shrinkage.benchmark.harness.jobs import Record
+from ppl_shrinkage.benchmark.harness.runner import Record
 
 _SCORES = (
     *("rmse", "log_likelihood", "crps", "coverage_90", "log_loss", "draw_mae"),
@@ -37,7 +37,7 @@ _PANELS_A_ROW = 3
 
 
 def summarise(records: Sequence[Record]) -> list[dict[str, Any]]:
-    """For each data set and method, the mean of each score over the splits, and its error."""
+    """Average each score over the splits, with its standard error, by data set and method."""
     rows = []
     for (dataset, method), group in pd.DataFrame(records).groupby(
         ["dataset", "method"], sort=False
@@ -57,26 +57,26 @@ def summarise(records: Sequence[Record]) -> list[dict[str, Any]]:
 
 
 def ratios(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """The default's scores over each rival's, across the real tables that both were run on."""
-    table, found = pd.DataFrame(rows).set_index(["dataset", "method"]), []
+    """Divide the default's scores by each baseline's, on the real tables that both ran on."""
+    table, ratio_rows = pd.DataFrame(rows).set_index(["dataset", "method"]), []
     if "cpu_seconds" not in table:
         return []
     table = table.dropna(subset="cpu_seconds")
     for score in table.columns.intersection(_COMPARED):
         scores = table[score].unstack()
-        for rival in scores.columns.drop("default") if "default" in scores else ():
-            if len(each := (scores["default"] / scores[rival]).dropna()):
+        for baseline in scores.columns.drop("default") if "default" in scores else ():
+            if len(each := (scores["default"] / scores[baseline]).dropna()):
                 mean, worst = float(stats.gmean(each)), f"{each.max():.3g} on {each.idxmax()}"
-                row = {"default over": rival, "score": score, "tables": len(each)}
-                found.append(row | {"geometric mean": mean, "worst": worst})
-    return found
+                row = {"default over": baseline, "score": score, "tables": len(each)}
+                ratio_rows.append(row | {"geometric mean": mean, "worst": worst})
+    return ratio_rows
 
 
 def paired_differences(records: Sequence[Record]) -> list[dict[str, Any]]:
-    """Between the paper's structures, split by split, which cancels how hard each split is."""
+    """Compare the paper's priors split by split, which cancels the difficulty of each split."""
     rows = []
-    for dataset, own in pd.DataFrame(records).groupby("dataset", sort=False):
-        methods = {name: group.set_index("split") for name, group in own.groupby("method")}
+    for dataset, of_dataset in pd.DataFrame(records).groupby("dataset", sort=False):
+        methods = {name: group.set_index("split") for name, group in of_dataset.groupby("method")}
         for first, second in combinations([name for name in _STRUCTURES if name in methods], 2):
             differences = (methods[second][_PAIRED] - methods[first][_PAIRED]).dropna()
             row = {"dataset": dataset, "difference": f"{second} − {first}"}
@@ -88,7 +88,7 @@ def paired_differences(records: Sequence[Record]) -> list[dict[str, Any]]:
 
 
 def as_markdown(rows: Sequence[Mapping[str, Any]]) -> str:
-    """A score with a standard error, `{name}_se`, is shown to that error's second digit."""
+    """Format rows as a table. A score is rounded to the second digit of its `{name}_se`."""
     names = [n for n in dict.fromkeys(n for row in rows for n in row) if not n.endswith("_se")]
     lines = [names, ["---"] * len(names)]
     lines += [[_cell(row.get(name), row.get(f"{name}_se")) for name in names] for row in rows]
@@ -102,11 +102,13 @@ def draw_results(rows: Sequence[Mapping[str, Any]]) -> Figure:
     height = down * (1.3 + 0.25 * len(methods))
     figure, panels = new_figure(1 + 3.4 * across, height, across, down)
     for axes, dataset in zip(panels, datasets, strict=False):
-        own = table[table["dataset"] == dataset]
-        score = next(name for name in _PLOTTED if name in own and own[name].notna().all())
-        errors = own[f"{score}_se"].astype(float).fillna(0)
-        places = own["method"].map(methods.index)
-        axes.errorbar(own[score], places, xerr=errors, fmt="o", color=BLUE)
+        of_dataset = table[table["dataset"] == dataset]
+        score = next(
+            name for name in _PLOTTED if name in of_dataset and of_dataset[name].notna().all()
+        )
+        errors = of_dataset[f"{score}_se"].astype(float).fillna(0)
+        places = of_dataset["method"].map(methods.index)
+        axes.errorbar(of_dataset[score], places, xerr=errors, fmt="o", color=BLUE)
         axes.set_yticks(range(len(methods)), methods)
         axes.set(title=dataset, xlabel=_PLOTTED[score], ylim=(len(methods) - 0.5, -0.5))
         axes.locator_params("x", nbins=5)

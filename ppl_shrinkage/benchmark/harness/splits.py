@@ -39,20 +39,24 @@ class Split:
         return NumberTarget(["y"], ps.GaussianLikelihood(), Standardiser.of(self.y[:, None]))
 
     def standardised(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The training inputs and targets, and the test inputs, by the training rows' scales."""
+        """Standardise the training inputs, training targets and test inputs, in that order."""
         inputs = Standardiser.of(self.x)
         return inputs.apply(self.x), self.scale.scaling.apply(self.y), inputs.apply(self.x_test)
 
     def score(self, location: np.ndarray, noise: np.ndarray, *, are_draws: bool = True) -> Scores:
-        """Of a mixture of Gaussians in standardised units, given as (components, test rows)."""
+        """Score a predictive distribution that is an equal mixture of Gaussians.
+
+        The components' means and standard deviations are in standardised units, with the shape
+        (components, test rows). `are_draws` says whether the means are posterior draws.
+        """
         draws = tuple(
             a.astype(float)[None, ..., None] for a in np.broadcast_arrays(location, noise)
         )
         everything = [(np.arange(len(self.y_test)), self.scale.uncalibrated().predictive(draws))]
-        found = self.scale.forecast(everything, self.y_test[:, None])
+        forecast = self.scale.forecast(everything, self.y_test[:, None])
         draw_mae = self.draw_mae(self.scale.restore(location)) if are_draws else None
-        return {**found.scores(), "draw_mae": draw_mae}
+        return {**forecast.scores(), "draw_mae": draw_mae}
 
     def draw_mae(self, functions: np.ndarray) -> float:
-        """The mean absolute error of single draws, which the paper's code reports as RMSE."""
+        """Return the mean absolute error of single draws, which the paper's code calls RMSE."""
         return float(np.abs(functions - self.y_test).mean())

@@ -32,7 +32,7 @@ def benchmark(
         ),
     ] = None,
     splits: Annotated[
-        int | None, typer.Option(min=1, max=20, help="The first so many; by default all.")
+        int | None, typer.Option(min=1, max=20, help="How many splits to run; by default all.")
     ] = None,
     rows: Annotated[
         int | None, typer.Option(min=10, help="Train on only so many of each split's rows.")
@@ -52,8 +52,8 @@ def benchmark(
     hyperprior: Annotated[
         str | None,
         typer.Option(
-            help="Of ard, add and ard-add: half-cauchy:1, log-uniform, or by default "
-            "inverse-gamma:3,3."
+            help="The hyperprior of ard, add and ard-add: half-cauchy:1, log-uniform, or by "
+            "default inverse-gamma:3,3."
         ),
     ] = None,
     jobs: Annotated[
@@ -78,9 +78,8 @@ def benchmark(
     from ppl_shrinkage.benchmark import real_tables, uci
     from ppl_shrinkage.benchmark.harness import results
     from ppl_shrinkage.benchmark.harness.catalogue import METHODS, PAPER_METHODS, TABLE_METHODS
-    from ppl_shrinkage.benchmark.harness.jobs import plan_tasks
     from ppl_shrinkage.benchmark.harness.methods import Budget
-    from ppl_shrinkage.benchmark.harness.runner import run_tasks
+    from ppl_shrinkage.benchmark.harness.runner import plan_tasks, run_tasks
     from ppl_shrinkage.runtime.devices import is_on_cpu
 
     groups: dict[str, Collection[str]] = {
@@ -113,7 +112,7 @@ def benchmark(
     records = run_tasks(tasks, out / "records", workers, scheduler, batch or (1 if on_cpu else 20))
     summary = results.summarise(records)
     parts = (summary, results.ratios(summary), results.paired_differences(records))
-    tables = (results.as_markdown(own) for own in parts if own)
+    tables = (results.as_markdown(part) for part in parts if part)
     texts = {"md": "\n\n".join(tables), "json": json.dumps(summary, indent=2)}
     for suffix, text in texts.items():
         with atomic_writer(out / f"results.{suffix}") as file:
@@ -124,6 +123,7 @@ def benchmark(
 
 
 def _if_unused(flag: str, field: str, methods: list[str]) -> str | None:
+    """Return a message if none of the chosen methods reads the flag's field of `Budget`."""
     from ppl_shrinkage.benchmark.harness.catalogue import methods_that_obey
 
     obeying = methods_that_obey(field)
@@ -135,6 +135,7 @@ def _if_unused(flag: str, field: str, methods: list[str]) -> str | None:
 def _expand(
     flag: str, given: list[str], known: Collection[str], groups: Mapping[str, Collection[str]]
 ) -> list[str]:
+    """Split the values at commas, check them, and replace each group by its members."""
     words = [word.strip().lower() for text in given for word in text.split(",")]
     for word in words:
         check_choice(flag, word, [*known, *groups])

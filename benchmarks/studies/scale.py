@@ -15,7 +15,7 @@ from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
 
 
 def measure(rows: int) -> Iterator[dict[str, Any]]:
-    """At a tenth of `rows` and at `rows`, each in a new process so that its peak is its own."""
+    """Fit a tenth of `rows` and then all, each in a new process to isolate its peak memory."""
     for count in (rows // 10, rows):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             yield process.submit(_fit_and_predict, count).result()

@@ -55,7 +55,7 @@ class TinyNetwork:
 def measure(
     sampler: str, simulations: int, seed: int, horseshoe: bool = False
 ) -> Iterator[dict[str, Any]]:
-    """NUTS on one prior, the default sampler on all twelve, or either on the two horseshoes."""
+    """Calibrate NUTS on one prior, the default sampler on twelve, or either on two horseshoes."""
     if horseshoe:
         for index, slab in enumerate((None, 1.5)):
             chosen = NUTS() if sampler == "nuts" else ps.GibbsHMC(steps=50)
@@ -83,13 +83,13 @@ def calibrate(
     seed: int,
     truth: TinyNetwork | None = None,
 ) -> Iterator[dict[str, Any]]:
-    """`truth` makes the data. Any other than the fitted model should fail."""
+    """Test that the ranks are uniform. They should not be if another `truth` makes the data."""
     x = np.random.default_rng(seed).normal(size=(_ROWS, 2)).astype(np.float32)
 
     def ranks(key: Array) -> dict[str, Array]:
-        world_key, start_key, chain_key = jax.random.split(key, 3)
-        world = handlers.trace(handlers.seed(truth or model, world_key)).get_trace(x)
-        density = LogDensity(model, Inputs((x, world["y"]["value"])))
+        prior_draw_key, start_key, chain_key = jax.random.split(key, 3)
+        prior_draw = handlers.trace(handlers.seed(truth or model, prior_draw_key)).get_trace(x)
+        density = LogDensity(model, Inputs((x, prior_draw["y"]["value"])))
         start = random_start(model, as_key_data(start_key), density.inputs)
 
         def draw(state: Any, key: Array) -> Any:
@@ -100,12 +100,12 @@ def calibrate(
         _, draws = lax.scan(draw, sampler.init(start, density, _WARMUP), keys)
         return {
             name: jnp.sum(draws[name][_WARMUP::_THINNING] < true)
-            for name, true in _quantities(world).items()
+            for name, true in _quantities(prior_draw).items()
         }
 
     keys = jax.random.split(jax.random.key(seed), simulations)
-    for name, found in jax.jit(jax.vmap(ranks))(keys).items():
-        counts = np.bincount(np.asarray(found) * _BINS // (_KEPT + 1), minlength=_BINS)
+    for name, simulated_ranks in jax.jit(jax.vmap(ranks))(keys).items():
+        counts = np.bincount(np.asarray(simulated_ranks) * _BINS // (_KEPT + 1), minlength=_BINS)
         yield {
             "quantity": name,
             "ranks in each fifth": " ".join(map(str, counts)),
@@ -114,7 +114,7 @@ def calibrate(
 
 
 def _quantities(sites: dict[str, Any]) -> dict[str, Array]:
-    """With the first input's scale and any block's, which relabelling the units leaves alone."""
+    """Pick the quantities to rank, all of which are unchanged by permuting the hidden units."""
     names = ("noise", "prediction", "log_likelihood", "hidden_unit", "hidden_global", "block_block")
     return {
         name: site["value"].ravel()[0] for name, site in sites.items() if name.startswith(names)

@@ -8,7 +8,7 @@ from sklearn.datasets import load_breast_cancer
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.datasets import standard_splits
-from ppl_shrinkage.benchmark.harness.mixing import mixing_scores
+from ppl_shrinkage.benchmark.harness.methods import mixing_scores
 from ppl_shrinkage.benchmark.uci import load_dataset
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.model.likelihoods.classes import LOGITS

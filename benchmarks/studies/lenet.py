@@ -13,7 +13,7 @@ import numpyro
 from jax import Array
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.benchmark.fashion import load_fashion
+from benchmarks.fashion_mnist import load_fashion
 from ppl_shrinkage.inference.fitted_module import switched_off
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
 from ppl_shrinkage.model.factors import at_centres
@@ -25,7 +25,7 @@ _BATCH_SIZE, _ROWS_AT_A_TIME, _ROWS_FOR_RELEVANCE = 100, 500, 32
 
 @dataclass(frozen=True)
 class LeNet5:
-    """Caffe's: 20 and 50 channels, then 500 units. On 28 × 28 images it has 430,500 weights."""
+    """Caffe's LeNet has 20 and 50 channels and 500 units: 430,500 weights on 28 × 28 images."""
 
     prior: ps.Prior
 
@@ -40,7 +40,7 @@ class LeNet5:
 
 
 def pooled(x: Array) -> Array:
-    """The ReLU of the largest in each 2 × 2 square."""
+    """Apply 2 × 2 max pooling, and then a ReLU."""
     x = jnp.maximum(x[:, ::2], x[:, 1::2])
     return jax.nn.relu(jnp.maximum(x[:, :, ::2], x[:, :, 1::2]))
 
@@ -48,7 +48,7 @@ def pooled(x: Array) -> Array:
 @dataclass(frozen=True)
 class Schedule:
     prior: ps.Prior
-    #: Of the epochs that the user asks for.
+    #: The share of the requested epochs that this prior trains for.
     share: float
     learning_rate: float
     objective: Any
@@ -79,19 +79,21 @@ def measure(
         }
 
 
-def trained(how: Schedule, x: np.ndarray, y: np.ndarray, epochs: float, seed: int) -> ps.Posterior:
-    steps = math.ceil(how.share * epochs * len(x) / _BATCH_SIZE)
+def trained(
+    schedule: Schedule, x: np.ndarray, y: np.ndarray, epochs: float, seed: int
+) -> ps.Posterior:
+    steps = math.ceil(schedule.share * epochs * len(x) / _BATCH_SIZE)
     options: dict[str, Any] = {
-        "objective": replace(how.objective, warmup_steps=steps // 10),
-        "optimizer": cosine_adam(how.learning_rate),
+        "objective": replace(schedule.objective, warmup_steps=steps // 10),
+        "optimizer": cosine_adam(schedule.learning_rate),
     }
     return ps.fit_svi(
-        LeNet5(how.prior), x, y, key=seed, steps=steps, batch_size=_BATCH_SIZE, **options
+        LeNet5(schedule.prior), x, y, key=seed, steps=steps, batch_size=_BATCH_SIZE, **options
     )
 
 
 def scores(fit: ps.Posterior, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
-    """Of the mean weights, with those that are switched off at 0."""
+    """Score the network at its mean weights, with those that are switched off set to 0."""
     params, kept = at_centres(fit.stacked_params), {}
     for name, layer in fit.structure.given.layers.items():
         is_off = switched_off(fit.params, name, layer).get(WEIGHT, np.False_)
@@ -99,10 +101,12 @@ def scores(fit: ps.Posterior, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         params[f"{name}_weight.mean"] = params[f"{name}_weight.mean"] * kept[name]
     logits = fit.map_draws(lambda draw: draw.run().sites[LOGITS]["value"], 1)
     blocks = np.array_split(x, -(-len(x) // _ROWS_AT_A_TIME))
-    found = np.concatenate([logits(fit.new_inputs((own,)), params=params)[0] for own in blocks])
+    test_logits = np.concatenate(
+        [logits(fit.new_inputs((block,)), params=params)[0] for block in blocks]
+    )
     count, total = (sum(map(measure, kept.values())) for measure in (np.count_nonzero, np.size))
     row: dict[str, Any] = {
-        "test error": float(np.mean(found.argmax(axis=1) != y)),
+        "test error": float(np.mean(test_logits.argmax(axis=1) != y)),
         "weights": int(count),
         "times fewer": float(total / max(1, count)),
         "seconds": fit.record.seconds,

@@ -1,4 +1,4 @@
-"""Other libraries' methods, for comparison."""
+"""NGBoost and a Gaussian process, as baselines on the UCI tables."""
 
 import warnings
 from collections.abc import Sequence
@@ -6,28 +6,23 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-import jax
 import numpy as np
-import optax
-from numpyro.infer import Predictive
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.model_selection import train_test_split
 from sklearn.tree import DecisionTreeRegressor
 
-from ppl_shrinkage.benchmark.harness import paper
 from ppl_shrinkage.benchmark.harness.methods import TEST_DRAWS, Budget, Method
 from ppl_shrinkage.benchmark.harness.splits import Scores, Split
-from ppl_shrinkage.benchmark.timing import stock
 
-_MOST_STAGES, _DEPTH, _SHRINKAGE, _VALIDATION_SHARE = 2000, 3, 0.01, 0.2
+_MOST_STAGES, _DEPTH, _LEARNING_RATE, _VALIDATION_SHARE = 2000, 3, 0.01, 0.2
 _MOST_GP_ROWS = 2000
 
 
 class NGBoost(Method):
-    """As in Duan et al. (2020): choose the number of stages on a fifth of the rows, then refit."""
+    """Chooses the number of stages on a fifth of the rows, then refits (Duan et al., 2020)."""
 
     def settings(self, split: Split, budget: Budget) -> dict[str, Any]:
-        return {"stages": budget.steps or _MOST_STAGES, "depth": _DEPTH, "rate": _SHRINKAGE}
+        return {"stages": budget.steps or _MOST_STAGES, "depth": _DEPTH, "rate": _LEARNING_RATE}
 
     def refusal(self, split: Split) -> str | None:
         return None if find_spec("ngboost") else "it needs pip install 'ppl-shrinkage[bench]'"
@@ -43,19 +38,27 @@ class NGBoost(Method):
 
         def boosted(stages: int, x: np.ndarray, y: np.ndarray) -> Any:
             tree = DecisionTreeRegressor(max_depth=_DEPTH, random_state=split.seed)
-            options = {"learning_rate": _SHRINKAGE, "verbose": False, "random_state": split.seed}
+            options = {
+                "learning_rate": _LEARNING_RATE,
+                "verbose": False,
+                "random_state": split.seed,
+            }
             return NGBRegressor(Base=tree, n_estimators=stages, **options).fit(x, y.astype(float))
 
-        x_fit, x_check, y_fit, y_check = train_test_split(
+        x_fit, x_validation, y_fit, y_validation = train_test_split(
             x, y, test_size=_VALIDATION_SHARE, random_state=split.seed
         )
         trial = boosted(budget.steps or _MOST_STAGES, x_fit, y_fit)
-        best = np.argmax([d.logpdf(y_check).mean() for d in trial.staged_pred_dist(x_check)])
+        best = np.argmax(
+            [d.logpdf(y_validation).mean() for d in trial.staged_pred_dist(x_validation)]
+        )
         normal = boosted(int(best) + 1, x, y).pred_dist(test)
         return [split.score(normal.loc[None], normal.scale[None], are_draws=False)]
 
 
 class GaussianProcess(Method):
+    """Fits scikit-learn's exact Gaussian process, with a length scale for each input."""
+
     obeys = ()
 
     def settings(self, split: Split, budget: Budget) -> dict[str, Any]:
@@ -71,28 +74,9 @@ class GaussianProcess(Method):
         with warnings.catch_warnings(action="ignore"):  # an unused input's length meets its bound
             process = GaussianProcessRegressor(smooth + kernels.WhiteKernel(0.1)).fit(x, y)
         mean, std = process.predict(test, return_std=True)
-        doubt = np.sqrt(np.maximum(std**2 - process.kernel_.k2.noise_level, 0))
-        draws = np.random.default_rng(split.seed).normal(mean, doubt, (TEST_DRAWS, len(mean)))
+        epistemic_std = np.sqrt(np.maximum(std**2 - process.kernel_.k2.noise_level, 0))
+        draws = np.random.default_rng(split.seed).normal(
+            mean, epistemic_std, (TEST_DRAWS, len(mean))
+        )
         scores = split.score(mean[None], std[None])
         return [scores | {"draw_mae": split.draw_mae(split.scale.restore(draws))}]
-
-
-class StockNumPyro(Method):
-    """The paper's ARD-ADD network and protocol, by `AutoNormal` and `Trace_ELBO`."""
-
-    obeys = paper.PaperMethod.obeys
-
-    def settings(self, split: Split, budget: Budget) -> dict[str, Any]:
-        return {"steps": paper.protocol_steps(split, budget)}
-
-    def run(self, splits: Sequence[Split], budget: Budget) -> list[Scores]:
-        (split,) = splits
-        x, y, test = jax.device_put(split.standardised())
-        optimizer = optax.adam(paper.LEARNING_RATE)
-        svi = stock.build_svi(optimizer, paper.WIDTH, paper.BATCH_SIZE, paper.DRAWS)
-        keys = jax.random.split(jax.random.key(split.seed), 3)
-        fit = svi.run(keys[0], paper.protocol_steps(split, budget), x, y, progress_bar=False)
-        latent = svi.guide.sample_posterior(keys[1], fit.params, x, y, sample_shape=(TEST_DRAWS,))
-        latent.pop("mean", None)
-        means = Predictive(svi.model, latent, return_sites=["mean"])(keys[2], test)["mean"]
-        return [split.score(np.asarray(means), np.asarray(latent["noise"])[:, None])]

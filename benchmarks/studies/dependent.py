@@ -9,37 +9,39 @@ import pandas as pd
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.analysis.questions import forecast
-from ppl_shrinkage.benchmark.real_tables import GROUPED, TIMED, load_table
+from ppl_shrinkage.benchmark.real_tables import load_table
 from ppl_shrinkage.estimators.assessment import assess
 from ppl_shrinkage.estimators.holdout import GroupHoldout, Holdout, TimeHoldout
 
+_GROUP_COLUMNS = {"mathachieve": "School", "psid7682": "id", "guns": "state"}
+_TIME_COLUMNS = {"chicago": "date", "hotel_rates": "arrival_date"}
 _SHARE_OF_NEW_GROUPS, _SHARE_OF_LATER_ROWS, _SHARE_THE_REPORT_HOLDS_OUT = 0.25, 0.1, 0.2
 
 
 def measure(splits: int, seed: int) -> Iterator[dict[str, Any]]:
-    for name in GROUPED:
+    for name in _GROUP_COLUMNS:
         yield from on_new_groups(name, range(seed, seed + splits))
-    for name in TIMED:
+    for name in _TIME_COLUMNS:
         yield from on_later_rows(name, seed)
 
 
 def on_new_groups(name: str, seeds: range) -> Iterator[dict[str, Any]]:
     """The group's column stays among the inputs, as the table has it."""
-    table, column = load_table(name), str(GROUPED[name].structure)
+    table, column = load_table(name), _GROUP_COLUMNS[name]
     groups = table.x[column].to_numpy()
     for option in ("--group", "none"):
-        found = []
+        scores = []
         for seed in seeds:
             count, rng = round(_SHARE_OF_NEW_GROUPS * len(groups)), np.random.default_rng(seed)
             is_new = GroupHoldout(column, groups).choose(groups, count, rng)
             holdout = GroupHoldout(column, groups[~is_new]) if option == "--group" else Holdout()
-            found.append(_fit_and_score(table.x, table.y, is_new, holdout, seed)[1])
-        yield {"table": name, "option": option, **pd.DataFrame(found).mean().to_dict()}
+            scores.append(_fit_and_score(table.x, table.y, is_new, holdout, seed)[1])
+        yield {"table": name, "option": option, **pd.DataFrame(scores).mean().to_dict()}
 
 
 def on_later_rows(name: str, seed: int, share: float = 1.0) -> Iterator[dict[str, Any]]:
-    """Of the table's first `share`."""
-    table, column = load_table(name), str(TIMED[name].structure)
+    """Test on the latest rows of the table's earliest `share`, with and without `--time`."""
+    table, column = load_table(name), _TIME_COLUMNS[name]
     times = pd.to_datetime(table.x[column]).to_numpy()
     order = times.argsort(kind="stable")[: round(share * len(times))]
     x, y, times = table.x.iloc[order], table.y[order], times[order]

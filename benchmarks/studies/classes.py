@@ -16,7 +16,7 @@ import ppl_shrinkage as ps
 
 
 def measure(seed: int) -> Iterator[dict[str, Any]]:
-    """The log loss over five stratified folds."""
+    """Measure the log loss over five stratified folds."""
     folds = StratifiedKFold(5, shuffle=True, random_state=seed)
     for table in ("breast_cancer", "wine", "digits"):
         x, y = getattr(datasets, f"load_{table}")(return_X_y=True)

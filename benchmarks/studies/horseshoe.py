@@ -46,13 +46,15 @@ def compare(slab: float | None, seed: int, draws: int) -> dict[str, Any]:
     network = ps.Network(hidden=(), prior=ps.Horseshoe(_GLOBAL_SCALE, slab))
     fit = ps.fit_mcmc(network, x, y, key=seed, chains=_CHAINS, draws=draws)
     ours = fit.sample(key=seed, draws=_CHAINS * draws)
-    found, wanted = ours["output_weight"][..., 0], theirs["slopes"]
-    differences = np.abs(found.mean(axis=0) - wanted.mean(axis=0)) / wanted.std(axis=0)
-    largest = np.argsort(-np.abs(found.mean(axis=0)))[: len(_SLOPES)]
+    our_slopes, nuts_slopes = ours["output_weight"][..., 0], theirs["slopes"]
+    differences = np.abs(our_slopes.mean(axis=0) - nuts_slopes.mean(axis=0)) / nuts_slopes.std(
+        axis=0
+    )
+    largest = np.argsort(-np.abs(our_slopes.mean(axis=0)))[: len(_SLOPES)]
     return {
         "slab_scale": slab,
         "largest difference of means, in stds": float(differences.max()),
-        "median ratio of stds": float(np.median(found.std(axis=0) / wanted.std(axis=0))),
+        "median ratio of stds": float(np.median(our_slopes.std(axis=0) / nuts_slopes.std(axis=0))),
         "median τ": float(np.median(ours["output_global_std"])),
         "theirs": float(np.median(theirs["tau"])),
         "the five largest are real": bool(largest.max() < len(_SLOPES)),

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.benchmark.fashion import read_idx
+from benchmarks.fashion_mnist import read_idx
+from benchmarks.studies import approximation, columns
 from ppl_shrinkage.benchmark.harness.splits import Split
-from ppl_shrinkage.benchmark.studies import approximation, columns
 from tests.helpers import line
 
 

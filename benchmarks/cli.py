@@ -1,17 +1,73 @@
-"""`ppl-shrinkage measure`: the figures in the manual, other than the UCI tables' and `speed`'s."""
+"""The commands of `python -m benchmarks`. Each imports its study only when it runs."""
 
 import json
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from tqdm import tqdm
 
 from ppl_shrinkage.cli.options import DataFolder, Json, Seed
-from ppl_shrinkage.runtime.progress import progress_bar
 from ppl_shrinkage.support.checks import check_choice
 
-measure = typer.Typer(help="Repeat the manual's measurements.", no_args_is_help=True)
+#: The real tables of up to 1,500 rows.
+_SMALL_TABLES = (
+    "biomass,chem_proc_yield,houseprices,caschools,mpg,cpus,ncbirths,wage2,"
+    "attrition,ad_data,recreationdemand,biochemists,credit,guns"
+)
+RealTables = Annotated[str, typer.Option(help="Real tables, with commas between them.")]
+
+app = typer.Typer(
+    help="Repeat the manual's measurements.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+measure = typer.Typer(help="Run one study. The word `measure` is optional.", no_args_is_help=True)
+app.add_typer(measure, name="measure")
+app.add_typer(measure)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A user's mistake gives one message and exit status 1."""
+    try:
+        app(arguments, prog_name="python -m benchmarks")
+    except (ValueError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(1)
+
+
+@app.command()
+def speed(
+    as_json: Json = False,
+    steps: Annotated[
+        int, typer.Option(min=1, help="Steps a timed run; fewer in the slow cases.")
+    ] = 4000,
+    repeats: Annotated[int, typer.Option(min=1, help="Timed runs; the median counts.")] = 11,
+) -> None:
+    """Time a training step against a hand-written JAX loop and stock NumPyro."""
+    from benchmarks.speed import as_table, cases, time_case
+
+    timing = tqdm(list(cases()), desc="Timing", unit="case", disable=None, leave=False)
+    records = [time_case(case, steps, repeats) for case in timing]
+    typer.echo(json.dumps(records, indent=2) if as_json else as_table(records))
+
+
+@app.command()
+def serving(
+    dataset: RealTables = _SMALL_TABLES,
+    models: Annotated[
+        Path, typer.Option(help="The folder of the model files. Only missing ones are fitted.")
+    ] = Path("benchmark-results/serving"),
+    repeats: Annotated[int, typer.Option(min=1, help="Timed runs; the median counts.")] = 3,
+    as_json: Json = False,
+) -> None:
+    """CPU time to load a model and to predict, side by side with CatBoost."""
+    from benchmarks import serving
+
+    _show(serving.measure(_table_names(dataset), models, repeats), as_json)
 
 
 @measure.command()
@@ -20,7 +76,7 @@ def relevance(
     as_json: Json = False,
 ) -> None:
     """Whether the default regressor finds the real columns among columns of noise."""
-    from ppl_shrinkage.benchmark.studies import columns
+    from benchmarks.studies import columns
 
     _show(columns.measure(seeds), as_json)
 
@@ -28,7 +84,7 @@ def relevance(
 @measure.command()
 def depth(data_dir: DataFolder = None, as_json: Json = False) -> None:
     """Prune six ADD blocks, on a linear target and on Kin8nm."""
-    from ppl_shrinkage.benchmark.studies import depth
+    from benchmarks.studies import depth
 
     _show(depth.measure(data_dir), as_json)
 
@@ -41,7 +97,7 @@ def sparsity(
     as_json: Json = False,
 ) -> None:
     """Train LeNet-300-100 dense and under each per-weight prior, and prune it."""
-    from ppl_shrinkage.benchmark.studies import sparsity
+    from benchmarks.studies import sparsity
 
     _show(sparsity.measure(data_dir, epochs, seed), as_json)
 
@@ -49,13 +105,17 @@ def sparsity(
 @measure.command()
 def lenet(
     data_dir: Annotated[Path, typer.Option(help="The folder of Fashion-MNIST's four IDX files.")],
-    prior: Annotated[str, typer.Option(help="With commas between them.")] = "dense,sparse-vd,ard",
-    epochs: Annotated[int, typer.Option(min=1, help="Of sparse-vd; the others take fewer.")] = 17,
+    prior: Annotated[
+        str, typer.Option(help="Priors, separated by commas.")
+    ] = "dense,sparse-vd,ard",
+    epochs: Annotated[
+        int, typer.Option(min=1, help="Epochs of sparse-vd; others take fewer.")
+    ] = 17,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """Train the convolutional LeNet-5, and count the weights and channels that it keeps."""
-    from ppl_shrinkage.benchmark.studies import lenet
+    from benchmarks.studies import lenet
 
     for name in (priors := prior.lower().split(",")):
         check_choice("--prior", name, lenet.SCHEDULES)
@@ -64,12 +124,12 @@ def lenet(
 
 @measure.command()
 def horseshoe(
-    draws: Annotated[int, typer.Option(min=8, help="Of each chain.")] = 2000,
+    draws: Annotated[int, typer.Option(min=8, help="Draws in each chain.")] = 2000,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """A line with 5 real columns among 200, against plain NumPyro's NUTS."""
-    from ppl_shrinkage.benchmark.studies import horseshoe
+    from benchmarks.studies import horseshoe
 
     _show(horseshoe.measure(seed, draws), as_json)
 
@@ -80,7 +140,7 @@ def sequences(
     as_json: Json = False,
 ) -> None:
     """Whether a recurrent cell finds 3 real input channels among 20."""
-    from ppl_shrinkage.benchmark.studies import sequences
+    from benchmarks.studies import sequences
 
     _show(sequences.measure(range(seeds)), as_json)
 
@@ -88,19 +148,19 @@ def sequences(
 @measure.command()
 def classifier(seed: Seed = 0, as_json: Json = False) -> None:
     """Cross-validated log loss against scikit-learn's MLP and gradient boosting."""
-    from ppl_shrinkage.benchmark.studies import classes
+    from benchmarks.studies import classes
 
     _show(classes.measure(seed), as_json)
 
 
 @measure.command()
 def dependent(
-    splits: Annotated[int, typer.Option(min=1, help="Of each grouped table.")] = 5,
+    splits: Annotated[int, typer.Option(min=1, help="Splits of each grouped table.")] = 5,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """Coverage on new groups and on later periods, with and without saying so."""
-    from ppl_shrinkage.benchmark.studies import dependent
+    from benchmarks.studies import dependent
 
     _show(dependent.measure(splits, seed), as_json)
 
@@ -108,7 +168,7 @@ def dependent(
 @measure.command()
 def svi(seed: Seed = 0, as_json: Json = False) -> None:
     """The README's model on Concrete, by fit_svi's defaults and by other settings."""
-    from ppl_shrinkage.benchmark.studies import variational
+    from benchmarks.studies import variational
 
     _show(variational.measure(seed), as_json)
 
@@ -122,7 +182,7 @@ def sbc(
     as_json: Json = False,
 ) -> None:
     """Simulation-based calibration of a sampler on tiny networks."""
-    from ppl_shrinkage.benchmark.studies import ranks
+    from benchmarks.studies import ranks
 
     check_choice("--sampler", sampler, ("nuts", "mcmc"))
     _show(ranks.measure(sampler, simulations, seed, horseshoe), as_json)
@@ -131,12 +191,14 @@ def sbc(
 @measure.command()
 def chains(
     data_dir: DataFolder = None,
-    draws: Annotated[int, typer.Option(min=8, help="Of each of the sampler's chains.")] = 1000,
+    draws: Annotated[
+        int, typer.Option(min=8, help="Draws in each of the sampler's chains.")
+    ] = 1000,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """The default sampler's R-hat with a residual block, input-dependent noise, and classes."""
-    from ppl_shrinkage.benchmark.studies import chains
+    from benchmarks.studies import chains
 
     _show(chains.measure(data_dir, draws, seed), as_json)
 
@@ -144,52 +206,51 @@ def chains(
 @measure.command()
 def em(
     data_dir: DataFolder = None,
-    draws: Annotated[int, typer.Option(min=8, help="Of each of the sampler's chains.")] = 4000,
+    draws: Annotated[
+        int, typer.Option(min=8, help="Draws in each of the sampler's chains.")
+    ] = 4000,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """Variational EM and the importance-weighted ELBO against the exact posterior, on Boston."""
-    from ppl_shrinkage.benchmark.studies import approximation
+    from benchmarks.studies import approximation
 
     _show(approximation.measure(data_dir, draws, seed), as_json)
 
 
 @measure.command()
 def scale(
-    rows: Annotated[int, typer.Option(min=100, help="Of the larger table.")] = 500_000,
+    rows: Annotated[int, typer.Option(min=100, help="Rows of the larger table.")] = 500_000,
     as_json: Json = False,
 ) -> None:
     """Time and peak memory of a fit, and of predicting twice as many rows, at two sizes."""
-    from ppl_shrinkage.benchmark.studies import scale
+    from benchmarks.studies import scale
 
     _show(scale.measure(rows), as_json)
 
 
 @measure.command()
 def waiting(
-    dataset: Annotated[
-        str, typer.Option(help="Real tables, with commas between them.")
-    ] = "biomass,chem_proc_yield,houseprices,caschools,mpg,cpus,ncbirths,wage2,ad_data",
-    against: Annotated[
-        Path | None, typer.Option(help="A checkout of another release, to time in turns.")
-    ] = None,
+    dataset: RealTables = _SMALL_TABLES,
     as_json: Json = False,
 ) -> None:
-    """Seconds to fit, to predict, and to load a model, each table in a fresh process."""
-    from ppl_shrinkage.benchmark.real_tables import SOURCES
-    from ppl_shrinkage.benchmark.studies import waiting
+    """CPU seconds of the default's first and second fit, each table in a fresh process."""
+    from benchmarks.studies import waiting
 
-    for name in (names := dataset.lower().split(",")):
+    _show(waiting.measure(_table_names(dataset)), as_json)
+
+
+def _table_names(dataset: str) -> list[str]:
+    from ppl_shrinkage.benchmark.real_tables import SOURCES
+
+    names = dataset.lower().split(",")
+    for name in names:
         check_choice("--dataset", name, SOURCES)
-    _show(waiting.measure(names, against), as_json)
+    return names
 
 
 def _show(measurements: Iterator[dict[str, Any]], as_json: bool) -> None:
     from ppl_shrinkage.benchmark.harness.results import as_markdown
 
-    rows = []
-    with progress_bar(None, "Measuring", "row", None) as bar:
-        for row in measurements:
-            rows.append(row)
-            bar.update()
+    rows = list(tqdm(measurements, desc="Measuring", unit="row", disable=None, leave=False))
     typer.echo(json.dumps(rows, indent=2) if as_json else as_markdown(rows))

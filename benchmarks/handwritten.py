@@ -1,4 +1,4 @@
-"""The yardstick for speed: the timed models in plain JAX, with nothing general about it.
+"""The baseline for speed: the timed models in plain JAX, with nothing general about it.
 
 It has every optimisation that the engine has: the same generator, shuffling on the host, one
 compiled loop, an M-step shared by all draws, and the same convolution. The tests check that its
@@ -16,7 +16,8 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from ppl_shrinkage.benchmark.studies.lenet import pooled
+from benchmarks.studies.lenet import pooled
+from ppl_shrinkage.benchmark.harness.stock_numpyro import CONCENTRATION, RATE
 from ppl_shrinkage.inference.svi.batches import BatchStream
 from ppl_shrinkage.model.layers.conv import Convolution
 from ppl_shrinkage.runtime.randomness import RandomStream
@@ -25,7 +26,6 @@ Params = dict[str, Array]
 #: (params, x, y, key data, N / B) → loss
 Loss = Callable[[Params, Array, Array, Array, float], Array]
 
-CONCENTRATION, RATE = 3.0, 3.0
 DROPOUT_RATE, NOISE_STD = 0.05, 0.3
 _LAYERS = ("hidden0", "block0", "output")
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -34,7 +34,7 @@ _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 def trainer(
     loss: Loss, optimizer: optax.GradientTransformation, x: Array, y: Array, batch_size: int
 ) -> Callable[[Params, int], Any]:
-    """A function that takes initial parameters and a number of steps, and trains."""
+    """Return a function that trains from given parameters for a given number of steps."""
 
     @jax.jit
     def scan(params: Params, x: Array, y: Array, rows: Array, key_data: Array) -> Any:
@@ -56,7 +56,7 @@ def trainer(
 
 
 def ard_add_loss(estimator: str, draws: int) -> Loss:
-    """Two hidden layers joined by a skip, inverse gamma scales, and a learned noise."""
+    """Build the loss of a residual network with inverse gamma scales and a learned noise."""
 
     def loss(params: Params, x: Array, y: Array, key_data: Array, scale: float) -> Array:
         def one_draw(draw: Array | int) -> Array:
@@ -79,7 +79,7 @@ def ard_add_loss(estimator: str, draws: int) -> Loss:
 
 
 def tail_adaptive_loss(draws: int) -> Loss:
-    """One hidden layer with Bernoulli dropout on inputs and units, point weights, fixed noise."""
+    """Build the loss of one hidden layer with Bernoulli dropout, point weights and fixed noise."""
     inverse_ranks = 1 / np.arange(1, draws + 1)
 
     def loss(params: Params, x: Array, y: Array, key_data: Array, scale: float) -> Array:
@@ -106,7 +106,7 @@ def tail_adaptive_loss(draws: int) -> Loss:
 
 
 def lenet_loss(estimator: str) -> Loss:
-    """Two convolutions and two dense layers, with an inverse gamma scale for each input."""
+    """Build the loss of LeNet-5, with an inverse gamma scale for each input."""
 
     def loss(params: Params, x: Array, y: Array, key_data: Array, scale: float) -> Array:
         layer = partial(_layer, params, estimator, RandomStream(key_data))
@@ -166,7 +166,7 @@ def _layer_kl(params: Params, name: str) -> Array:
 
 
 def _block_variance(moments: Array, width: int) -> Array:
-    """Newton's method in log τ, with the derivative worked out for the inverse gamma."""
+    """Solve the block's M-step by Newton's method in log τ, under the inverse gamma."""
 
     def newton(search: tuple[Array, Array]) -> tuple[Array, Array]:
         precision = jnp.exp(-search[0])

@@ -11,7 +11,7 @@ from numpyro.primitives import Messenger
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.analysis.relevance import fitted_scales
-from ppl_shrinkage.benchmark.harness.mixing import mixing_scores
+from ppl_shrinkage.benchmark.harness.methods import mixing_scores
 from ppl_shrinkage.benchmark.harness.splits import Split
 from ppl_shrinkage.benchmark.uci import load_dataset
 from ppl_shrinkage.inference.inputs import Inputs
@@ -46,16 +46,18 @@ def against_the_sampler(network: ps.Network, split: Split, draws: int) -> Iterat
     reference = exact.predict(test, key=0, draws=_DRAWS)
     mixing = mixing_scores(exact, Inputs.of((test,)))
     for name, fit in fits.items():
-        found = fit.predict(test, key=0, draws=_DRAWS)
-        scores = split.score(found["mean"], found["noise_scale"])
-        shifts = (found["mean"].mean(0) - reference["mean"].mean(0)) / _total_std(reference)
+        predicted = fit.predict(test, key=0, draws=_DRAWS)
+        scores = split.score(predicted["mean"], predicted["noise_scale"])
+        shifts = (predicted["mean"].mean(0) - reference["mean"].mean(0)) / _total_std(reference)
         scales, true_scales = (fitted_scales(f, UNIT)["hidden0"] for f in (fit, exact))
         yield {
             "fit": name,
             **{score: scores[score] for score in ("rmse", "log_likelihood", "coverage_90")},
             "shift": float(np.sqrt(np.mean(shifts**2))),
-            "width": float(np.median(_total_std(found) / _total_std(reference))),
-            "doubt": float(np.median(found["mean"].std(0) / reference["mean"].std(0))),
+            "width": float(np.median(_total_std(predicted) / _total_std(reference))),
+            "epistemic width": float(
+                np.median(predicted["mean"].std(0) / reference["mean"].std(0))
+            ),
             "input scales": float(np.median(scales / true_scales)),
             "inputs on": int(np.sum(scales > _NEGLIGIBLE)),
             "units on": float(fit.map_draws(_units_on, _DRAWS)().mean()),
@@ -75,7 +77,7 @@ class _LastInputs(Messenger):
 
 
 def _units_on(draw: Draw) -> Array:
-    """Counted within one draw, since a sampler's draws use different units for the same job."""
+    """Count the active units within one draw, since different draws use different units."""
     watched = _LastInputs(draw.model)
     weights = draw.run(watched).sites["output_weight"]["value"][:, 0]
     return jnp.sum(jnp.abs(weights) * watched.inputs.std(axis=0) > _NEGLIGIBLE)

@@ -1,23 +1,52 @@
-"""The timed model as someone would write and fit it with NumPyro alone."""
+"""The paper's ARD-ADD network, as someone would write and fit it with NumPyro alone."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import optax
 from jax import Array
-from numpyro.infer import SVI, Trace_ELBO
+from numpyro.infer import SVI, Predictive, Trace_ELBO
 from numpyro.infer.autoguide import AutoNormal
 
-from ppl_shrinkage.benchmark.timing.handwritten import CONCENTRATION, RATE
+from ppl_shrinkage.benchmark.harness import paper
+from ppl_shrinkage.benchmark.harness.methods import TEST_DRAWS, Budget, Method
+from ppl_shrinkage.benchmark.harness.splits import Scores, Split
+
+#: The parameters of the inverse gamma hyperprior on every variance.
+CONCENTRATION, RATE = 3.0, 3.0
+
+
+class StockNumPyro(Method):
+    """Follows the paper's protocol with NumPyro's `AutoNormal` guide and `Trace_ELBO`."""
+
+    obeys = paper.PaperMethod.obeys
+
+    def settings(self, split: Split, budget: Budget) -> dict[str, Any]:
+        return {"steps": paper.protocol_steps(split, budget)}
+
+    def run(self, splits: Sequence[Split], budget: Budget) -> list[Scores]:
+        (split,) = splits
+        x, y, test = jax.device_put(split.standardised())
+        optimizer = optax.adam(paper.LEARNING_RATE)
+        svi = build_svi(optimizer, paper.WIDTH, paper.BATCH_SIZE, paper.DRAWS)
+        keys = jax.random.split(jax.random.key(split.seed), 3)
+        fit = svi.run(keys[0], paper.protocol_steps(split, budget), x, y, progress_bar=False)
+        latent = svi.guide.sample_posterior(keys[1], fit.params, x, y, sample_shape=(TEST_DRAWS,))
+        latent.pop("mean", None)
+        means = Predictive(svi.model, latent, return_sites=["mean"])(keys[2], test)["mean"]
+        return [split.score(np.asarray(means), np.asarray(latent["noise"])[:, None])]
 
 
 def build_svi(
     optimizer: optax.GradientTransformation, width: int, batch_size: int, draws: int
 ) -> SVI:
+    """Build the model and its guide. `draws` is the number of Monte Carlo draws in a step."""
+
     def model(x: Array, y: Array | None = None) -> None:
         size = None if y is None else min(batch_size, len(x))
         rows = numpyro.plate("rows", len(x), subsample_size=size)
@@ -33,22 +62,6 @@ def build_svi(
 
     guide = AutoNormal(model, init_loc_fn=numpyro.infer.init_to_feasible, init_scale=0.01)
     return SVI(model, guide, optimizer, Trace_ELBO(num_particles=draws))
-
-
-def trainer(svi: SVI, x: Array, y: Array, steps: int) -> Callable[[], Any]:
-    """`svi.run` without its progress bar.
-
-    On its own it compiles at every call. Under `jit` it compiles once, so that its steps can be
-    timed apart from that.
-    """
-    key = jax.random.key(0)
-    start = svi.init(key, x, y)
-
-    @jax.jit
-    def run(state: Any, x: Array, y: Array) -> Any:
-        return svi.run(key, steps, x, y, progress_bar=False, init_state=state)
-
-    return lambda: run(start, x, y)
 
 
 def _layer(name: str, inputs: Array, width: int, residual: bool = False) -> Array:

@@ -10,7 +10,7 @@ _UNSIGNED_BYTES = b"\0\0\x08"
 
 
 def load_fashion(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The training images, centred and scaled, and their labels; then the test ones."""
+    """Load the standardised training images and their labels, and then the test ones."""
     (x, y), (x_test, y_test) = (_read_part(folder, part) for part in ("train", "t10k"))
     centre = x.mean(axis=0)
     unit = (x - centre).std()
@@ -27,7 +27,7 @@ def _read_part(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def read_idx(path: Path) -> np.ndarray:
-    """An IDX file of bytes, or the same with .gz after its name."""
+    """Read an IDX file of bytes, or its gzipped copy if only that exists."""
     packed = path.with_name(f"{path.name}.gz")
     if not (path.is_file() or packed.is_file()):
         raise FileNotFoundError(

@@ -10,16 +10,20 @@ from typing import Any
 import jax
 import numpy as np
 import optax
+from jax import Array
+from numpyro.infer import SVI
 
 import ppl_shrinkage as ps
+from benchmarks import handwritten
+from benchmarks.studies.lenet import LeNet5
 from ppl_shrinkage.benchmark.datasets import load_concrete
-from ppl_shrinkage.benchmark.studies.lenet import LeNet5
-from ppl_shrinkage.benchmark.timing import handwritten, stock
+from ppl_shrinkage.benchmark.harness.stock_numpyro import CONCENTRATION, RATE, build_svi
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.inference.svi.training import TrainingLoop
 
 WIDTH, WIDE, BATCH_SIZE = 50, 512, 32
+_ROW = "{:<14}{:>6}  {:<24}{:>7}{:>7}{:>7}{:>11}{:>12}   {}"
 _ESTIMATORS = {
     "weight-sampling": ps.WeightSampling(),
     "local-reparametrization": ps.LocalReparametrization(),
@@ -34,8 +38,8 @@ class Case:
     network: Any
     objective: Objective
     hand_loss: handwritten.Loss
-    #: It takes so many times fewer steps.
-    slowness: int = 1
+    #: A slow case is timed on the requested number of steps divided by this.
+    step_divisor: int = 1
 
     @property
     def has_stock_counterpart(self) -> bool:
@@ -50,7 +54,7 @@ class Case:
 
 
 def cases() -> Iterator[Case]:
-    prior = ps.ARDADD(ps.InverseGamma(handwritten.CONCENTRATION, handwritten.RATE))
+    prior = ps.ARDADD(ps.InverseGamma(CONCENTRATION, RATE))
     network = ps.Network(hidden=(WIDTH,), blocks=1, prior=prior)
     for draws in (1, 10):
         for name, estimator in _ESTIMATORS.items():
@@ -81,8 +85,8 @@ def cases() -> Iterator[Case]:
 
 
 def time_case(case: Case, steps: int, repeats: int) -> dict[str, Any]:
-    """Microseconds a step, as the median of `repeats` runs, and the first run's extra seconds."""
-    steps, (x, y) = max(1, steps // case.slowness), case.data()
+    """Measure the median microseconds a step over `repeats` runs, and the seconds to compile."""
+    steps, (x, y) = max(1, steps // case.step_divisor), case.data()
     optimizer, key_data = optax.adam(1e-3), np.zeros(2, np.uint32)
     guide = case.objective.default_guide(case.network)
     loop = TrainingLoop(guide, case.objective, optimizer, Inputs.of((x, y)), None, BATCH_SIZE)
@@ -97,8 +101,8 @@ def time_case(case: Case, steps: int, repeats: int) -> dict[str, Any]:
     first["hand"] = _seconds(runs["hand"])
     if case.has_stock_counterpart:
         began = time.perf_counter()
-        svi = stock.build_svi(optimizer, case.network.hidden[0], BATCH_SIZE, case.objective.draws)
-        runs["stock"] = stock.trainer(svi, x, y, steps)
+        svi = build_svi(optimizer, case.network.hidden[0], BATCH_SIZE, case.objective.draws)
+        runs["stock"] = _stock_trainer(svi, x, y, steps)
         first["stock"] = time.perf_counter() - began + _seconds(runs["stock"])
 
     # Taking turns spreads any drift in the machine's speed over all of them.
@@ -112,7 +116,47 @@ def time_case(case: Case, steps: int, repeats: int) -> dict[str, Any]:
     return {**record, "device": jax.devices()[0].device_kind}
 
 
+def _stock_trainer(svi: SVI, x: Array, y: Array, steps: int) -> Callable[[], Any]:
+    """Return a function that calls `svi.run` without its progress bar.
+
+    On its own it compiles at every call. Under `jit` it compiles once, so that its steps can be
+    timed apart from that.
+    """
+    key = jax.random.key(0)
+    start = svi.init(key, x, y)
+
+    @jax.jit
+    def run(state: Any, x: Array, y: Array) -> Any:
+        return svi.run(key, steps, x, y, progress_bar=False, init_state=state)
+
+    return lambda: run(start, x, y)
+
+
 def _seconds(run: Callable[[], Any]) -> float:
     began = time.perf_counter()
     jax.block_until_ready(run())
     return time.perf_counter() - began
+
+
+def as_table(records: list[dict[str, Any]]) -> str:
+    """Format the records of `time_case` as a text table."""
+    title = f"Microseconds a step on {records[0]['device']}, with compile time apart"
+    headings = ("ours", "hand", "stock", "ours/hand", "stock/ours", "compile s (ours/hand/stock)")
+    header = _ROW.format("case", "draws", "estimator", *headings)
+    return "\n".join([title, header, *map(_format_row, records)])
+
+
+def _format_row(record: dict[str, Any]) -> str:
+    names = ("ours", "hand", "stock")
+    ours, hand, stock = times = [record[f"{name}_us"] for name in names]
+    return _ROW.format(
+        *(record[key] for key in ("case", "draws", "estimator")),
+        *(_number(time, 0) for time in times),
+        _number(ours / hand, 2),
+        _number(stock and stock / ours, 2),
+        " / ".join(_number(record[f"{name}_compile_s"], 1) for name in names),
+    )
+
+
+def _number(value: float | None, decimals: int) -> str:
+    return "-" if value is None else f"{value:.{decimals}f}"

@@ -30,7 +30,7 @@ def recurrent_model(x: Array, y: Array | None = None) -> None:
 
 
 def sequences(seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The inputs, the targets, and the real channels.
+    """Return the inputs, the targets, and the real channels.
 
     The target is a saturating memory of two channels, plus the third, two steps from the end.
     """
@@ -47,12 +47,12 @@ def measure(seeds: range) -> Iterator[dict[str, Any]]:
     for seed in seeds:
         x, y, real = sequences(seed)
         fit = ps.fit_svi(recurrent_model, x, y, key=seed, batch_size=64)
-        found = ps.relevance(fit)
-        selected = np.flatnonzero(found["selected"])
+        relevance = ps.relevance(fit)
+        selected = np.flatnonzero(relevance["selected"])
         yield {
             "real": real.tolist(),
             "selected": selected.tolist(),
             "exact": np.array_equal(real, selected),
-            "least real relevance": float(found["relevance"][real].min()),
-            "most other": float(found["relevance"].drop(real).max()),
+            "least real relevance": float(relevance["relevance"][real].min()),
+            "most other": float(relevance["relevance"].drop(real).max()),
         }

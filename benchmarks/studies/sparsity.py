@@ -11,8 +11,8 @@ import jax
 import numpy as np
 
 import ppl_shrinkage as ps
+from benchmarks.fashion_mnist import load_fashion
 from ppl_shrinkage.analysis.pruning.surgery import Member
-from ppl_shrinkage.benchmark.fashion import load_fashion
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
@@ -46,7 +46,7 @@ def measure(folder: Path, epochs: int, seed: int) -> Iterator[dict[str, Any]]:
             estimator=estimator, kl_weight=_KL_WEIGHT, warmup_steps=steps // 10
         )
         fit = trained(prior, objective, _LEARNING_RATE)
-        # The least that meets the goal: a choice that reads no label.
+        # Take the smallest tolerance that removes enough weights, which needs no test label.
         for tolerance in _TOLERANCES:
             pruned = ps.prune(fit, tolerance=tolerance)
             if reference["weights"] >= _TIMES_FEWER_WEIGHTS * pruned.pruned.weights_after:
@@ -60,7 +60,7 @@ def measure(folder: Path, epochs: int, seed: int) -> Iterator[dict[str, Any]]:
 
 
 def _row(name: str, fit: ps.Posterior, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
-    """Of the model as it comes back from its file."""
+    """Score and time the model after saving it and loading it again."""
     with tempfile.TemporaryDirectory() as folder:
         fit.save(path := Path(folder) / "model.zip", compact=True)
         fit, size = ps.load(path), path.stat().st_size

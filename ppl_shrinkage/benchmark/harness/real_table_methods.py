@@ -1,4 +1,4 @@
-"""The default estimators and their rivals on the real tables, all scored by the same code."""
+"""The default estimators and their baselines on the real tables, all scored by the same code."""
 
 import time
 from abc import abstractmethod
@@ -30,17 +30,17 @@ _PENALTIES = np.logspace(-3, 4, 15)
 
 
 class TableMethod(Method):
-    """`cpu_seconds` is that of `fit` alone, over all its threads."""
+    """Scores a method on a real table. `cpu_seconds` covers `fit` alone, over all threads."""
 
     @abstractmethod
     def fit(self, split: Split, budget: Budget) -> Any:
-        """A scikit-learn estimator, fitted to the training rows."""
+        """Return a scikit-learn estimator that is fitted to the training rows."""
 
     def quantiles(self, model: Any, split: Split) -> np.ndarray | None:
-        """Of each test row at `LEVELS`; None if it has no intervals."""
+        """Predict each test row's quantiles at `LEVELS`, or None if the model has none."""
         return None
 
-    def readable(self, x: pd.DataFrame) -> pd.DataFrame:
+    def preprocess(self, x: pd.DataFrame) -> pd.DataFrame:
         return x
 
     def run(self, splits: Sequence[Split], budget: Budget) -> list[Scores]:
@@ -48,7 +48,7 @@ class TableMethod(Method):
         began = time.process_time()
         model = self.fit(split, budget)
         scores: Scores = {"cpu_seconds": time.process_time() - began}
-        x, y = self.readable(split.x_test), split.y_test
+        x, y = self.preprocess(split.x_test), split.y_test
         if split.has_classes:
             # A small sample may lack a class, which then has probability 0.
             probabilities = pd.DataFrame(model.predict_proba(x), columns=model.classes_)
@@ -62,16 +62,18 @@ class TableMethod(Method):
 
 def interval_scores(quantiles: np.ndarray, y: np.ndarray) -> Scores:
     """The CRPS is twice the pinball loss, averaged over the levels."""
-    misses = y[:, None] - quantiles
+    errors = y[:, None] - quantiles
     low, high = quantiles[:, np.isclose(np.abs(LEVELS - 0.5), 0.45)].T
     return {
-        "crps": float(2 * np.mean(misses * (LEVELS - (misses < 0)))),
+        "crps": float(2 * np.mean(errors * (LEVELS - (errors < 0)))),
         "coverage_90": float(np.mean((low <= y) & (y <= high))),
     }
 
 
 @dataclass(frozen=True)
 class DefaultEstimator(TableMethod):
+    """Fits our regressor or classifier, whichever suits the target."""
+
     arguments: Mapping[str, Any] = field(default_factory=dict)
 
     def settings(self, split: Split, budget: Budget) -> dict[str, Any]:
@@ -93,7 +95,7 @@ class DefaultEstimator(TableMethod):
 
 
 class CatBoost(TableMethod):
-    """Its defaults give the mean and the classes. A second model, untimed, gives the intervals."""
+    """Predicts with CatBoost's defaults. A second model, not timed, gives the intervals."""
 
     def settings(self, split: Split, budget: Budget) -> dict[str, Any]:
         return {"iterations": budget.steps, "patience": _PATIENCE}
@@ -104,8 +106,8 @@ class CatBoost(TableMethod):
     def prepare(self) -> None:
         import_module("catboost")
 
-    def readable(self, x: pd.DataFrame) -> pd.DataFrame:
-        return _with_plain_labels(x)
+    def preprocess(self, x: pd.DataFrame) -> pd.DataFrame:
+        return _without_missing_labels(x)
 
     def fit(self, split: Split, budget: Budget) -> Any:
         from catboost import CatBoostClassifier, CatBoostRegressor
@@ -118,20 +120,20 @@ class CatBoost(TableMethod):
             verbose=False,
             allow_writing_files=False,
         )
-        return model.fit(self.readable(split.x), split.y)
+        return model.fit(self.preprocess(split.x), split.y)
 
     def quantiles(self, model: Any, split: Split) -> np.ndarray:
-        x, x_check, y, y_check = train_test_split(
-            self.readable(split.x), split.y, test_size=_VALIDATION_SHARE, random_state=split.seed
+        x, x_validation, y, y_validation = train_test_split(
+            self.preprocess(split.x), split.y, test_size=_VALIDATION_SHARE, random_state=split.seed
         )
         uncertain = type(model)(**model.get_params() | {"loss_function": "RMSEWithUncertainty"})
-        uncertain.fit(x, y, eval_set=(x_check, y_check), early_stopping_rounds=_PATIENCE)
-        mean, variance = uncertain.predict(self.readable(split.x_test)).T
+        uncertain.fit(x, y, eval_set=(x_validation, y_validation), early_stopping_rounds=_PATIENCE)
+        mean, variance = uncertain.predict(self.preprocess(split.x_test)).T
         return stats.norm.ppf(LEVELS, mean[:, None], np.sqrt(variance)[:, None])
 
 
 class Ridge(TableMethod):
-    """On standardised numbers and a dummy for each label."""
+    """Fits a ridge regression to standardised numbers and one-hot encoded categories."""
 
     obeys = ()
 
@@ -141,8 +143,8 @@ class Ridge(TableMethod):
     def refusal(self, split: Split) -> str | None:
         return "it predicts numbers" if split.has_classes else None
 
-    def readable(self, x: pd.DataFrame) -> pd.DataFrame:
-        return _with_plain_labels(x)
+    def preprocess(self, x: pd.DataFrame) -> pd.DataFrame:
+        return _without_missing_labels(x)
 
     def fit(self, split: Split, budget: Budget) -> Any:
         numbers = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler())
@@ -151,13 +153,13 @@ class Ridge(TableMethod):
             (numbers, make_column_selector(dtype_include="number")),
             (dummies, _label_columns(split.x)),
         )
-        return make_pipeline(columns, RidgeCV(_PENALTIES)).fit(self.readable(split.x), split.y)
+        return make_pipeline(columns, RidgeCV(_PENALTIES)).fit(self.preprocess(split.x), split.y)
 
 
 def _label_columns(x: pd.DataFrame) -> list[str]:
     return list(x.select_dtypes(exclude="number"))
 
 
-def _with_plain_labels(x: pd.DataFrame) -> pd.DataFrame:
-    """A gap becomes one more label."""
+def _without_missing_labels(x: pd.DataFrame) -> pd.DataFrame:
+    """Make a missing label one more category."""
     return x.assign(**{name: x[name].astype(object).fillna("") for name in _label_columns(x)})

@@ -1,1 +1,0 @@
-"""The measurements behind `ppl-shrinkage measure`. Each yields the rows of one table."""

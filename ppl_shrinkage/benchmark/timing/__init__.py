@@ -1,1 +1,0 @@
-"""The cost of a training step, and its two yardsticks."""
