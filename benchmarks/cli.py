@@ -17,6 +17,7 @@ _SMALL_TABLES = (
     "biomass,chem_proc_yield,houseprices,caschools,mpg,cpus,ncbirths,wage2,"
     "attrition,ad_data,recreationdemand,biochemists,credit,guns"
 )
+_WAITING_TABLES = "biomass,chem_proc_yield,houseprices,caschools,mpg,cpus,ncbirths,wage2,ad_data"
 RealTables = Annotated[str, typer.Option(help="Real tables, with commas between them.")]
 
 app = typer.Typer(
@@ -231,7 +232,7 @@ def scale(
 
 @measure.command()
 def waiting(
-    dataset: RealTables = _SMALL_TABLES,
+    dataset: RealTables = _WAITING_TABLES,
     as_json: Json = False,
 ) -> None:
     """CPU seconds of the default's first and second fit, each table in a fresh process."""

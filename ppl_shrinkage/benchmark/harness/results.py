@@ -75,8 +75,8 @@ def ratios(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
 def paired_differences(records: Sequence[Record]) -> list[dict[str, Any]]:
     """Compare the paper's priors split by split, which cancels the difficulty of each split."""
     rows = []
-    for dataset, of_dataset in pd.DataFrame(records).groupby("dataset", sort=False):
-        methods = {name: group.set_index("split") for name, group in of_dataset.groupby("method")}
+    for dataset, subset in pd.DataFrame(records).groupby("dataset", sort=False):
+        methods = {name: group.set_index("split") for name, group in subset.groupby("method")}
         for first, second in combinations([name for name in _STRUCTURES if name in methods], 2):
             differences = (methods[second][_PAIRED] - methods[first][_PAIRED]).dropna()
             row = {"dataset": dataset, "difference": f"{second} − {first}"}
@@ -102,13 +102,11 @@ def draw_results(rows: Sequence[Mapping[str, Any]]) -> Figure:
     height = down * (1.3 + 0.25 * len(methods))
     figure, panels = new_figure(1 + 3.4 * across, height, across, down)
     for axes, dataset in zip(panels, datasets, strict=False):
-        of_dataset = table[table["dataset"] == dataset]
-        score = next(
-            name for name in _PLOTTED if name in of_dataset and of_dataset[name].notna().all()
-        )
-        errors = of_dataset[f"{score}_se"].astype(float).fillna(0)
-        places = of_dataset["method"].map(methods.index)
-        axes.errorbar(of_dataset[score], places, xerr=errors, fmt="o", color=BLUE)
+        subset = table[table["dataset"] == dataset]
+        score = next(name for name in _PLOTTED if name in subset and subset[name].notna().all())
+        errors = subset[f"{score}_se"].astype(float).fillna(0)
+        places = subset["method"].map(methods.index)
+        axes.errorbar(subset[score], places, xerr=errors, fmt="o", color=BLUE)
         axes.set_yticks(range(len(methods)), methods)
         axes.set(title=dataset, xlabel=_PLOTTED[score], ylim=(len(methods) - 0.5, -0.5))
         axes.locator_params("x", nbins=5)
