@@ -10,12 +10,11 @@ from ppl_shrinkage.cli.choices import TargetKind
 from ppl_shrinkage.estimators.holdout import GroupHoldout, Holdout, TimeHoldout
 from ppl_shrinkage.estimators.recipe.split import group_numbers
 from ppl_shrinkage.tables.cells import as_text, refuse_missing
-from ppl_shrinkage.tables.kinds import Cells, Kind, kind_of
-from ppl_shrinkage.tables.parser import Parser
+from ppl_shrinkage.tables.parsing import Cells, Kind, Parser, kind_of
+from ppl_shrinkage.tables.privacy import covering_range
 from ppl_shrinkage.tables.read.table import Table
 from ppl_shrinkage.tables.reading import DecimalMark, Reading
-from ppl_shrinkage.tables.spelling.labels import MISSING_WORDS
-from ppl_shrinkage.tables.spelling.numbers import matches
+from ppl_shrinkage.tables.spelling import MISSING_WORDS, matches
 
 _WHOLE_NUMBER = r"^(?:-?(?:0|[1-9]\d{0,14})(?:\.0+)?|(?i:true|false))$"
 
@@ -23,12 +22,13 @@ _WHOLE_NUMBER = r"^(?:-?(?:0|[1-9]\d{0,14})(?:\.0+)?|(?i:true|false))$"
 @dataclass(frozen=True)
 class TrainingTable:
     name: str
+    #: Every column has its type, so the encoder parses no text again.
     x: pd.DataFrame
     y: pd.Series
     task: TargetKind
-    #: Sentences on what was skipped or guessed.
+    #: Sentences on what was skipped or guessed. They go in the report, so none quotes a cell.
     notes: list[str]
-    #: As for `Encoder`.
+    #: The decimal mark or date order of each column that was text.
     styles: dict[str, str]
     holdout: Holdout
 
@@ -44,9 +44,9 @@ class TrainingTable:
         group: str | None = None,
         time: str | None = None,
     ) -> "TrainingTable":
-        """Given a `time`, the rows are sorted by it."""
-        group, time = (own and table.find([own])[0] for own in (group, time))
-        structure = [own for own in (group, time) if own]
+        """Read and parse a table. Given a `time`, the rows are sorted by it."""
+        group, time = (name and table.find([name])[0] for name in (group, time))
+        structure = [name for name in (group, time) if name]
         (target,), ignored, categorical = map(table.find, ([target], ignored, categorical))
         name, notes, parser = table.origin.name, list(table.notes), Parser(table.origin, reading)
         if target in ignored:
@@ -61,11 +61,11 @@ class TrainingTable:
         frame = table.read(list(dict.fromkeys([*inputs, *structure, target])))
 
         kinds = dict.fromkeys([*categorical, *([group] if group else [])], Kind.LABEL)
-        cells = Cells(frame[target], reading.missing_words or ())
+        cells = parser.cells(frame[[target]])[target]
         kinds[target] = kind = _kind_of_target(
             cells, kinds.get(target) or kind_of(cells, table.origin), task, parser
         )
-        has_target = parser.labels(cells.column).notna() if kind is Kind.LABEL else cells.is_known
+        has_target = parser.labels(cells).codes >= 0 if kind is Kind.LABEL else cells.is_known
         if has_target.sum() < 2:
             raise ValueError(f"Fitting needs at least 2 rows with a value of {target!r}.")
         if not has_target.all():
@@ -75,12 +75,8 @@ class TrainingTable:
         x = pd.DataFrame({n: parsed[n][1] for n in inputs}, copy=False)
         if DecimalMark.COMMA in parser.styles.values():
             notes.append("Commas in numbers were read as decimal marks.")
-        # A wrong century or order of the parts shows at once in the range.
-        notes += [
-            f"The dates of {n!r} run from {dates.min():%Y-%m-%d} to {dates.max():%Y-%m-%d}."
-            for n, (held, dates) in parsed.items()
-            if held is Kind.DATE and dates.notna().any()
-        ]
+        for held, values in parsed.values():
+            notes += _date_range(values) if held is Kind.DATE else []
         y, task = _as_target(*parsed[target], frame[target], task)
         styles = {n: str(parser.styles[n]) for n in inputs if n in parser.styles}
         holdout = Holdout()
@@ -92,8 +88,17 @@ class TrainingTable:
         return cls(name, x, y, task, notes, styles, holdout)
 
 
+def _date_range(dates: pd.Series) -> list[str]:
+    """Describe the range, in which a wrong century or order of day and month shows at once."""
+    days = dates.dropna().dt.tz_localize(None).to_numpy("M8[D]").astype(float)
+    if not len(days) or not np.isfinite(ends := covering_range(days)).all():
+        return []
+    first, last = np.array(ends, int).astype("M8[D]")
+    return [f"The dates of {dates.name!r} lie between {first} and {last}."]
+
+
 def _times(kind: Kind, values: pd.Series) -> np.ndarray:
-    """As ranks."""
+    """Return the rank of each row's time."""
     if kind not in (Kind.DATE, Kind.NUMBER, Kind.DURATION):
         raise ValueError(
             f"--time needs dates or numbers, but {values.name!r} has values such as "
@@ -109,7 +114,7 @@ def _kind_of_target(cells: Cells, held: Kind, task: TargetKind | None, parser: P
     if task is TargetKind.REGRESSION:
         return Kind.DURATION if held is Kind.DURATION else Kind.NUMBER
     if task is TargetKind.CLASSIFICATION:
-        labels = as_text(pd.Series(parser.labels(cells.column).categories))
+        labels = as_text(pd.Series(parser.labels(cells).texts, dtype=object))
         return held if held is Kind.NUMBER and matches(labels, _WHOLE_NUMBER).all() else Kind.LABEL
     if held is Kind.DATE:
         raise ValueError(

@@ -1,44 +1,59 @@
 """A user's arrays and frames as DataFrames, and errors that say which cell is wrong."""
 
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
+from pandas.api.extensions import ExtensionArray
 
 MOST_COLUMNS = 20_000
 MOST_CELLS = 10**9
+# Up to this many rows, finding a column's distinct values takes longer than reading every cell.
+_FEW_ROWS = 8
+#: The cells of a column, as pandas stores them.
+Array: TypeAlias = np.ndarray | ExtensionArray
 
 
-@runtime_checkable
-class _Lazy(Protocol):
-    def collect(self) -> Any: ...
-
-
-@runtime_checkable
-class _Convertible(Protocol):
-    def to_pandas(self) -> Any: ...
-
-
-def as_frame(table: Any, what: str) -> pd.DataFrame:
-    if sparse.issparse(table):
+def as_frame(table: object, what: str) -> pd.DataFrame:
+    """Return any kind of table as a DataFrame. Errors call it `what`."""
+    if hasattr(type(table), "toarray"):
         raise TypeError(f"{what} is sparse, which is not supported. Pass {what}.toarray().")
-    if not isinstance(table := in_pandas(table), pd.DataFrame):
-        table = _frame_of(table, what)
-    rows, columns = table.shape
+    if not isinstance(frame := in_pandas(table), pd.DataFrame):
+        frame = _frame_of(frame, what)
+    rows, columns = frame.shape
     if rows == 0 or columns == 0:
         raise ValueError(
-            f"{what} has {rows} rows and {columns} feature(s) (shape={table.shape}) while a "
+            f"{what} has {rows} rows and {columns} feature(s) (shape={frame.shape}) while a "
             "minimum of 1 is required of each."
         )
     check_size(rows, columns, what)
-    if table.columns.has_duplicates:
-        name = table.columns[table.columns.duplicated()][0]
+    if frame.columns.has_duplicates:
+        name = frame.columns[frame.columns.duplicated()][0]
         raise ValueError(f"{what} has several columns named {name!r}. Rename them.")
-    return table
+    return frame
+
+
+def column_names(table: pd.DataFrame) -> list[Hashable]:
+    return np.asarray(table.columns, object).tolist()
+
+
+def column_arrays(table: pd.DataFrame, positions: Iterable[int]) -> list[Array]:
+    """Return the cells of those columns, which must not be written to.
+
+    The public way builds a Series for each column, which takes most of the time of a prediction
+    for one row. So it serves only if pandas should drop its own accessor.
+    """
+    array_at = getattr(table, "_get_column_array", None)
+    return [array_at(at) if array_at else _array_of(table.iloc[:, at]) for at in positions]
+
+
+def _array_of(column: pd.Series) -> Array:
+    is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind not in "Mm"
+    return column.to_numpy() if is_plain else column.array
 
 
 def check_size(rows: int, columns: int, what: str) -> None:
@@ -50,14 +65,14 @@ def check_size(rows: int, columns: int, what: str) -> None:
 
 
 def in_pandas(data: Any) -> Any:
-    """A table or column of polars, Arrow or xarray, converted. Anything else is as it was."""
+    """Convert a table or column of polars, Arrow or xarray, and return anything else as it is."""
     if isinstance(data, pd.DataFrame | pd.Series):
         return data
-    data = data.collect() if isinstance(data, _Lazy) else data
-    return data.to_pandas() if isinstance(data, _Convertible) else data
+    data = data.collect() if hasattr(data, "collect") else data
+    return data.to_pandas() if hasattr(data, "to_pandas") else data
 
 
-def _frame_of(table: Any, what: str) -> pd.DataFrame:
+def _frame_of(table: object, what: str) -> pd.DataFrame:
     try:
         array = np.asanyarray(table)
         if array.dtype.kind == "U" and not isinstance(table, np.ndarray):
@@ -97,7 +112,7 @@ def is_missing(column: pd.Series) -> np.ndarray:
 
 
 def as_text(column: pd.Series) -> pa.Array:
-    """Without padding, and "" for a missing value."""
+    """Return the cells as text without padding, with "" for a missing value."""
     if isinstance(column.dtype, pd.ArrowDtype | pd.StringDtype):
         with suppress(pa.ArrowNotImplementedError):
             texts = pa.array(column.array)
@@ -110,12 +125,28 @@ def as_text(column: pd.Series) -> pa.Array:
 
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
-    """Each row's position among the values, or -1 if it is missing, and the values."""
+    """Return each row's position among the values, or -1 if it is missing, and the values."""
+    return _factorised(column, column.name)
+
+
+def coded(cells: Array, name: Hashable) -> tuple[np.ndarray, Array]:
+    """Return a code for each row, and the values that the codes index.
+
+    A missing value either has the code -1 or is among the values, which may repeat.
+    """
+    if len(cells) <= _FEW_ROWS:
+        with suppress(TypeError):  # Lists and dictionaries are refused below.
+            set(cells)
+            return np.arange(len(cells)), cells
+    return _factorised(cells, name)
+
+
+def _factorised(cells: Array | pd.Series, name: Hashable) -> tuple[np.ndarray, Array]:
     try:
-        return pd.factorize(column)
+        return pd.factorize(cells)
     except (TypeError, pa.ArrowNotImplementedError) as error:
         raise TypeError(
-            f"Column {column.name!r} holds lists or dictionaries, but each cell of the argument "
+            f"Column {name!r} holds lists or dictionaries, but each cell of the argument "
             "must be a string, a number or a date. Split it into columns."
         ) from error
 

@@ -1,31 +1,71 @@
-"""How one column of a table becomes the network's inputs. Field names are in the file format."""
+"""Which encoding suits a training column, and what each encoding keeps of it."""
 
+import re
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Hashable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from datetime import timedelta
-from enum import StrEnum
-from typing import cast
+from enum import Enum, StrEnum, auto
+from functools import cached_property
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.arrays import DatetimeArray
 
-from ppl_shrinkage.tables.kinds import TIME_DTYPE, Kind
-from ppl_shrinkage.tables.scaling import Standardiser
-from ppl_shrinkage.tables.spelling.dates import SEVERAL_OFFSETS
-from ppl_shrinkage.tables.spelling.labels import positions_among
-from ppl_shrinkage.tables.spelling.times import DAY
+from ppl_shrinkage.tables.parsing import TIME_DTYPE, Kind, Labels, Values
+from ppl_shrinkage.tables.privacy import FEWEST_ROWS, covering_range, microaggregated, safe_moments
+from ppl_shrinkage.tables.scaling import Standardiser, warn_of_a_code
+from ppl_shrinkage.tables.spelling import DAY, SEVERAL_OFFSETS, LabelIndex, label_key, warn_of_twins
 
 MOST_DUMMIES = 128
+MOST_CATEGORIES = 100_000
+_SHARE_DISTINCT_IN_AN_IDENTIFIER = 0.95
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]"
+    r"|^(index|key|row|row[\W_]?(no|num|number)|unnamed: \d+)$)"
+    r"|[a-z](Id|ID)$"
+)
 # A column's standard deviation over the one that its quartiles suggest.
 _HEAVY_TAILS = 2.0
 _SECONDS_IN = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
-Warn = Callable[[str], None]
+_EPOCH, _SECOND = np.datetime64(0, "us"), np.timedelta64(1, "s")
+
+
+class Role(Enum):
+    VALUE = auto()
+    MISSING = auto()
+    SINE = auto()
+    COSINE = auto()
+    DUMMY = auto()
+
+
+class Input(NamedTuple):
+    """One of the numbers that a column becomes. `InputLayout` computes them."""
+
+    role: Role
+    #: What follows the column's name in the input's name.
+    suffix: str
+    #: For a flag or a dummy, the share of the training rows in which it is set.
+    share: float = 0.0
+    #: For a wave, its period in seconds.
+    period: float = 0.0
+
+
+@dataclass(frozen=True)
+class Uncached:
+    """A dataclass that is pickled and copied without its cached properties."""
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 class Column(ABC):
+    """The fitted encoding of one column."""
+
     @property
     @abstractmethod
     def kind(self) -> Kind | None:
@@ -33,31 +73,39 @@ class Column(ABC):
 
     @property
     @abstractmethod
-    def suffixes(self) -> list[str]:
-        """What follows the column's name in the name of each of its inputs."""
+    def inputs(self) -> list[Input]: ...
 
     @property
     @abstractmethod
     def description(self) -> str: ...
 
     @property
+    def number(self) -> "Number | None":
+        """The scale and the range of its measures, if those are quantities."""
+        return None
+
+    @property
     def known_labels(self) -> list[str]:
         return []
 
     @abstractmethod
-    def measure(self, values: pd.Series, warn: Warn) -> np.ndarray:
-        """One number for each parsed value, with a warning of any far from the training range."""
+    def measure(self, values: Values, name: Hashable) -> np.ndarray:
+        """Return one number for each parsed value, or NaN if it has none."""
 
-    def is_unknown(self, measures: np.ndarray) -> np.ndarray:
-        """Where training had nothing like the value: a new category, or the first gap."""
-        return np.zeros(len(measures), bool)
-
-    def describe_unknown(self, value: object) -> str:
+    def describe_unknown(self, values: Values, row: int) -> str:
         return "has missing values, but had none in training"
 
-    @abstractmethod
-    def encode(self, measures: np.ndarray) -> np.ndarray:
-        """Shape (rows, inputs), centred on the training rows."""
+    def describe_far(self, measure: float) -> str:
+        number = cast(Number, self.number)
+        low, high, example = map(self._spelled, (number.low, number.high, measure))
+        return (
+            f"has values far outside its range in training, about {low} to {high}, such as "
+            f"{example}. Check them and their units: predictions there are guesses, however sure "
+            "they look."
+        )
+
+    def _spelled(self, measure: float) -> str:
+        return f"{measure:.6g}"
 
 
 class Reason(StrEnum):
@@ -65,6 +113,8 @@ class Reason(StrEnum):
     CONSTANT = "constant"
     IDENTIFIER = "an identifier"
     FREE_TEXT = "an identifier or free text"
+    RARE_LABELS = "without a label that three rows share"
+    UNREAD = "of no use to the predictions"
 
 
 @dataclass(frozen=True)
@@ -76,18 +126,15 @@ class LeftOut(Column):
         return None
 
     @property
-    def suffixes(self) -> list[str]:
+    def inputs(self) -> list[Input]:
         return []
 
     @property
     def description(self) -> str:
         return f"left out: it is {self.reason}"
 
-    def measure(self, values: pd.Series, warn: Warn) -> np.ndarray:
+    def measure(self, values: Values, name: Hashable) -> np.ndarray:
         return np.zeros(len(values), bool)
-
-    def encode(self, measures: np.ndarray) -> np.ndarray:
-        return np.empty((len(measures), 0))
 
 
 @dataclass(frozen=True)
@@ -101,33 +148,46 @@ class Number(Column):
     center: float
     spread: float
     share_missing: float
+    #: A range that covers the training values.
+    low: float
+    high: float
     median: float = 0.0
     core_spread: float | None = None
-    #: The range in training, which version 1 did not keep.
-    low: float | None = None
-    high: float | None = None
     is_duration: bool = False
 
     @classmethod
     def of(cls, numbers: np.ndarray) -> "Number":
-        known = numbers[~np.isnan(numbers), None]
-        share_missing, scaling = 1 - len(known) / len(numbers), Standardiser.of(known)
-        low, first, median, third, high = np.quantile(known, [0, 0.25, 0.5, 0.75, 1]).tolist()
-        core_spread = (third - first) / 1.349
-        if 0 < _HEAVY_TAILS * core_spread < scaling.spread.item():
-            scaling = Standardiser.of(np.arcsinh((known - median) / core_spread))
+        known = numbers[~np.isnan(numbers)]
+        share_missing, scaling = 1 - len(known) / len(numbers), Standardiser.of(known[:, None])
+        # The exact quartiles tell whether the tails are heavy, but they must not be kept.
+        is_heavy = 0 < _HEAVY_TAILS * _core(known)[1] < scaling.spread.item()
+        core_spread: float | None
+        median, core_spread = _core(microaggregated(known), "nearest") if is_heavy else (0.0, 0.0)
+        if core_spread > 0:
+            scaling = Standardiser.of(np.arcsinh((known[:, None] - median) / core_spread))
         else:
             median, core_spread = 0.0, None
-        center, spread = scaling.center.item(), scaling.spread.item()
-        return cls(center, spread, share_missing, median, core_spread, low, high)
+        center, spread = safe_moments(known, scaling.center.item(), scaling.spread.item())
+        return cls(center, spread, share_missing, *covering_range(known), median, core_spread)
 
     @property
     def kind(self) -> Kind:
         return Kind.DURATION if self.is_duration else Kind.NUMBER
 
     @property
-    def suffixes(self) -> list[str]:
-        return ["", " is missing"] if self.share_missing else [""]
+    def number(self) -> "Number":
+        return self
+
+    @property
+    def inputs(self) -> list[Input]:
+        flags = [Input(Role.MISSING, " is missing", self.share_missing)]
+        return [Input(Role.VALUE, ""), *(flags if self.share_missing else [])]
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """Beyond these, a value is further outside the range than the range is wide."""
+        width = self.high - self.low if self.spread else np.inf
+        return self.low - width, self.high + width
 
     @property
     def description(self) -> str:
@@ -138,32 +198,8 @@ class Number(Column):
         share = f"{100 * self.share_missing:.2g}%"
         return f", {share} missing (filled in and flagged)" if self.share_missing else ""
 
-    def measure(self, values: pd.Series, warn: Warn) -> np.ndarray:
-        return self.checked(numbers_of(values), warn, "{:.6g}".format)
-
-    def checked(self, numbers: np.ndarray, warn: Warn, spell: Callable[[float], str]) -> np.ndarray:
-        if self.low is not None and self.high is not None and self.spread:
-            width = np.float64(self.high - self.low)
-            if len(far := numbers[(numbers < self.low - width) | (numbers > self.high + width)]):
-                warn(
-                    f"has values far outside its range in training, {spell(self.low)} to "
-                    f"{spell(self.high)}, such as {spell(far[0])}. Check them and their units: "
-                    "predictions there are guesses, however sure they look."
-                )
-        return numbers
-
-    def is_unknown(self, measures: np.ndarray) -> np.ndarray:
-        return np.isnan(measures) & (not self.share_missing)
-
-    def encode(self, measures: np.ndarray) -> np.ndarray:
-        numbers = measures.astype(float)
-        if self.core_spread:
-            numbers = np.arcsinh((numbers - self.median) / self.core_spread)
-        missing = np.isnan(numbers)
-        scaling = Standardiser(np.array(self.center), np.array(self.spread))
-        standard = np.where(missing, 0, scaling.apply(numbers))
-        flags = [_centred(missing, self.share_missing)] if self.share_missing else []
-        return np.column_stack([standard, *flags])
+    def measure(self, values: Values, name: Hashable) -> np.ndarray:
+        return numbers_of(values)
 
 
 @dataclass(frozen=True)
@@ -172,11 +208,11 @@ class Date(Column):
 
     time: Number
     cycles: list[str]
-    #: The time zone in training, or "" for none. Version 1 did not keep it.
-    zone: str | None = None
+    #: The time zone in training, or "" for none.
+    zone: str
 
     @classmethod
-    def of(cls, dates: pd.DatetimeIndex) -> "Date":
+    def of(cls, dates: DatetimeArray) -> "Date":
         seconds = _seconds(dates)
         span = np.nanmax(seconds) - np.nanmin(seconds)
         # Less than one turn of a cycle says nothing that the time does not.
@@ -192,37 +228,39 @@ class Date(Column):
         return Kind.DATE
 
     @property
-    def suffixes(self) -> list[str]:
-        phases = [f" {cycle} {wave}" for cycle in self.cycles for wave in ("sine", "cosine")]
-        return self.time.suffixes + phases
+    def number(self) -> Number:
+        return self.time
+
+    @property
+    def inputs(self) -> list[Input]:
+        waves = [wave for name in self.cycles for wave in _waves(f" {name}", _SECONDS_IN[name])]
+        return self.time.inputs + waves
 
     @property
     def description(self) -> str:
         cycles = f", with the time of {', '.join(self.cycles)}" if self.cycles else ""
         return f"date{cycles}{self.time.filling}"
 
-    def measure(self, values: pd.Series, warn: Warn) -> np.ndarray:
-        dates = pd.DatetimeIndex(values)
-        if self.zone is not None and bool(self.zone) != bool(dates.tz) and dates.notna().any():
-            dates = self._as_in_training(dates, values.name, warn)
-        return self.time.checked(_seconds(dates), warn, lambda s: str(np.datetime64(int(s), "s")))
+    def measure(self, values: Values, name: Hashable) -> np.ndarray:
+        dates = cast(DatetimeArray, values)
+        if bool(self.zone) != bool(dates.tz) and not dates.isna().all():
+            dates = self._as_in_training(dates, name)
+        return _seconds(dates)
 
-    def is_unknown(self, measures: np.ndarray) -> np.ndarray:
-        return self.time.is_unknown(measures)
+    def _spelled(self, measure: float) -> str:
+        return str(np.datetime64(int(measure), "s"))
 
-    def encode(self, measures: np.ndarray) -> np.ndarray:
-        waves = [_waves(measures, _SECONDS_IN[cycle]) for cycle in self.cycles]
-        return np.hstack([self.time.encode(measures), *waves])
-
-    def _as_in_training(
-        self, dates: pd.DatetimeIndex, name: object, warn: Warn
-    ) -> pd.DatetimeIndex:
+    def _as_in_training(self, dates: DatetimeArray, name: Hashable) -> DatetimeArray:
         if self.zone:
             # An hour that occurs twice counts as the first, and a skipped one as the next.
             with suppress(LookupError, ValueError):
                 return dates.tz_localize(self.zone, np.ones(len(dates), bool), "shift_forward")
         elif str(dates.tz) != str(SEVERAL_OFFSETS):
-            warn("has a time zone, but had none in training. Its local times are used.")
+            warnings.warn(
+                f"Column {name!r} has a time zone, but had none in training. Its local times are "
+                "used.",
+                stacklevel=2,
+            )
             return dates.tz_localize(None)
         raise ValueError(
             f"The dates of column {name!r} had {self.zone or 'no time zone'} in training, but now "
@@ -241,40 +279,48 @@ class TimeOfDay(Column):
         return Kind.TIME
 
     @property
-    def suffixes(self) -> list[str]:
-        return [" sine", " cosine", *self.time.suffixes[1:]]
+    def number(self) -> Number:
+        return self.time
+
+    @property
+    def inputs(self) -> list[Input]:
+        return _waves("", DAY) + self.time.inputs[1:]
 
     @property
     def description(self) -> str:
         return f"time of day{self.time.filling}"
 
-    def measure(self, values: pd.Series, warn: Warn) -> np.ndarray:
-        return self.time.checked(numbers_of(values), warn, lambda s: str(timedelta(seconds=s)))
+    def measure(self, values: Values, name: Hashable) -> np.ndarray:
+        return numbers_of(values)
 
-    def is_unknown(self, measures: np.ndarray) -> np.ndarray:
-        return self.time.is_unknown(measures)
-
-    def encode(self, measures: np.ndarray) -> np.ndarray:
-        return np.hstack([_waves(measures, DAY), self.time.encode(measures)[:, 1:]])
+    def _spelled(self, measure: float) -> str:
+        return str(timedelta(seconds=min(max(measure, 0), DAY - 1)))
 
 
 @dataclass(frozen=True)
-class Category(Column):
-    """A dummy for each of the commonest labels. The rest, being rare, count as none of those.
+class Category(Column, Uncached):
+    """Each of the commonest labels has a dummy, and the others are pooled: they set no dummy.
 
-    A missing value is the label "". A label never seen gets the average of every dummy.
+    A missing value is the label "". Rare labels are not kept, so a prediction cannot tell them
+    from new ones. Where there were none, an unknown label gets the average of every dummy.
     """
 
-    #: The commonest first.
+    #: The labels that are not rare, with the commonest first.
     labels: list[str]
-    #: Of the labels that have a dummy.
+    #: The share of the training rows of each label that has a dummy.
     shares: list[float]
+    #: How many labels were too rare to keep.
+    rare_count: int = 0
 
     @classmethod
     def of(cls, counts: pd.Series) -> "Category":
         counts = counts.sort_index().sort_values(ascending=False, kind="stable")
-        dummies = 1 if len(counts) == 2 else min(MOST_DUMMIES, max(1, (counts > 1).sum()))
-        return cls(list(counts.index), (counts.iloc[:dummies] / counts.sum()).tolist())
+        is_common = counts >= FEWEST_ROWS
+        dummies = 1 if len(counts) == 2 else min(MOST_DUMMIES, is_common.sum())
+        # That a cell was empty gives away no value.
+        labels = list(counts.index[is_common | (counts.index == "")])
+        shares = (counts.iloc[:dummies] / counts.sum()).tolist()
+        return cls(labels, shares, len(counts) - len(labels))
 
     @property
     def kind(self) -> Kind:
@@ -285,53 +331,107 @@ class Category(Column):
         return self.labels
 
     @property
-    def suffixes(self) -> list[str]:
-        return [f"={label or 'missing'}" for label in self.labels[: len(self.shares)]]
+    def inputs(self) -> list[Input]:
+        pairs = zip(self.labels, self.shares, strict=False)
+        return [Input(Role.DUMMY, f"={label or 'missing'}", share) for label, share in pairs]
 
     @property
     def description(self) -> str:
-        rare = len(self.labels) - len(self.shares)
-        pooled = f", the {rare:,} rarest pooled" if rare > 1 else ""
+        count = len(self.labels) + self.rare_count
+        without_dummy = count - len(self.shares)
+        pooled = f", the {without_dummy:,} rarest pooled" if without_dummy > 1 else ""
         missing = ", one of them for missing values" if "" in self.labels else ""
-        return f"{len(self.labels):,} categories{missing}{pooled}"
+        return f"{count:,} categories{missing}{pooled}"
 
-    def measure(self, values: pd.Series, warn: Warn) -> np.ndarray:
-        categorical = cast(pd.Categorical, values.array)
-        labels, codes = categorical.categories.tolist(), categorical.codes
-        labels += [""] if (codes < 0).any() else []
-        return positions_among(self.labels, labels)[codes]
+    def measure(self, values: Values, name: Hashable) -> np.ndarray:
+        labels = cast(Labels, values)
+        # The code of a missing value is -1, which picks the last position.
+        positions = [self._index[text] for text in (*labels.texts, "")]
+        return np.array(positions, np.float32)[labels.codes]
 
-    def is_unknown(self, measures: np.ndarray) -> np.ndarray:
-        return measures < 0
+    def describe_unknown(self, values: Values, row: int) -> str:
+        labels = cast(Labels, values)
+        code = labels.codes[row]
+        example = "a missing value" if code < 0 else repr(labels.texts[code])
+        rare = f", or in fewer than {FEWEST_ROWS} of its rows" if self.rare_count else ""
+        return f"has categories not seen in training{rare}, such as {example}"
 
-    def describe_unknown(self, value: object) -> str:
-        example = "a missing value" if pd.isna(value) else repr(value)
-        return f"has categories not seen in training, such as {example}"
-
-    def encode(self, measures: np.ndarray) -> np.ndarray:
-        dummies = _centred(measures[:, None] == np.arange(len(self.shares)), np.array(self.shares))
-        dummies[measures < 0] = 0
-        return dummies
-
-
-def _centred(flags: np.ndarray, share: np.ndarray | float) -> np.ndarray:
-    """Standardising a rare flag would make it huge, so all get the scale of an even one."""
-    return 2 * (flags - np.float32(share))
+    @cached_property
+    def _index(self) -> LabelIndex:
+        return LabelIndex(self.labels)
 
 
-def _waves(seconds: np.ndarray, period: float) -> np.ndarray:
-    angles = 2 * np.pi * seconds / period
-    return np.nan_to_num(2**0.5 * np.column_stack([np.sin(angles), np.cos(angles)]))
+def column_for(name: Hashable, kind: Kind, values: Values) -> Column:
+    """Fit the encoding of a training column, from its parsed values."""
+    if isinstance(values, Labels):
+        return _category_for(name, values)
+    if pd.isna(values).all():
+        return LeftOut(Reason.EMPTY)
+    column: Column
+    if kind is Kind.DATE:
+        column = date = Date.of(values)
+        number = date.time
+    else:
+        numbers = numbers_of(values).astype(float)
+        number = replace(Number.of(numbers), is_duration=kind is Kind.DURATION)
+        column = TimeOfDay(number) if kind is Kind.TIME else number
+    if kind is Kind.NUMBER:
+        # Distinct whole numbers may well be a year or a price, so the name must agree.
+        is_named_so, known = _IDENTIFIER_NAME.search(str(name)), numbers[~np.isnan(numbers)]
+        if is_named_so and np.all(known % 1 == 0) and _are_distinct(len(set(known)), len(known)):
+            return LeftOut(Reason.IDENTIFIER)
+        warn_of_a_code(known, name)
+    return column if number.spread or number.share_missing else LeftOut(Reason.CONSTANT)
 
 
-def numbers_of(values: pd.Series) -> np.ndarray:
-    """Durations and times of day are in seconds."""
-    if values.dtype == TIME_DTYPE:
-        return pa.array(values.array).cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
-    numbers = values.to_numpy()
-    return numbers / np.timedelta64(1, "s") if numbers.dtype.kind == "m" else numbers
+def _category_for(name: Hashable, labels: Labels) -> Column:
+    if not labels.texts:
+        return LeftOut(Reason.EMPTY)
+    if _are_distinct(len(labels.texts), int((labels.codes >= 0).sum())):
+        return LeftOut(Reason.FREE_TEXT)
+    counts = pd.Series(np.bincount(labels.codes + 1), pd.Index(["", *labels.texts], object))
+    counts = counts[counts > 0].sort_index().sort_values(ascending=False, kind="stable")
+    warn_of_twins(counts.index, name, "They count as one; rename them if they differ.")
+    commonest = {"": ""}
+    spellings = [commonest.setdefault(label_key(label), label) for label in counts.index]
+    counts = counts.groupby(np.array(spellings, object)).sum()
+    if len(counts) > MOST_CATEGORIES:
+        raise ValueError(
+            f"Column {name!r} has {len(counts):,} categories, over the limit of "
+            f"{MOST_CATEGORIES:,}. Group them, or leave the column out."
+        )
+    if len(counts) == 1:
+        return LeftOut(Reason.CONSTANT)
+    return Category.of(counts) if counts.max() >= FEWEST_ROWS else LeftOut(Reason.RARE_LABELS)
 
 
-def _seconds(dates: pd.DatetimeIndex) -> np.ndarray:
-    """Since 1970, in UTC where they have a time zone."""
-    return (dates.to_numpy("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+def _are_distinct(distinct: int, rows: int) -> bool:
+    return rows > 2 and distinct >= _SHARE_DISTINCT_IN_AN_IDENTIFIER * rows
+
+
+def _core(
+    numbers: np.ndarray, method: Literal["linear", "nearest"] = "linear"
+) -> tuple[float, float]:
+    """Return the median, and the standard deviation that the quartiles suggest."""
+    first, median, third = np.quantile(numbers, [0.25, 0.5, 0.75], method=method).tolist()
+    return median, (third - first) / 1.349
+
+
+def _waves(name: str, period: float) -> list[Input]:
+    return [
+        Input(Role.SINE, f"{name} sine", period=period),
+        Input(Role.COSINE, f"{name} cosine", period=period),
+    ]
+
+
+def numbers_of(values: Values | pd.Series) -> np.ndarray:
+    """Return parsed values as numbers, with durations and times of day in seconds."""
+    if not isinstance(values, np.ndarray) and cast(pd.Series, values).dtype == TIME_DTYPE:
+        return pa.array(values).cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
+    numbers = np.asarray(values)
+    return numbers / _SECOND if numbers.dtype.kind == "m" else numbers
+
+
+def _seconds(dates: DatetimeArray) -> np.ndarray:
+    """Return the seconds since 1970, in UTC if the dates have a time zone."""
+    return (np.asarray(dates, "M8[us]") - _EPOCH) / _SECOND

@@ -1,31 +1,32 @@
 """From a user's table to the network's inputs."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.tables.cells import check_size
-from ppl_shrinkage.tables.column_choice import column_for
-from ppl_shrinkage.tables.columns import Category, Column, LeftOut, Reason
+from ppl_shrinkage.tables.cells import check_size, column_names
+from ppl_shrinkage.tables.columns import Category, Column, LeftOut, Reason, Uncached, column_for
 from ppl_shrinkage.tables.features import Features
-from ppl_shrinkage.tables.kinds import Cells, Kind
-from ppl_shrinkage.tables.parser import Parser
+from ppl_shrinkage.tables.inputs import InputLayout
+from ppl_shrinkage.tables.parsing import Kind, Parser, Values
+from ppl_shrinkage.tables.privacy import microaggregated
 from ppl_shrinkage.tables.reading import Origin, Reading
 
-STAND_INS = 32
-_CELLS_AT_A_TIME, _MOST_ROWS_FOR_STAND_INS = 2**22, 8192
+IMPUTATIONS = 32
+_CELLS_AT_A_TIME = 2**20
 _AS_ANY_VALUE = "Each is taken as any of the training values, which adds to the uncertainty."
 _AS_THE_AVERAGE = "Each is taken as the average, and the intervals do not widen for that."
 _FRAME = Origin("X")
-_LEFT_OUT_WITH_A_WARNING = (LeftOut(Reason.IDENTIFIER), LeftOut(Reason.FREE_TEXT))
+_REASONS_TO_WARN = (Reason.IDENTIFIER, Reason.FREE_TEXT, Reason.RARE_LABELS)
 
 
 @dataclass(frozen=True)
-class Encoder:
+class Encoder(Uncached):
     """Each column becomes some inputs, and the network reads features of those."""
 
     names: list[str]
@@ -33,122 +34,199 @@ class Encoder:
     is_named: bool
     columns: list[Column]
     features: Features
+    #: Shape (imputations, inputs): each column's quantiles, shuffled apart. They take the place of
+    #: an unknown value in turn.
+    imputations: np.ndarray
     #: What the command line was told means a missing value, and must at prediction too.
     missing_words: list[str] = field(default_factory=list)
     #: The decimal mark or date order of each column that was text, for cells that suit either.
     styles: dict[str, str] = field(default_factory=dict)
-    #: Shape (`STAND_INS`, inputs): each column's quantiles, shuffled apart. They take the place of
-    #: an unknown value in turn. Earlier files have none, and take it as the average.
-    stand_ins: np.ndarray | None = None
 
     @classmethod
-    def of(cls, table: pd.DataFrame, labels: Collection[object] = ()) -> Self:
-        """With every input as a feature. The columns named in `labels` are categories."""
+    def of(cls, table: pd.DataFrame, labels: Collection[Hashable] = ()) -> Self:
+        """Fit an encoder with every input as a feature. The columns in `labels` are categories."""
         parser = Parser(_FRAME, Reading())
-        parsed = parser.parse(parser.cells(table), dict.fromkeys(labels, Kind.LABEL)).values()
-        columns = [column_for(*each) for each in parsed]
-        check_size(len(table), _input_count(columns), "With a column for each category, X")
-        for name, column in zip(table.columns, columns, strict=True):
-            if column in _LEFT_OUT_WITH_A_WARNING:
-                warnings.warn(f"Column {name!r} is {column.description}.", stacklevel=4)
-        is_numbered = table.columns.equals(pd.RangeIndex(table.shape[1]))
-        names = [f"x{name}" if is_numbered else str(name) for name in table.columns]
-        is_named = all(isinstance(name, str) for name in table.columns)
-        keys = zip(names, table.columns, strict=True)
-        styles = {name: str(parser.styles[key]) for name, key in keys if key in parser.styles}
-        features = Features.plain(np.arange(_input_count(columns)))
-        rng, pairs = np.random.default_rng(0), zip(columns, parsed, strict=True)
-        stand_ins = [rng.permutation(_quantiles(column, values)) for column, (_, values) in pairs]
-        return cls(names, is_named, columns, features, [], styles, np.hstack(stand_ins, dtype="f4"))
+        parsed = parser.values(parser.cells(table), dict.fromkeys(labels, Kind.LABEL))
+        columns = [column_for(name, kind, values) for name, (kind, values) in parsed.items()]
+        layout = InputLayout(columns)
+        check_size(len(table), layout.width, "With a column for each category, X")
 
-    @property
-    def stand_in_features(self) -> np.ndarray | None:
-        return None if self.stand_ins is None else self.features.of(self.stand_ins)
+        rng, quantiles = np.random.default_rng(0), []
+        for column, (name, (_, values)) in zip(columns, parsed.items(), strict=True):
+            if isinstance(column, LeftOut) and column.reason in _REASONS_TO_WARN:
+                warnings.warn(f"Column {name!r} is {column.description}.", stacklevel=4)
+            quantiles.append(rng.permutation(_quantiles(column, column.measure(values, name))))
+
+        is_numbered = table.columns.equals(pd.RangeIndex(table.shape[1]))
+        names = [f"x{key}" if is_numbered else str(key) for key in parsed]
+        keys = zip(names, parsed, strict=True)
+        return cls(
+            names=names,
+            is_named=all(isinstance(key, str) for key in parsed),
+            columns=columns,
+            features=Features.plain(np.arange(layout.width)),
+            imputations=layout.inputs(np.array(quantiles, float)),
+            styles={name: str(parser.styles[key]) for name, key in keys if key in parser.styles},
+        )
 
     def with_every_input(self) -> Self:
-        return replace(self, features=Features.plain(np.arange(_input_count(self.columns))))
+        """Return an encoder whose features are the inputs of the columns that this one holds."""
+        return replace(self, features=Features.plain(np.arange(len(self._input_columns))))
 
-    @property
-    def owners(self) -> np.ndarray:
+    def without_unread_columns(self) -> Self:
+        """Return an encoder with the same features, which holds nothing of any other column."""
+        read = set(self._read)
+        columns = [
+            column if at in read or isinstance(column, LeftOut) else LeftOut(Reason.UNREAD)
+            for at, column in enumerate(self.columns)
+        ]
+        names = {self.names[at] for at in read}
+        return replace(
+            self,
+            columns=columns,
+            features=self._features_of_read_columns,
+            imputations=self.imputations[:, np.isin(self._input_columns, self._read)],
+            styles={name: style for name, style in self.styles.items() if name in names},
+        )
+
+    @cached_property
+    def feature_columns(self) -> np.ndarray:
         """The position of the column behind each feature."""
-        counts = [len(column.suffixes) for column in self.columns]
-        return np.repeat(np.arange(len(counts)), counts)[self.features.sources]
+        return self._input_columns[self.features.sources]
+
+    @cached_property
+    def imputed_features(self) -> np.ndarray:
+        """The features of the imputations, with shape (imputations, features)."""
+        return self.features.of(self.imputations)
 
     @property
     def feature_names(self) -> list[str]:
         pairs = zip(self.names, self.columns, strict=True)
         return self.features.names(
-            [name + end for name, column in pairs for end in column.suffixes]
+            [name + each.suffix for name, column in pairs for each in column.inputs]
         )
 
     def by_name(self, table: pd.DataFrame) -> pd.DataFrame:
-        """With the fit's columns, in order. Those that no feature reads may be absent."""
-        used = [self.names[position] for position in np.unique(self.owners)]
-        if missing := [f"- {name}\n" for name in used if name not in table.columns]:
+        """Return the fit's columns, in order. Those that no feature reads may be absent."""
+        if (names := column_names(table)) == self.names:
+            return table
+        present, needed = set(names), (self.names[at] for at in self._read)
+        if missing := [f"- {name}\n" for name in needed if name not in present]:
             raise ValueError(
                 f"X lacks columns that the fit uses. These are missing:\n{''.join(missing[:20])}"
                 "Add them, under the names that they had at the fit."
             )
-        return table if table.columns.tolist() == self.names else table.reindex(columns=self.names)
+        return table.reindex(columns=self.names)
 
     def encode(self, table: pd.DataFrame) -> np.ndarray:
-        """Float32 of shape (rows, features)."""
+        """Return the features that a fit trains on: float32 of shape (rows, features).
+
+        In a column whose rare labels were pooled, an unknown label counts as one of them, without
+        a warning. Predictions use `chunks`, which warns of it and marks it for imputation.
+        """
         x = np.empty((len(table), len(self.features.sources)), np.float32)
-        for start, chunk, _ in self.chunks(table):
+        for start, chunk, _ in self._chunks(table, warns_of_rare_labels=False):
             x[start : start + len(chunk)] = chunk
         return x
 
     def chunks(self, table: pd.DataFrame) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """`encode` in parts, since dummies can dwarf their table.
+        """Yield the features some rows at a time, since dummies can dwarf their table.
 
-        Each has its first row's position, and a mask (rows, columns) of the values to stand in for.
+        Each chunk has its first row's position, and a mask (rows, columns) of the values to impute.
         """
-        width = max(256, len(self.features.sources), _input_count(self.columns))
-        size = max(256, _CELLS_AT_A_TIME // width)
-        measures = self._measures(table, np.unique(self.owners))
-        for start in range(0, len(table), size):
-            pairs = [
-                (c, m[start : start + size]) for c, m in zip(self.columns, measures, strict=True)
-            ]
-            inputs = np.hstack([column.encode(own) for column, own in pairs], dtype=np.float32)
-            unknown = np.column_stack([column.is_unknown(own) for column, own in pairs])
-            yield start, self.features.of(inputs), unknown & (self.stand_ins is not None)
+        return self._chunks(table, warns_of_rare_labels=True)
 
     def label_numbers(self, table: pd.DataFrame) -> dict[int, np.ndarray]:
-        """Each row's category, by the position of its column."""
+        """Return each row's category, by the position of its column.
+
+        A row with an unknown label gets a negative number of its own, as it matches no other row.
+        """
         positions = [at for at, column in enumerate(self.columns) if isinstance(column, Category)]
-        measures = self._measures(table, positions)
-        return {at: measures[at] for at in positions}
+        unmatched, numbers = -1 - np.arange(len(table)), {}
+        for at, (name, values) in zip(positions, self._parsed(table, positions), strict=True):
+            measures = self.columns[at].measure(values, name)
+            numbers[at] = np.where(np.isnan(measures), unmatched, measures).astype(int)
+        return numbers
 
-    def _measures(self, table: pd.DataFrame, positions: Collection[int]) -> list[np.ndarray]:
-        """The other columns are never parsed, and count as zeros."""
-        styles = dict(zip(table.columns, map(self.styles.get, self.names), strict=True))
+    @cached_property
+    def _input_columns(self) -> np.ndarray:
+        """The position of the column behind each input."""
+        return np.repeat(np.arange(len(self.columns)), [len(c.inputs) for c in self.columns])
+
+    @cached_property
+    def _read(self) -> list[int]:
+        """The positions of the columns that some feature reads. The others are never parsed."""
+        return np.unique(self.feature_columns).tolist()
+
+    @cached_property
+    def _layout(self) -> InputLayout:
+        return InputLayout([self.columns[at] for at in self._read])
+
+    @cached_property
+    def _features_of_read_columns(self) -> Features:
+        """The features, with their sources counted among the inputs of the columns they read."""
+        positions = np.cumsum(np.isin(self._input_columns, self._read)) - 1
+        return replace(self.features, sources=positions[self.features.sources])
+
+    @cached_property
+    def _kinds(self) -> list[Kind | None]:
+        return [column.kind for column in self.columns]
+
+    def _parsed(
+        self, table: pd.DataFrame, positions: Sequence[int]
+    ) -> list[tuple[Hashable, Values]]:
+        """Return the table's own name and the values of each of those columns."""
+        keys = column_names(table)
+        styles = dict(zip(keys, map(self.styles.get, self.names), strict=True))
         parser = Parser(_FRAME, Reading(missing_words=self.missing_words), styles)
-        cells = [Cells(column, self.missing_words) for _, column in table.items()]
-        used: dict[Any, Cells] = {at: cells[at] for at in positions}
-        parsed = parser.parse(used, {at: self.columns[at].kind for at in used})
-        measures = [np.zeros(len(table), np.int8)] * len(self.columns)
-        for at, (_, values) in parsed.items():
-            column, warn = self.columns[at], _warner(values.name)
-            measures[at] = column.measure(values, warn)
-            if (is_unknown := column.is_unknown(measures[at])).any():
-                remedy = _AS_THE_AVERAGE if self.stand_ins is None else _AS_ANY_VALUE
-                warn(f"{column.describe_unknown(values.iloc[is_unknown.argmax()])}. {remedy}")
-        return measures
+        kinds = {keys[at]: self._kinds[at] for at in positions}
+        parsed = parser.values(parser.cells(table, positions), kinds)
+        return [(name, values) for name, (_, values) in parsed.items()]
+
+    def _chunks(
+        self, table: pd.DataFrame, warns_of_rare_labels: bool
+    ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        layout, rows = self._layout, len(table)
+        columns, parsed = [self.columns[at] for at in self._read], self._parsed(table, self._read)
+        by_column = [
+            column.measure(values, name)
+            for column, (name, values) in zip(columns, parsed, strict=True)
+        ]
+        remedy = _AS_ANY_VALUE if len(self.imputations) > 1 else _AS_THE_AVERAGE
+        warned_far: set[int] = set()
+        warned_unknown: set[int] = set()
+        size = max(256, _CELLS_AT_A_TIME // max(256, len(self.features.sources), layout.width))
+        for start in range(0, rows, size):
+            stop = min(start + size, rows)
+            measures = np.array([each[start:stop] for each in by_column], float)
+            measures = measures.reshape(len(columns), stop - start)
+            is_unknown = layout.is_unknown(measures)
+            for at, row in _first_rows(layout.is_far(measures), warned_far):
+                _warn(parsed[at][0], columns[at].describe_far(measures[at, row]))
+            for at, row in _first_rows(is_unknown, warned_unknown):
+                column, (name, values) = columns[at], parsed[at]
+                if warns_of_rare_labels or not (isinstance(column, Category) and column.rare_count):
+                    _warn(name, f"{column.describe_unknown(values, start + row)}. {remedy}")
+            unknown = np.zeros((stop - start, len(self.columns)), bool)
+            if warned_unknown:
+                unknown[:, self._read] = is_unknown.T
+            yield start, self._features_of_read_columns.of(layout.inputs(measures)), unknown
 
 
-def _quantiles(column: Column, values: pd.Series) -> np.ndarray:
-    """The inputs at the middles of equal shares of the rows."""
-    rows = np.random.default_rng(0).choice(
-        len(values), min(len(values), _MOST_ROWS_FOR_STAND_INS), replace=False
-    )
-    measures = np.sort(column.measure(values.iloc[rows], lambda _: None))
-    return column.encode(measures[(2 * np.arange(STAND_INS) + 1) * len(rows) // (2 * STAND_INS)])
+def _quantiles(column: Column, measures: np.ndarray) -> np.ndarray:
+    """Return the measures at the middles of equal shares of the rows."""
+    ordered = microaggregated(measures) if column.number else np.sort(measures)
+    return ordered[(2 * np.arange(IMPUTATIONS) + 1) * len(ordered) // (2 * IMPUTATIONS)]
 
 
-def _warner(name: object) -> Callable[[str], None]:
-    return lambda message: warnings.warn(f"Column {name!r} {message}", stacklevel=2)
+def _first_rows(is_marked: np.ndarray, seen: set[int]) -> list[tuple[int, int]]:
+    """Return each column that is marked for the first time, with its first row, and note it."""
+    if not is_marked.any():
+        return []
+    columns = [at for at in np.flatnonzero(is_marked.any(axis=1)).tolist() if at not in seen]
+    seen.update(columns)
+    return [(at, int(is_marked[at].argmax())) for at in columns]
 
 
-def _input_count(columns: list[Column]) -> int:
-    return sum(len(column.suffixes) for column in columns)
+def _warn(name: Hashable, problem: str) -> None:
+    warnings.warn(f"Column {name!r} {problem}", stacklevel=2)

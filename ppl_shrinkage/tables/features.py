@@ -5,6 +5,8 @@ from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
+from ppl_shrinkage.tables.privacy import FEWEST_ROWS, covering_range, microaggregated
+
 _MOST_CELLS = 2**27
 _FEWEST_RAMPS = 4
 # Standardising a ramp that only a few rows climb would make it huge on those rows.
@@ -31,17 +33,21 @@ class Features:
     def joined(cls, parts: list["Features"]) -> "Features":
         return cls(*map(np.concatenate, zip(*map(astuple, parts), strict=True)))
 
-    def fenced(self, x: np.ndarray) -> "Features":
-        """Plain ones that stop as far outside their range in `x` as that is wide.
+    def clipped(self, x: np.ndarray) -> "Features":
+        """Clip plain features as far outside their range in the inputs `x` as that range is wide.
 
         Otherwise one wild cell makes a wild prediction.
         """
-        low, high = x.min(axis=0)[self.sources], x.max(axis=0)[self.sources]
+        low, high = x.min(axis=0), x.max(axis=0)
+        has_rare_end = np.minimum((x == low).sum(axis=0), (x == high).sum(axis=0)) < FEWEST_ROWS
+        for source in np.intersect1d(np.flatnonzero(has_rare_end), self.sources):
+            low[source], high[source] = covering_range(x[:, source])
+        low, high = low[self.sources], high[self.sources]
         return replace(self, lower=2 * low - high, upper=2 * high - low)
 
     def with_ramps(self, x: np.ndarray, count: int, most: int) -> "Features | None":
         """Add a ramp between each pair of neighbouring quantiles of each input (Gorishniy et al.,
-        2022), which lets a smooth network bend sharply. None where there is no room or need.
+        2022), which lets a smooth network bend sharply. Return None if there is no room or need.
         """
         sample = x[:: 1 + len(x) // _MOST_ROWS_FOR_KNOTS]
         varied = [source for source in self.sources if len(np.unique(sample[:, source])) > 3]
@@ -51,7 +57,8 @@ class Features:
             return None
         parts = [self]
         for source in varied:
-            values = sample[:, source, None]
+            # A ramp's mean and spread could give away a row too, so all come from these values.
+            values = microaggregated(sample[:, source]).astype(np.float32)[:, None]
             knots = np.unique(np.quantile(values, np.linspace(0, 1, count + 1), method="nearest"))
             ramps = values.clip(knots[:-1], knots[1:]).astype(float)
             center = ramps.mean(axis=0)
@@ -59,13 +66,15 @@ class Features:
             sources = np.full(len(unit), source)
             scaling = np.array([center, unit], np.float32)
             parts.append(Features(sources, knots[:-1], knots[1:], *scaling))
-        return Features.joined(parts)
+        joined = Features.joined(parts)
+        return joined if len(joined.sources) > len(self.sources) else None
 
     def take(self, positions: np.ndarray) -> "Features":
         return Features(*(values[positions] for values in astuple(self)))
 
     def of(self, x: np.ndarray) -> np.ndarray:
-        features = np.take(x, self.sources, axis=1)
+        """Return the features of the inputs `x`."""
+        features = x.take(self.sources, axis=1)
         features.clip(self.lower, self.upper, out=features)
         features -= self.center
         features /= self.unit

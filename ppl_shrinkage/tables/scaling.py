@@ -1,5 +1,6 @@
-"""Standardising numbers so that a few wild ones do no harm."""
+"""Standardising numbers so that a few wild ones do no harm, and warning of such numbers."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,13 +9,37 @@ import numpy as np
 _ROUNDING = 8 * np.finfo(float).eps
 # Keeps absurd inputs, far outside anything seen in training, finite in float32.
 _FARTHEST = 1e6
-_FENCE = 5
-_FEWEST_ROWS_TO_TAME = 20
+# A value is wild if it lies outside the central 98% of its column by this many times their range.
+_WILD_DISTANCE = 5
+_FEWEST_ROWS_TO_CLIP = 20
+_FEWEST_REPEATS, _FEWEST_OTHERS = 3, 5
+_GAP_IN_STEPS = 10
+
+
+def warn_of_a_code(numbers: np.ndarray, name: object) -> None:
+    """Warn of a repeated whole number far from the rest, such as -200: it may mean "unknown"."""
+    values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+    if len(values) <= _FEWEST_OTHERS:
+        return
+    # The other end may be a code too.
+    low, high = values[1], values[-2]
+    for end, gap in ((0, low - values[0]), (-1, values[-1] - high)):
+        code = values[end]
+        if counts[end] < _FEWEST_REPEATS or code % 1 or not code:
+            continue
+        is_only_negative = code < 0 <= low and gap > _GAP_IN_STEPS * np.median(np.diff(values))
+        if gap > high - low or is_only_negative:
+            warnings.warn(
+                f"Column {name!r} has the value {code:.15g} in {counts[end]:,} rows, far from its "
+                "other values. If that is a code for a missing value, replace it with NaN "
+                f"(--na {code:.15g}).",
+                stacklevel=2,
+            )
 
 
 def describe_wild_values(columns: np.ndarray, names: list[str]) -> str | None:
-    """A sentence on the values that lie far from all the rest, if any do."""
-    wild = np.argwhere(_tamed(columns) != columns)
+    """Return a sentence on the values that lie far from all the rest, if any do."""
+    wild = np.argwhere(_winsorised(columns) != columns)
     if len(wild) == 0:
         return None
     row, column = wild[0]
@@ -24,16 +49,23 @@ def describe_wild_values(columns: np.ndarray, names: list[str]) -> str | None:
     )
 
 
-def _tamed(columns: np.ndarray) -> np.ndarray:
-    """Clipped to fences far outside the central 98% of each column, where that has any width."""
-    if len(columns) < _FEWEST_ROWS_TO_TAME:
+def _winsorised(columns: np.ndarray) -> np.ndarray:
+    """Clip the wild values of each column whose central 98% has any width."""
+    if len(columns) < _FEWEST_ROWS_TO_CLIP:
         return columns
     low, high = (
         np.quantile(columns, 0.01, 0, method="higher"),
         np.quantile(columns, 0.99, 0, method="lower"),
     )
-    margin = np.where(high > low, _FENCE * (high - low), np.inf)
+    margin = np.where(high > low, _WILD_DISTANCE * (high - low), np.inf)
     return np.clip(columns, low - margin, high + margin)
+
+
+def standardised(values: np.ndarray, center: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Return float32. A constant column maps to 0, since the fit knows nothing of its effect."""
+    varies = spread > 0
+    standard = np.where(varies, (values - center) / np.where(varies, spread, 1), 0.0)
+    return standard.clip(-_FARTHEST, _FARTHEST, out=standard).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -48,7 +80,7 @@ class Standardiser:
 
     @classmethod
     def of(cls, columns: np.ndarray, weights: np.ndarray | None = None) -> "Standardiser":
-        columns = _tamed(columns)
+        columns = _winsorised(columns)
         # In units of the largest value, no square overflows or underflows.
         size = np.abs(columns).max(axis=0)
         size[size == 0] = 1.0
@@ -66,9 +98,7 @@ class Standardiser:
         return np.where(self.spread > 0, self.spread, 1e-9 * np.maximum(np.abs(self.center), 1))
 
     def apply(self, columns: np.ndarray) -> np.ndarray:
-        """A column that was constant maps to 0, since the fit knows nothing of its effect."""
-        standard = np.where(self.spread > 0, (columns - self.center) / self.unit, 0.0)
-        return np.clip(standard, -_FARTHEST, _FARTHEST).astype(np.float32)
+        return standardised(columns, self.center, self.spread)
 
     def restore(self, standard: np.ndarray) -> np.ndarray:
         return self.center + standard * self.unit

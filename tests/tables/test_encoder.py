@@ -2,6 +2,9 @@
 
 import datetime as dt
 import io
+import pickle
+import subprocess
+import sys
 import unicodedata
 from dataclasses import replace
 
@@ -80,9 +83,9 @@ def test_a_table_gives_the_same_inputs_in_every_form(read, columns):
     expected = encoder.encode(pd.DataFrame(columns))
     for name, form in forms.items():
         table = as_frame(form, "X")
-        own = Encoder.of(table)
-        assert own.feature_names == encoder.feature_names, name
-        for found in (own.encode(table), encoder.encode(table)):
+        refitted = Encoder.of(table)
+        assert refitted.feature_names == encoder.feature_names, name
+        for found in (refitted.encode(table), encoder.encode(table)):
             np.testing.assert_allclose(found, expected, atol=1e-5, err_msg=name)
 
 
@@ -114,13 +117,13 @@ def test_one_row_keeps_the_decimal_mark_of_training():
 )
 def test_text_in_a_frame_that_cannot_be_read_for_sure_stays_labels(values, message):
     with pytest.warns(UserWarning, match=message):
-        (column,) = fitted(values * 2).columns
+        (column,) = fitted(values * 3).columns
     assert sorted(column.labels) == sorted(values)
 
 
 def test_a_cell_of_only_spaces_is_missing():
     np.testing.assert_array_equal(inputs([1.5, " ", "3"]), inputs([1.5, np.nan, 3]))
-    np.testing.assert_array_equal(inputs(["a", " ", "a", None]), inputs(["a", None, "a", None]))
+    np.testing.assert_array_equal(inputs(["a", " ", None] * 3), inputs(["a", None, None] * 3))
 
 
 def test_durations_are_numbers():
@@ -170,10 +173,10 @@ def test_a_zone_on_one_side_only_is_never_passed_over():
 @pytest.mark.parametrize("twin", ["orléans", "Orléans ", unicodedata.normalize("NFD", "Orléans")])
 def test_twin_labels_are_one_category_in_training_and_after(twin):
     with pytest.warns(UserWarning, match="'a' has labels that look like twins"):
-        encoder = fitted(["Orléans", "Orléans", twin, "Nice", "Nice"])
+        encoder = fitted(["Orléans", "Orléans", twin, "Orléans", *["Nice"] * 3])
     assert encoder.columns[0].labels == ["Orléans", "Nice"]
     found = encoder.encode(frame(["Orléans", twin, "ORLÉANS", "Nice"]))
-    np.testing.assert_allclose(found[:, 0], [0.8, 0.8, 0.8, -1.2], rtol=1e-6)
+    np.testing.assert_allclose(found[:, 0], np.array([6, 6, 6, -8]) / 7, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -189,7 +192,7 @@ def test_twin_labels_are_one_category_in_training_and_after(twin):
     ],
 )
 def test_a_code_is_the_same_category_in_any_type(before, after):
-    encoder = fitted(pd.Categorical(pd.Series(before).repeat(2)))
+    encoder = fitted(pd.Categorical(pd.Series(before).repeat(3)))
     assert encoder.encode(frame(after)).tolist() == encoder.encode(frame(before)).tolist()
     assert sorted(encoder.encode(frame(after))[:, 0]) == [-1, 1]
 
@@ -198,7 +201,7 @@ def test_a_version_1_column_is_read_as_it_was_fitted():
     def encoded(column, values):
         return replace(fitted([1, 2]), columns=[column]).encode(frame(values))[:, 0].tolist()
 
-    assert encoded(Number(0.0, 1.0, 0.0), ["01234", "7"]) == [1234, 7]
+    assert encoded(Number(0.0, 1.0, 0.0, -np.inf, np.inf), ["01234", "7"]) == [1234, 7]
     for labels in (["31/12/2020", "30/12/2020"], ["Lyon", "lyon"], ["18:00:00", "19:00:00"]):
         assert encoded(Category(labels, [0.5]), labels) == [1, -1]
     took = pd.Series([dt.timedelta(hours=1), dt.timedelta(hours=2)], dtype=object)
@@ -230,7 +233,85 @@ def test_a_model_s_missing_words_hold_for_a_frame():
 def test_a_value_far_outside_training_is_named_with_the_range():
     encoder = fitted(np.arange(18, 73))
     assert encoder.encode(frame([90])) > 2
-    with pytest.warns(UserWarning, match="'a' .* range in training, 18 to 72, such as 900"):
+    with pytest.warns(UserWarning, match="'a' .* range in training, about 15 to 75, such as 900"):
         encoder.encode(frame([30, 900]))
     with pytest.warns(UserWarning, match="such as 1970-01-01"):
         fitted(LOCAL).encode(frame(["1970-01-01"]))
+
+
+def mixed_table(rows=60):
+    rng = np.random.default_rng(0)
+    labels, days = rng.choice(["a", "b", "c"], rows), rng.integers(0, 900, rows)
+    dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D")
+    table = pd.DataFrame(
+        {
+            "float": rng.normal(size=rows),
+            "heavy": rng.standard_cauchy(rows).astype(np.float32),
+            "nullable": pd.array(days, "Int64"),
+            "boxed": pd.Series(days, dtype=object),
+            "string": pd.array(labels, "string"),
+            "object": pd.Series(labels, dtype=object),
+            "category": pd.Categorical(labels),
+            "codes": pd.Categorical(days % 3),
+            "arrow": pd.array(labels, pd.ArrowDtype(pa.string())),
+            "date": dates,
+            "zoned": dates.tz_localize("Europe/Berlin"),
+            "text date": dates.strftime("%Y-%m-%d"),
+            "duration": pd.to_timedelta(days, "h"),
+        }
+    )
+    return table.mask(rng.random(table.shape) < 0.1).assign(int=days, bool=days > 400)
+
+
+def test_a_row_is_encoded_the_same_alone_and_in_company():
+    encoder = Encoder.of(table := mixed_table())
+    alone = [encoder.encode(table.iloc[[row]]) for row in range(len(table))]
+    np.testing.assert_array_equal(np.vstack(alone), encoder.encode(table))
+
+
+def test_columns_are_read_without_the_private_accessor_of_pandas(monkeypatch):
+    encoder = Encoder.of(table := mixed_table())
+    expected = encoder.encode(table)
+    monkeypatch.setattr(pd.DataFrame, "_get_column_array", None)
+    np.testing.assert_array_equal(encoder.encode(table), expected)
+
+
+def test_inputs_follow_their_formulas():
+    table = pd.DataFrame({"n": [1, 1, 1, 5, 5, 5, None, None, None], "c": list("xxxyyyzzz")})
+    encoder, new = Encoder.of(table), pd.DataFrame({"n": [7, None], "c": ["y", "new"]})
+    assert encoder.feature_names == ["n", "n is missing", "c=x", "c=y", "c=z"]
+    with pytest.warns(UserWarning, match="'c' has categories not seen in training, such as 'new'"):
+        ((_, x, unknown),) = encoder.chunks(new)
+    np.testing.assert_allclose(3 * x, [[6, -2, -2, 4, -2], [0, 4, 0, 0, 0]], rtol=1e-6)
+    assert unknown.tolist() == [[False, False], [False, True]]
+
+
+def test_a_column_is_named_once_however_many_chunks_have_its_gaps():
+    encoder = fitted(np.arange(10.0))
+    with pytest.warns(UserWarning, match="had none in training") as caught:
+        chunks = list(encoder.chunks(frame(np.resize([1, np.nan], 10_000))))
+    assert len(caught) == 1 < len(chunks)
+    assert np.vstack([unknown for *_, unknown in chunks])[:, 0].tolist() == [False, True] * 5000
+
+
+def test_using_an_encoder_does_not_change_its_pickle():
+    encoder = Encoder.of(table := mixed_table())
+    before = pickle.dumps(encoder)
+    x = encoder.encode(table)
+    assert pickle.dumps(encoder) == before
+    np.testing.assert_array_equal(pickle.loads(before).encode(table), x)
+
+
+def test_reading_and_encoding_a_csv_imports_nothing_heavy(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n1,é\n", "utf-8")
+    program = """
+import pathlib, sys
+import ppl_shrinkage.tables.encoder
+from ppl_shrinkage.tables.read.formats import Reading, open_table
+with open_table(pathlib.Path(sys.argv[1]), Reading()) as table:
+    table.read(table.names)
+print(*sys.modules)
+"""
+    output = subprocess.check_output([sys.executable, "-c", program, tmp_path / "t.csv"], text=True)
+    heavy = {"jax", "sklearn", "scipy", "openpyxl", "charset_normalizer", "pyarrow.parquet"}
+    assert not heavy & set(output.split())

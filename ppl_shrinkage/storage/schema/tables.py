@@ -11,7 +11,7 @@ SCHEMA = {
         "features",
         "missing_words",
         "styles",
-        "stand_ins",
+        "imputations",
     ),
     "Features": entry("tables.features:Features", "sources", "lower", "upper", "center", "unit"),
     "Standardiser": entry("tables.scaling:Standardiser", "center", "spread"),
@@ -30,5 +30,5 @@ SCHEMA = {
     ),
     "Date": entry("tables.columns:Date", "time", "cycles", "zone"),
     "TimeOfDay": entry("tables.columns:TimeOfDay", "time"),
-    "Category": entry("tables.columns:Category", "labels", "shares"),
+    "Category": entry("tables.columns:Category", "labels", "shares", "rare_count"),
 }

@@ -1,9 +1,8 @@
 """The encoding of a text file."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
-
-from charset_normalizer import from_bytes
 
 # In order of preference.
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
@@ -11,18 +10,29 @@ _BLOCK_BYTES = 2**20
 
 
 def find_encoding(path: Path) -> str | None:
+    sample = _sample(path)
+    # Most files are UTF-8, and need not wait for the detector to be imported.
+    with suppress(UnicodeDecodeError):
+        if _is_text(sample.decode()):
+            return "utf-8"
+    from charset_normalizer import from_bytes
+
     # Its measure of mess is made for prose. In a table, it would reject "ÉTÉ" and prefer "Â°C".
     matches = from_bytes(
-        _sample(path), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+        sample, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
-    found = {match.encoding: str(match) for match in matches}
-    # Nearly any bytes are valid UTF-16, and ASCII in UTF-16 is valid UTF-8.
-    for encoding in filter(found.__contains__, _ENCODINGS):
-        text = found[encoding]
-        has_lines = "\n" in text or "\r" in text or encoding == "utf_8"
-        if has_lines and 4 * text.count("\0") <= len(text):
+    texts = {match.encoding: str(match) for match in matches}
+    for encoding in filter(texts.__contains__, _ENCODINGS):
+        text = texts[encoding]
+        # Nearly any bytes are valid UTF-16, but they then hold no line breaks.
+        if ("\n" in text or "\r" in text) and _is_text(text):
             return encoding.replace("_", "-")
     return None
+
+
+def _is_text(decoded: str) -> bool:
+    """ASCII in UTF-16 is valid UTF-8 too, but half of it is then NUL characters."""
+    return 4 * decoded.count("\0") <= len(decoded)
 
 
 def checked_encoding(encoding: str | None) -> str | None:
@@ -34,7 +44,7 @@ def checked_encoding(encoding: str | None) -> str | None:
 
 
 def _sample(path: Path) -> bytes:
-    """The first block that is more than ASCII, if any is."""
+    """Return the first block that is more than ASCII, if any is."""
     with path.open("rb") as file:
         blocks = iter(lambda: file.read(_BLOCK_BYTES), b"")
         first = next(blocks, b"")

@@ -12,8 +12,7 @@ from xml.etree.ElementTree import iterparse
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.tables.read.header import Row
-from ppl_shrinkage.tables.read.rows import RowTable
+from ppl_shrinkage.tables.read.rows import Row, RowTable
 from ppl_shrinkage.tables.reading import Origin, Reading
 
 MOST_UNPACKED_BYTES = 4 * 2**30
@@ -118,6 +117,6 @@ def _cells(sheet: Any) -> Iterator[list[Any]]:
 
 
 def _holds_a_table(sheet: Any) -> bool:
-    """Whether two of its first rows have several cells: a sheet of notes has none."""
+    """Tell whether two of its first rows have several cells, unlike a sheet of notes."""
     widths = (sum(cell != "" for cell in cells) for cells in _cells(sheet))
     return sum(width > 1 for width in islice(filter(None, widths), 20)) > 1

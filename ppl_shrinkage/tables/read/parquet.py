@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ppl_shrinkage.tables.cells import check_size
 from ppl_shrinkage.tables.read.table import Table
@@ -17,6 +16,8 @@ class ParquetTable(Table):
     NOUN, IDLE_FLAGS = "a Parquet file", ("delimiter", "encoding", "header_line", "sheet")
 
     def __init__(self, path: Path, name: str, reading: Reading) -> None:
+        import pyarrow.parquet as pq
+
         self.origin, self.notes = Origin(name, is_file=True, declares_types=True), []
         with self._reading():
             self._file = pq.ParquetFile(path)
@@ -54,6 +55,6 @@ class ParquetTable(Table):
 
 
 def _in_pandas(column: pa.Array) -> pd.api.extensions.ExtensionArray:
-    """In Arrow's types where they serve, since NumPy's would round a long code beside a gap."""
+    """Keep Arrow's types where they serve, since NumPy's would round a long code beside a gap."""
     is_special = isinstance(column.type, pa.BaseExtensionType) or pa.types.is_duration(column.type)
     return column.to_pandas().array if is_special else pd.arrays.ArrowExtensionArray(column)

@@ -1,20 +1,20 @@
-"""A file of rows, in which the names of the columns must be found."""
+"""A file of rows, in which the header must be found below any title."""
 
+import re
 from abc import abstractmethod
-from collections.abc import Iterator
-from itertools import chain, dropwhile, islice
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress, count, dropwhile, islice
 from typing import Any, ClassVar
 
 import pandas as pd
 
-from ppl_shrinkage.tables.read.header import (
-    ROWS_SAMPLED,
-    Row,
-    find_header,
-    find_units,
-    holds_only_numbers,
-)
 from ppl_shrinkage.tables.read.table import Table
+
+#: A row's line number, and its cells.
+Row = tuple[int, list[Any]]
+ROWS_SAMPLED = 200
+_NUMBER = re.compile(r"[-+−]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?")
 
 
 class RowTable(Table):
@@ -22,11 +22,11 @@ class RowTable(Table):
 
     @abstractmethod
     def _rows(self) -> Iterator[Row]:
-        """Those that are not blank. An empty cell is ""."""
+        """Yield the rows that are not blank. An empty cell is ""."""
 
     @abstractmethod
     def _columns(self, rows: Iterator[list[Any]], positions: list[int]) -> list[Any]:
-        """The arrays of those columns, from rows that are as wide as the table."""
+        """Return the arrays of those columns, from rows that are as wide as the table."""
 
     def _fitted(self, line: int, cells: list[Any]) -> list[Any]:
         width = len(self.names)
@@ -89,3 +89,41 @@ class RowTable(Table):
         while names[1:] and not any(c[len(names) - 1 :] > [""] for _, c in sample) and line != 0:
             names = names[:-1]
         self._name_columns([name.strip() for name in names])
+
+
+def is_blank(cells: Sequence[str]) -> bool:
+    return not any(map(str.strip, cells))
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def holds_only_numbers(cells: Sequence[str]) -> bool:
+    return all(is_number(cell) for cell in cells if cell.strip())
+
+
+def find_header(rows: Sequence[Row]) -> int:
+    """Return the position of the first row that spans the table."""
+    filled = [list(compress(count(), map(str.strip, cells))) or [0] for _, cells in rows]
+    ends = Counter(positions[-1] for positions in filled)
+    # Whole rows outvote any title lines, and a last column may well be mostly empty.
+    end = max(ends, key=lambda position: (ends[position], position))
+    start = min(positions[0] for positions in filled if positions[-1] >= end)
+    width = end - start + 1
+    for index, positions in enumerate(filled):
+        # The column that numbers the rows often has no name.
+        if positions[-1] >= end and 2 * len({start, *positions}) > width:
+            holds_data = any(map(is_number, rows[index][1]))
+            lacks_one_name = index > 0 and len(filled[index - 1]) >= max(2, width - 1)
+            return index - (holds_data and lacks_one_name)
+    return 0
+
+
+def find_units(rows: Sequence[Row]) -> list[str]:
+    """Return the words of the first row that stand above numbers, if it has no number itself."""
+    first, *others = (cells for _, cells in rows)
+    if any(re.match(r"\W*\d", cell) for cell in first):
+        return []
+    columns = zip(first, zip(*others, strict=False), strict=False)
+    return [word.strip() for word, below in columns if 2 * sum(map(is_number, below)) > len(below)]

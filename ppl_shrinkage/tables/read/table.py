@@ -39,28 +39,30 @@ class Table(ABC):
 
     @abstractmethod
     def _frames(self, size: int, positions: list[int]) -> Iterator[pd.DataFrame]:
-        """Of `size` rows each, with those positions for the columns' names."""
+        """Yield frames of `size` rows, whose columns are named by those positions."""
 
     def find(self, wanted: Sequence[str]) -> list[str]:
-        """This table's spelling of each name. Case and spacing count only to break a tie."""
+        """Return this table's spelling of each name. Case and spacing only break a tie."""
         exact: dict[str, list[str]] = {}
         loose: dict[str, list[str]] = {}
         for name in self.names:
             exact.setdefault(name, []).append(name)
             loose.setdefault(_key(name), []).append(name)
         taken = {_tidy(name) for name in wanted}
-        found = [
+        spellings = [
             exact.get(_tidy(name)) or [n for n in loose.get(_key(name), []) if n not in taken]
             for name in wanted
         ]
-        if missing := [name for name, matches in zip(wanted, found, strict=True) if not matches]:
-            raise self._missing(missing, [n for n in self.names if [n] not in found])
-        for name, matches in zip(wanted, found, strict=True):
+        if missing := [
+            name for name, matches in zip(wanted, spellings, strict=True) if not matches
+        ]:
+            raise self._missing(missing, [n for n in self.names if [n] not in spellings])
+        for name, matches in zip(wanted, spellings, strict=True):
             if len(matches) > 1:
                 raise ValueError(
                     f"{self.origin.name} has several columns named {name!r}. Rename them."
                 )
-        return [matches[0] for matches in found]
+        return [matches[0] for matches in spellings]
 
     def chunks(
         self,
@@ -69,7 +71,7 @@ class Table(ABC):
         also_checked: Sequence[str] = (),
         scale: int = 1,
     ) -> Iterator[pd.DataFrame]:
-        """The named columns, some rows at a time.
+        """Yield the named columns, some rows at a time.
 
         A last row is refused if it says "Total" there, in `also_checked` or in the first column,
         unless that is one of `labels`.
@@ -97,7 +99,7 @@ class Table(ABC):
         return pd.concat(chunks) if chunks[1:] else chunks[0]
 
     def _check_readable(self, positions: list[int]) -> None:  # noqa: B027
-        """Any column is, unless a subclass says otherwise."""
+        """Refuse columns that this format cannot give. By default there are none."""
 
     def _name_columns(self, names: list[str]) -> None:
         if len(names) > MOST_COLUMNS:

@@ -1,10 +1,12 @@
 """A delimited text file."""
 
 import csv
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from enum import Enum, auto
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,15 +17,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ppl_shrinkage.tables.read.encoding import checked_encoding, find_encoding
-from ppl_shrinkage.tables.read.header import (
+from ppl_shrinkage.tables.read.rows import (
     ROWS_SAMPLED,
     Row,
+    RowTable,
     find_header,
     holds_only_numbers,
     is_blank,
+    is_number,
 )
-from ppl_shrinkage.tables.read.quotes import Doubt, doubt_about_quotes
-from ppl_shrinkage.tables.read.rows import RowTable
 from ppl_shrinkage.tables.reading import Origin, Reading
 
 # In order of preference, as a file with semicolons often has commas inside its numbers.
@@ -64,13 +66,13 @@ class TextTable(RowTable):
 
     def _checked_records(self) -> Iterator[tuple[int, list[str], bool]]:
         for start, cells, lines in self._split(self._lines(), self._delimiter):
-            if lines[1:] and (doubt := doubt_about_quotes(lines, cells, self._delimiter)):
+            if lines[1:] and (stray := _stray_quote(lines, cells, self._delimiter)):
                 message = (
                     f"A quotation mark opens in line {start} of {self._name} and joins it with "
                     f"what look like other rows, up to line {start + len(lines) - 1}. Remove it "
                     "if it is a stray one."
                 )
-                if doubt is Doubt.GRAVE:
+                if stray is _StrayQuote.LIKELY:
                     raise ValueError(f"{message} If the cell is so long, save the table as .xlsx.")
                 warnings.warn(message, stacklevel=1)
             yield start, cells, _is_blank_row(cells, self._delimiter, start)
@@ -99,7 +101,7 @@ class TextTable(RowTable):
     def _split(
         self, lines: Iterable[str], delimiter: str
     ) -> Iterator[tuple[int, list[str], list[str]]]:
-        """Each record's first line number, its cells and its lines."""
+        """Yield each record's first line number, its cells and its lines."""
         if delimiter == " ":
             lines = (line.replace("\t", " ").strip().removeprefix("# ") + "\n" for line in lines)
         taken: list[str] = []
@@ -160,3 +162,25 @@ def _chosen(delimiter: str | None) -> str | None:
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise ValueError(f"--delimiter takes one character, or one of {', '.join(DELIMITERS)}.")
     return delimiter
+
+
+class _StrayQuote(Enum):
+    POSSIBLE = auto()
+    LIKELY = auto()
+
+
+def _stray_quote(lines: list[str], cells: list[str], delimiter: str) -> _StrayQuote | None:
+    """Tell a cell of several lines from rows that a stray quotation mark has swallowed."""
+    try:
+        unpadded = (re.sub(r'" +', '" ' if delimiter == " " else '"', line) for line in lines)
+        list(csv.reader(unpadded, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:  # The mark that closes it stands inside a cell.
+        return _StrayQuote.LIKELY
+    rows = [line.replace('"', "").split(delimiter) for line in lines if line.strip()]
+    whole = [row for row in rows if len(row) >= len(cells)]
+    if 2 * len(whole) <= len(rows):
+        return None
+    if numbered := [position for position, cell in enumerate(cells) if is_number(cell)]:
+        alike = sum(any(is_number(row[position]) for position in numbered) for row in whole)
+        return _StrayQuote.LIKELY if 2 * alike > len(rows) else _StrayQuote.POSSIBLE
+    return _StrayQuote.LIKELY if len(whole) > 2 and cells[1:] else _StrayQuote.POSSIBLE
