@@ -85,18 +85,7 @@ def _posterior(path: PathLike, content: Any, model: Callable[..., Any] | None) -
 
 
 def _checked(fit: Posterior) -> Posterior:
-    if isinstance(fit.model, Network) and fit.model.blocks > len(fit.stacked_params):
-        raise ValueError("This is not the model that was saved: it has more blocks than the file.")
-    saved = {name: value.shape for name, value in fit.source.pick(fit.stacked_params, 0).items()}
-    shapes = site_shapes(fit.source.guide(fit.model), fit.inputs)
-    wanted = shapes.latent_sites if fit.source.is_sampled else shapes.params
-    for name in sorted(saved.keys() | wanted.keys()):
-        if saved.get(name) != wanted.get(name):
-            raise ValueError(
-                f"This is not the model that was saved: {name!r} is "
-                f"{saved.get(name, 'absent')} in the file and {wanted.get(name, 'absent')} in "
-                "the model. Pass the model that was fitted."
-            )
+    fit.check_model()
     return fit
 
 

@@ -10,14 +10,14 @@ from scipy import stats
 from sklearn.base import clone, is_classifier
 from sklearn.linear_model import BayesianRidge, LogisticRegression
 
-from ppl_shrinkage.analysis.diagnostics import Diagnosis
+from ppl_shrinkage.analysis.diagnostics import Diagnosis, diagnose
 from ppl_shrinkage.analysis.forecasts import (
     INTERVAL_LEVELS,
     ClassForecast,
     Forecast,
     NumberForecast,
+    forecast,
 )
-from ppl_shrinkage.analysis.questions import diagnose, forecast
 from ppl_shrinkage.analysis.view import view_of
 from ppl_shrinkage.estimators.holdout import Holdout
 from ppl_shrinkage.estimators.splits import strata_of
@@ -67,7 +67,10 @@ def assess(
     except (ValueError, FloatingPointError) as error:  # it must not cost the first fit
         return Assessment(diagnose(estimator), failure=str(error))
     scores = pd.DataFrame({"model": _scores(held_out), "linear baseline": _scores(baseline)})
-    return Assessment(view_of(estimator).diagnosis(held_out), held_out, scores)
+    view = view_of(estimator)
+    return Assessment(
+        view.diagnosis((), 0).with_calibration(held_out, view.is_calibrated), held_out, scores
+    )
 
 
 def _choose_rows(

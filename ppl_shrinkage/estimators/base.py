@@ -20,6 +20,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ppl_shrinkage.estimators.splits import Folds, columns_of_groups, group_numbers
 from ppl_shrinkage.estimators.table_fit import Rows, TableFit
+from ppl_shrinkage.estimators.view import TableView
 from ppl_shrinkage.inference.record import Pruned
 from ppl_shrinkage.model.likelihoods.base import Likelihood
 from ppl_shrinkage.model.priors.base import Prior
@@ -37,7 +38,6 @@ from ppl_shrinkage.tables.encoder import Encoder
 if TYPE_CHECKING:
     from ppl_shrinkage.estimators.candidates import Candidate
     from ppl_shrinkage.estimators.recipe.problem import Problem
-    from ppl_shrinkage.estimators.view import TableView
     from ppl_shrinkage.inference.svi.objectives import Objective
 
 
@@ -168,8 +168,7 @@ class ShrinkageEstimator(BaseEstimator):
         adds on left-out rows, and `selected` allows for the number of columns. `scale` is the
         fitted scale of the column's weights.
         """
-        columns = self._fit.relevance or self.analysis_view().column_relevance()
-        return pd.DataFrame(columns, pd.Index(self._model.encoder.names, name="input"))
+        return self.analysis_view().input_relevance((), key=0)
 
     def explain(self, X: Any) -> pd.DataFrame:
         """Why each row is predicted as it is: a column for each input, and "baseline".
@@ -185,7 +184,7 @@ class ShrinkageEstimator(BaseEstimator):
 
         A model that was loaded or unpickled holds no training rows, so it needs `X` and `y`.
         """
-        from ppl_shrinkage.analysis.questions import to_arviz
+        from ppl_shrinkage.analysis.export import to_arviz
 
         return to_arviz(self, *(data for data in (X, y) if data is not None), draws=draws)
 
@@ -208,8 +207,6 @@ class ShrinkageEstimator(BaseEstimator):
 
     def analysis_view(self) -> TableView:
         """For the engine: the fit as `relevance`, `diagnose`, `prune` and `to_arviz` read it."""
-        from ppl_shrinkage.estimators.view import TableView
-
         return TableView(self._fit, self._table, self._observations, self._copy_with)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,10 +1,10 @@
 """All that an estimator learns: a model that predicts, and what is known of its training."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from ppl_shrinkage.analysis.diagnostics import Diagnosis
 from ppl_shrinkage.inference.record import Record
 from ppl_shrinkage.predict.model import FittedModel
 
@@ -52,13 +52,13 @@ class TableFit:
     #: Up to `MOST_ROWS_KEPT` rows, with their features. In an ensemble, a member left each one out.
     #: A pickle has none, and by default nor has a file.
     rows: Rows | None = None
-    #: The columns of `relevance`, and the fields of a `Diagnosis`. Both need the rows, so they are
+    #: The columns of `relevance`, and the checks of `diagnose`. Both need the rows, so they are
     #: worked out when first asked for, or before the rows are dropped.
     relevance: dict[str, np.ndarray] | None = None
-    diagnosis: dict[str, Any] | None = None
+    diagnosis: Diagnosis | None = None
 
     def without_rows(self) -> "TableFit":
         """Return a copy that holds no row, and nothing of any column that it does not read."""
         encoder = self.model.encoder.without_unread_columns()
         model = replace(self.model, encoder=encoder, background=None)
-        return replace(self, model=model, record=self.record.without_rows(), rows=None)
+        return replace(self, model=model, record=replace(self.record, chain_states=[]), rows=None)

@@ -1,116 +1,144 @@
-"""An estimator's fit as `analysis` reads it: in its user's columns, units and labels."""
+"""An estimator's fit as `analysis` reads it: in its user's columns, units and labels.
+
+What was stored in a file needs no JAX, so whatever does is imported only when it is asked for.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.analysis.diagnostics import Diagnosis, run_checks
-from ppl_shrinkage.analysis.export import CLASS, ROW, TARGET_AXIS, Export
-from ppl_shrinkage.analysis.forecasts import Forecast, NumberForecast
-from ppl_shrinkage.analysis.pruning.prune import pruned_copy
 from ppl_shrinkage.analysis.view import View
-from ppl_shrinkage.estimators.column_relevance import column_relevance, without_rows
-from ppl_shrinkage.estimators.predictor import Predictor
-from ppl_shrinkage.estimators.recipe.folds import left_out_draws
+from ppl_shrinkage.estimators.table_fit import Rows, TableFit
 from ppl_shrinkage.inference.record import Departure, Pruned
-from ppl_shrinkage.model.likelihoods.base import TARGET
-from ppl_shrinkage.runtime.randomness import as_key_data
+from ppl_shrinkage.predict.targets.base import Observations
+
+if TYPE_CHECKING:
+    from ppl_shrinkage.analysis.diagnostics import Diagnosis
+    from ppl_shrinkage.analysis.export import Export
+    from ppl_shrinkage.analysis.forecasts import Forecast
+    from ppl_shrinkage.inference.posterior import Posterior
+    from ppl_shrinkage.inference.source import Key
 
 
 @dataclass(frozen=True)
 class TableView(View):
-    predictor: Predictor
-    #: The user's X as a frame of the fit's columns.
+    fit: TableFit
+    #: It turns the user's X into a frame of the fit's columns.
     table: Callable[[Any], pd.DataFrame]
-    #: The user's y, and the number of its rows, as `Target.observed`.
-    observed: Callable[[Any, int], np.ndarray]
-    #: A copy of the estimator that has another predictor.
-    estimator_with: Callable[[Predictor], Any]
+    #: It reads the user's y, given the number of rows.
+    observations: Callable[[Any, int], Observations]
+    #: It makes a copy of the estimator that holds another fit.
+    estimator_with: Callable[[TableFit], Any]
+
+    @property
+    def is_calibrated(self) -> bool:  # type: ignore[override]
+        return self.fit.record.departure is Departure.ENSEMBLE
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        from ppl_shrinkage.estimators.posterior import posterior_of
+
+        return posterior_of(self.fit)
+
+    @property
+    def seconds(self) -> float:
+        return self.fit.record.seconds
 
     def arguments(self, *data: Any) -> tuple[Any, ...]:
         if not data:
             return ()
-        x = self.predictor.encoder.encode(self.table(data[0]))
-        return x, *(self.predictor.target.encode(self.observed(y, len(x))) for y in data[1:])
+        model = self.fit.model
+        x = model.encoder.encode(self.table(data[0]))
+        return x, *(model.target.encode(self.observations(y, len(x))) for y in data[1:])
 
-    def forecast(self, data: tuple[Any, ...], key: Any = 0) -> Forecast:
+    def forecast(self, data: tuple[Any, ...], key: Key = 0) -> Forecast:
+        from ppl_shrinkage.estimators.export import forecast_of_blocks
+
         if len(data) != 2:
             raise ValueError("This needs rows to judge by. Pass held-out rows X and targets y.")
-        table = self.table(data[0])
-        observed = self.observed(data[1], len(table))
-        return self.predictor.target.forecast(self.predictor.blocks(table), observed)
+        table, model = self.table(data[0]), self.fit.model
+        observations = self.observations(data[1], len(table))
+        return forecast_of_blocks(model.target, model.blocks(table), observations)
 
-    def input_relevance(self, data: tuple[Any, ...], key: Any) -> pd.DataFrame:
+    def input_relevance(self, data: tuple[Any, ...], key: Key) -> pd.DataFrame:
         if data:
             raise ValueError(
                 "An estimator measures its columns on its own training rows. Leave out the data."
             )
-        names = pd.Index(self.predictor.encoder.names, name="input")
-        return pd.DataFrame(column_relevance(self.predictor), names)
+        names = pd.Index(self.fit.model.encoder.names, name="input")
+        return pd.DataFrame(self._column_relevance(), names)
 
-    def held_out_relevance(self, data: tuple[Any, ...], key: Any) -> pd.DataFrame:
+    def held_out_relevance(self, data: tuple[Any, ...], key: Key) -> pd.DataFrame:
         return self.input_relevance((), key)
 
-    def diagnosis(self, held_out: Forecast | None, key: Any = 0) -> Diagnosis:
-        is_ensemble = self.posterior.record.departure is Departure.ENSEMBLE
-        remedy = "raise steps or hidden" if is_ensemble else "use several members, as by default"
-        return run_checks(self.posterior, held_out, key, f"To fit more, {remedy}.")
+    def diagnosis(self, data: tuple[Any, ...], key: Key) -> Diagnosis:
+        """Check the training rows. The answer under the default key is kept, for the file."""
+        fit, is_usual = self.fit, isinstance(key, int) and key == 0
+        if fit.diagnosis is not None and (is_usual or fit.rows is None):
+            return fit.diagnosis
+        from ppl_shrinkage.analysis.checks import run_checks
 
-    def export(self, draws: int | None, key: Any) -> Export:
-        export = super().export(draws, key)
-        rows, target = self.predictor.rows, self.predictor.target
-        export.coords |= {ROW: rows.positions, TARGET_AXIS: target.names}
-        export.attributes["units_note"] = (
-            "x, the weights and their scales are in standardised units."
+        remedy = (
+            "raise steps or hidden" if self.is_calibrated else "use several members, as by default"
         )
-        if len(rows.x) < (total := self.posterior.record.row_count):
-            export.attributes["rows_note"] = (
-                f"It holds a random {len(rows.x):,} of the {total:,} training rows, "
-                "so sums over rows, such as elpd_loo, cover only those."
-            )
-        if self.posterior.record.departure is Departure.ENSEMBLE:
-            self._add_calibrated(export, np.random.default_rng(np.asarray(as_key_data(key))))
-        target.translate(export, rows.y)
-        return export
+        arguments = self.arguments(*data) if fit.rows is None else ()
+        diagnosis = run_checks(self.posterior, arguments, key, f"To fit more, {remedy}.")
+        if is_usual and fit.rows is not None:
+            fit.diagnosis = diagnosis
+        return diagnosis
 
-    def pruned(self, data: tuple[Any, ...], tolerance: float, key: Any) -> Any:
-        fit = pruned_copy(self.posterior, self.arguments(*data[:1]), tolerance, key)
-        compact, encoder = without_rows(self.predictor), self.predictor.encoder
-        kept = np.array(fit.model.columns, int)
-        encoder = replace(encoder, features=encoder.features.take(kept))
-        is_read = np.isin(np.arange(len(encoder.names)), encoder.owners)
+    def export(self, data: tuple[Any, ...], draws: int | None, key: Key) -> Export:
+        from ppl_shrinkage.analysis.export import Export
+        from ppl_shrinkage.estimators.export import in_users_terms
+
+        if len(data) not in (0, 2):
+            raise ValueError("to_arviz takes the rows X with their targets y, or neither.")
+        if data:
+            x, y = self.arguments(*data)
+            arguments = x, y.astype(np.float32 if y.dtype.kind == "f" else y.dtype)
+        export = Export.of(self.posterior, arguments if data else (), draws, key)
+        return in_users_terms(export, self.fit, Rows.of(*arguments) if data else None, key)
+
+    def pruned(self, data: tuple[Any, ...], tolerance: float, key: Key) -> Any:
+        from ppl_shrinkage.analysis.pruning.prune import pruned_copy
+        from ppl_shrinkage.estimators.posterior import fitted_network
+
+        posterior = pruned_copy(self.posterior, self.arguments(*data[:1]), tolerance, key)
+        model, before = self.fit.model, self.fit.model.network
+        features = model.encoder.features.take(np.array(posterior.model.columns, int))
+        encoder = replace(model.encoder, features=features)
+        network = fitted_network(
+            posterior, before.key_data, before.draws_per_member, before.propagates
+        )
+        is_read = np.isin(np.arange(len(encoder.names)), encoder.feature_columns)
         gone = [name for name, read in zip(encoder.names, is_read, strict=True) if not read]
-        report = replace(cast(Pruned, fit.pruned), inputs=gone)
-        record = replace(fit.record, pruned=report, column_names=encoder.feature_names)
-        known = {k: v * is_read for k, v in column_relevance(self.predictor).items()}
-        fit = replace(fit, model=replace(fit.model, columns=None), record=record)
-        smaller = replace(compact, encoder=encoder, posterior=fit, known_relevance=known)
-        rows = compact.rows
-        return self.estimator_with(smaller.with_rows(rows._replace(x=rows.x[:, kept])))
-
-    def _add_calibrated(self, export: Export, rng: np.random.Generator) -> None:
-        predictor, rows = self.predictor, self.predictor.rows
-        replicas = export.groups["posterior_predictive"]
-        shape = replicas[TARGET].shape
-        blocks = [block.sample(shape[1], rng) for _, block in predictor.predictive_by_block(rows.x)]
-        replicas[TARGET] = np.concatenate(blocks, axis=1).reshape(shape)
-
-        own = left_out_draws(predictor)
-        predictives = ((part, predictor.predictive(draws)) for part, draws in own)
-        left_out = predictor.target.forecast(predictives, predictor.target.restore(rows.y))
-        if isinstance(left_out, NumberForecast):
-            lower, upper = np.moveaxis(left_out.interval, -1, 0)
-            by_target = {"prediction": left_out.mean, "lower": lower, "upper": upper}
-            scores = {name: values.reshape(shape[2:]) for name, values in by_target.items()}
-            export.dims |= {name: [ROW, TARGET_AXIS] for name in scores}
-        else:
-            scores, export.dims["probability"] = {"probability": left_out.mean}, [ROW, CLASS]
-        export.groups["out_of_fold"] = scores | {"log_density": left_out.log_density}
-        export.dims["log_density"] = [ROW]
-        export.attributes["out_of_fold_note"] = (
-            "Each row is predicted by the one member that left it out, with a 90% interval. The "
-            "choice of columns, the KL weight and the calibration did see it, which can flatter."
+        report = replace(cast(Pruned, posterior.pruned), inputs=gone)
+        record = replace(self.fit.record, history={}, departure=Departure.PRUNED, pruned=report)
+        relevance = {name: values * is_read for name, values in self._column_relevance().items()}
+        smaller = TableFit(
+            replace(model, encoder=encoder, network=network), record, None, relevance
         )
+        return self.estimator_with(smaller.without_rows())
+
+    def summarise_rows(self) -> None:
+        """Work out, and keep in the fit, what must still be answered once the rows are gone."""
+        self._column_relevance()
+        with suppress(ValueError):  # A check that cannot be made must not cost the model.
+            self.diagnosis((), 0)
+        if not self.fit.record.rows_digest:
+            digest = self.posterior.without_rows().record.rows_digest
+            self.fit.record = replace(self.fit.record, rows_digest=digest)
+
+    def _column_relevance(self) -> dict[str, np.ndarray]:
+        if self.fit.relevance is None:
+            from ppl_shrinkage.estimators.relevance import column_relevance
+
+            self.fit.relevance = column_relevance(self.fit, self.posterior)
+        return self.fit.relevance

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from ppl_shrinkage.model.factors import site_of
 from ppl_shrinkage.model.layers.layer import BIAS, WEIGHT
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.predict.weights import Arrays, FactorWeights, Sites, Weights
@@ -80,7 +81,7 @@ class FittedNetwork:
             raise ValueError(f"it asks for {self.draws_per_member:,} draws a member")
         layers, (draw,) = self.sites.layers, self.weights.draws(self.sites, 1, self.key_data)
         wanted = {f"{n}_{p}": layer.shape(p) for n, layer in layers.items() for p in layer.parts}
-        owners = {name.partition(".")[0].partition("_")[0] for name in self.weights.params}
+        owners = {site_of(name).partition("_")[0] for name in self.weights.params}
         has_other_sites = owners != {*layers, *self.sites.likelihood}
         if has_other_sites or any(draw[site].shape != shape for site, shape in wanted.items()):
             raise ValueError("its network does not match its weights")

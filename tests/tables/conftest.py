@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
-from ppl_shrinkage.tables.parsing import Parser
 
+from ppl_shrinkage.tables.parsing import Parser
 from ppl_shrinkage.tables.read.formats import open_table
 from ppl_shrinkage.tables.reading import Reading
 

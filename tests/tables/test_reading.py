@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from ppl_shrinkage.tables.parsing import Kind, Parser
 
+from ppl_shrinkage.tables.parsing import Kind, Parser
 from ppl_shrinkage.tables.read import table as table_module
 from ppl_shrinkage.tables.read.formats import open_table
 from ppl_shrinkage.tables.reading import DateOrder, DecimalMark, Reading
