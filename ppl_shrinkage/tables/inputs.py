@@ -87,9 +87,10 @@ class InputLayout:
 
     def _set_dummies(self, inputs: np.ndarray, positions: np.ndarray) -> None:
         first_dummies = self._first_inputs[self._categories]
-        categories, rows = np.nonzero(positions < self._dummy_counts)
-        dummies = first_dummies[categories] + positions[categories, rows].astype(int)
-        inputs[rows, dummies] += _FLAG_HEIGHT
+        # Places in the flattened inputs, visited row by row, are several times quicker to write to.
+        places = positions.T + first_dummies + self.width * np.arange(len(inputs))[:, None]
+        has_dummy = (positions < self._dummy_counts).T
+        inputs.reshape(-1)[places[has_dummy].astype(int)] += _FLAG_HEIGHT
         is_unknown = np.isnan(positions)
         for at in np.flatnonzero(is_unknown.any(axis=1) & self._averages_unknown[self._categories]):
             first = first_dummies[at]

@@ -72,26 +72,24 @@ class Cells:
     """A column as it came, and what is worked out of it on the way to its kind and its values.
 
     Each step is taken only when it is needed, so a column that has its type already costs little.
-
-    Attributes:
-        stored: The cells, with the type that all of them have, if there is one.
     """
 
     def __init__(
         self, array: Array, name: Hashable, index: pd.Index, missing_words: Sequence[str] = ()
     ) -> None:
         self.array, self.name, self.index, self._words = array, name, index, missing_words
-        self.stored = self._typed() if array.dtype.kind == "O" else array
 
     @cached_property
     def column(self) -> pd.Series:
         return pd.Series(self.array, self.index, self.array.dtype, self.name, copy=False)
 
-    def _typed(self) -> Array:
+    @cached_property
+    def stored(self) -> Array:
+        """The cells, with the type that all of them have, if there is one."""
         array = self.array
         if isinstance(array, pd.arrays.PeriodArray):
             return array.to_timestamp()
-        if not isinstance(array, np.ndarray):
+        if not isinstance(array, np.ndarray) or array.dtype.kind != "O":
             return array
         held = pd.api.types.infer_dtype(array, skipna=False)
         if held in _TYPES_OF_NUMBERS:
