@@ -10,12 +10,12 @@ import numpy as np
 from ppl_shrinkage.analysis.arviz_versions import pareto_k
 from ppl_shrinkage.analysis.forecasts import ClassForecast, Forecast
 from ppl_shrinkage.analysis.mixing import FEWEST_DRAWS, Mixing
-from ppl_shrinkage.inference.collapse import Explained, remedies, units_on
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.outcomes import NoForecastError
 from ppl_shrinkage.inference.posterior import Posterior, row_densities
 from ppl_shrinkage.inference.record import Departure, Record
 from ppl_shrinkage.inference.source import Check
+from ppl_shrinkage.inference.svi.collapse import Explained, remedies, units_on
 from ppl_shrinkage.model.likelihoods.location_scale import GaussianLikelihood
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.hyperpriors import HalfCauchy

@@ -29,7 +29,7 @@ from ppl_shrinkage.inference.source import Arrays, Draw, Source
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guided_run import LEAF, UNCONSTRAINED
-from ppl_shrinkage.inference.svi.weighing import Bound, estimate_bound
+from ppl_shrinkage.inference.svi.importance import Bound, estimate_bound
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.factors import Params
 from ppl_shrinkage.model.network import Network

@@ -1,13 +1,12 @@
 """What is known of how a fit came about."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from typing import Any, Self
 
 import numpy as np
 
-from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.new_data import FIRST_ARGUMENT
 
 
@@ -69,10 +68,10 @@ class Record:
     #: Whether left-out rows chose the number of steps, so that a rising bound is no fault.
     stopped_early: bool = False
 
-    @classmethod
-    def of(cls, history: Any, began: float, inputs: Inputs, frames: dict[str, list[str]]) -> Self:
+    def completed(self, began: float, frames: dict[str, list[str]]) -> Self:
+        """Add the time since `began`, and the column names of the data frames that were fitted."""
         seconds, names = time.perf_counter() - began, frames.get(FIRST_ARGUMENT)
-        return cls(history, seconds, inputs.row_count, names, frame_columns=frames)
+        return replace(self, seconds=seconds, column_names=names, frame_columns=frames)
 
     @property
     def known_frames(self) -> dict[str, list[str]]:

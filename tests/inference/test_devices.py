@@ -8,7 +8,7 @@ SCRIPT = """
 import jax, numpy as np, optax, ppl_shrinkage as ps
 from ppl_shrinkage.inference.mcmc.chains import Chains
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.svi.training import TrainingLoop
+from ppl_shrinkage.inference.svi.loop import TrainingLoop
 from ppl_shrinkage.runtime.compilation import Compiled
 from tests.helpers import line, linear_model
 

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.svi import training
+from ppl_shrinkage.inference.svi import loop
 from ppl_shrinkage.runtime import parallel
 from ppl_shrinkage.runtime.progress import progress_bar
 from tests.helpers import line, linear_model, plain_linear_model
@@ -24,7 +24,7 @@ WEIGHTS = np.random.default_rng(0).uniform(0.1, 3, size=(8, 40))
 
 def train(model=linear_model, weights=WEIGHTS):
     parts = ps.EMGuide(model), ps.ShrinkageELBO(), optax.adam(0.05), Inputs.of((X, Y))
-    return training.TrainingLoop(*parts, weights, 8).run(np.array([1, 2], np.uint32), 60)
+    return loop.TrainingLoop(*parts, weights, 8).run(np.array([1, 2], np.uint32), 60)
 
 
 @pytest.mark.parametrize(("n_jobs", "teams"), [(None, 2), (1, 2), (5, 4), (64, 8)])
@@ -39,11 +39,11 @@ def test_teams_train_as_one_group_does_and_only_the_caller_traces(monkeypatch, n
         job_counts.add(len(jobs))
         return parallel.side_by_side(jobs, bar)
 
-    monkeypatch.setattr(training, "side_by_side", counted)
+    monkeypatch.setattr(loop, "side_by_side", counted)
     with joblib.parallel_config(n_jobs=n_jobs):
         in_teams = train(model)
     assert (tracers, job_counts) == ({threading.current_thread()}, {teams})
-    monkeypatch.setattr(training, "team_count", lambda members: 1)
+    monkeypatch.setattr(loop, "team_count", lambda members: 1)
     for found, expected in zip(*map(jax.tree.leaves, (in_teams, train())), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
 

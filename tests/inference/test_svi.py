@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.inference.svi import training
+from ppl_shrinkage.inference.svi import loop
 from ppl_shrinkage.inference.svi.batches import BatchStream
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
 from ppl_shrinkage.runtime import progress
@@ -162,7 +162,7 @@ def test_ctrl_c_stops_training_at_the_next_chunk(monkeypatch, request):
         if len(chunks) == 3:
             _thread.interrupt_main()
 
-    monkeypatch.setattr(training, "check_finite", interrupt_in_the_third_chunk)
+    monkeypatch.setattr(loop, "check_finite", interrupt_in_the_third_chunk)
     with pytest.raises(KeyboardInterrupt):
         quick_fit(steps=10**7)
     assert sum(chunks) < 10_000

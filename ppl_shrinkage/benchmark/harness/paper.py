@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import numpyro.distributions as dist
-import optax
 from jax import Array
 from numpyro.primitives import Messenger
 
@@ -15,16 +14,15 @@ import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.harness.methods import TEST_DRAWS, Budget, Method
 from ppl_shrinkage.benchmark.harness.splits import Scores, Split
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.record import Record
-from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.svi.objectives import Objective
-from ppl_shrinkage.inference.svi.training import TrainingLoop
+from ppl_shrinkage.inference.svi.optimizer import Adam
+from ppl_shrinkage.inference.svi.training import train
 from ppl_shrinkage.model.likelihoods.base import TARGET
 from ppl_shrinkage.model.likelihoods.location_scale import (
     MEAN,
     NOISE_SCALE,
 )
-from ppl_shrinkage.storage.codec import description, encode
+from ppl_shrinkage.storage.codec import encode
 
 WIDTH, BATCH_SIZE, EPOCHS, DRAWS, LEARNING_RATE = 50, 32, 4500, 10, 1e-3
 #: The dropout rate, and the likelihood's precision in the target's units.
@@ -95,14 +93,19 @@ class PaperMethod(Method):
         model = _WithNoiseByRow(network) if noises[0] else network
         weights = np.repeat(np.eye(len(splits)), len(x[0]), axis=1)
         key_data = np.array([[split.seed, 0] for split in splits], np.uint32)
-        guide = self.objective.default_guide(model)
-        identity = description((network, self.objective))
-        loop = TrainingLoop(
-            guide, self.objective, optax.adam(LEARNING_RATE), inputs, weights, BATCH_SIZE, identity
+        fits = train(
+            model,
+            inputs,
+            key_data=key_data,
+            steps=protocol_steps(splits[0], budget),
+            objective=self.objective,
+            optimizer=Adam(plain=True),
+            learning_rate=LEARNING_RATE,
+            batch_size=BATCH_SIZE,
+            weights=weights,
+            progress=False,
         )
-        params, _ = loop.run(key_data, protocol_steps(splits[0], budget), progress=False)
-        source, record = VariationalMembers(guide.family), Record({}, 0.0, len(x[0]))
-        fits, scores = ps.Posterior(model, source, params, inputs.blank_row(), record), []
+        scores = []
         for index, (split, test) in enumerate(zip(splits, tests, strict=True)):
             draws = fits.member(index).predict(test, key=split.seed, draws=TEST_DRAWS)
             scores.append(split.score(draws[MEAN], (noises[index] or 1.0) * draws[NOISE_SCALE]))

@@ -14,13 +14,13 @@ from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.record import Departure, Record
 from ppl_shrinkage.inference.source import Arrays
+from ppl_shrinkage.inference.svi.importance import importance_resampled
 from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.svi.noise_objectives import MonteCarloBound
 from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
 from ppl_shrinkage.inference.svi.output_estimators import LocalReparametrization
 from ppl_shrinkage.inference.svi.training import TrainingLoop
-from ppl_shrinkage.inference.svi.weighing import as_its_objective_defines
 from ppl_shrinkage.storage.codec import description
 
 _DRAWS = 128
@@ -79,7 +79,7 @@ class MemberRecipe(Recipe):
         fit = Posterior(network, VariationalMembers(guide.family), params, inputs, record)
         rows = rows._replace(x=inputs.rows[0][:, :count])
         table = Inputs((rows.x, rows.y))
-        fit = as_its_objective_defines(fit, objective, table, weights, training_key)
+        fit = importance_resampled(fit, objective, table, weights, training_key)
         draws_per_member = max(2, -(-(self.draws or _DRAWS) // members))
         predictor = self.predictor(fit, rows, key_data, draws_per_member)
         propagates = is_ensemble and self._can_propagate()

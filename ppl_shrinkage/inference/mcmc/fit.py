@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -91,7 +90,7 @@ def fit_mcmc(
     if earlier is not None:
         old = earlier.stacked_params, earlier.record.history
         made = jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=1), old, made)
-    record = replace(Record.of(made[1], began, inputs, frames), chain_states=states)
+    record = Record(made[1], 0.0, inputs.row_count, chain_states=states).completed(began, frames)
     return Posterior(model, StoredChains(sampler.name, sampler), made[0], inputs, record, structure)
 
 

@@ -3,36 +3,23 @@
 import math
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import optax
 from jax.typing import ArrayLike
 
-from ppl_shrinkage.inference.collapse import warn_if_collapsed
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.new_data import frame_columns
 from ppl_shrinkage.inference.posterior import Posterior, check_init
-from ppl_shrinkage.inference.record import Departure, Record
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.guide import EMGuide
-from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
-from ppl_shrinkage.inference.svi.optimizer import checked_optimizer, cosine_adam
-from ppl_shrinkage.inference.svi.spare_rows import (
-    capacity_for,
-    ignored_spare_rows,
-    may_have_spare_rows,
-    with_spare_rows,
-)
-from ppl_shrinkage.inference.svi.training import TrainingLoop
-from ppl_shrinkage.inference.svi.weighing import as_its_objective_defines
+from ppl_shrinkage.inference.svi.optimizer import checked_optimizer
+from ppl_shrinkage.inference.svi.training import train
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.factors import fitted
 from ppl_shrinkage.model.layers.layer import WEIGHT, Layer
-from ppl_shrinkage.runtime.compilation import pad_rows
-from ppl_shrinkage.runtime.devices import is_on_cpu
 from ppl_shrinkage.runtime.randomness import as_key_data
 from ppl_shrinkage.support.checks import check_count, check_instance, checked_weights
 
@@ -132,40 +119,26 @@ def fit_svi(
     objective.check_steps(steps)
     if is_default and given_guide is None:
         guide = EMGuide(model, init_std=defaults.init_std)
-    optimizer = cosine_adam(defaults.learning_rate) if optimizer is None else optimizer
 
-    optimizer, key_data = checked_optimizer(optimizer), np.asarray(as_key_data(key))
-    departure = objective.departure(guide) if weights is None else Departure.WEIGHTED_ROWS
-    if structure.given.reuses_weights and objective.draws_each_use:
-        departure = departure or Departure.REDRAWN_WEIGHTS
-
-    # On a CPU, XLA compiles a convolution's gradient well only outside a loop.
-    may_convolve = any(len(own.weight_shape) > 2 and not own.linear_map for own in layers)
-    longest_plan = 1 if may_convolve and is_on_cpu() else None
-
-    def trained(table: Inputs, row_weights: np.ndarray | None) -> Posterior:
-        loop = TrainingLoop(
-            guide, objective, optimizer, table, row_weights, batch_size, None, members, longest_plan
-        )
-        params, history = loop.run(key_data, steps, progress, init.stacked_params if init else None)
-        record = Record.of(history, began, inputs, frames)
-        record = replace(
-            record, departure=departure, kl_weight=objective.kl_weight, row_capacity=table.row_count
-        )
-        fit = Posterior(model, VariationalMembers(guide.family), params, inputs, record, structure)
-        each = None if row_weights is None else row_weights[None]
-        return as_its_objective_defines(fit, objective, table, each, key_data)
-
-    fit, rows = None, inputs.row_count
-    capacity = capacity_for(rows, init.record.row_capacity if init else 0)
-    if batch_size is None and may_have_spare_rows(structure):
-        table = with_spare_rows(inputs, capacity)
-        fit = trained(
-            table, pad_rows(np.ones(rows) if row_weights is None else row_weights, capacity)
-        )
-    if fit is None or not ignored_spare_rows(fit, capacity):
-        fit = trained(table := inputs, row_weights)
-    warn_if_collapsed(fit, table)
+    fit = train(
+        model,
+        inputs,
+        key_data=np.asarray(as_key_data(key)),
+        steps=steps,
+        objective=objective,
+        guide=guide,
+        optimizer=None if optimizer is None else checked_optimizer(optimizer),
+        learning_rate=defaults.learning_rate,
+        batch_size=batch_size,
+        weights=row_weights,
+        members=members,
+        start=init.stacked_params if init else None,
+        progress=progress,
+        reserved_rows=init.record.row_capacity if init else 0,
+        structure=structure,
+        warns_of_collapse=True,
+    )
+    fit.record = fit.record.completed(began, frames)
     return fit
 
 

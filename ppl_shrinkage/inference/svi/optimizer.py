@@ -1,5 +1,6 @@
 """The default optimiser, and the check of any other."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -16,7 +17,26 @@ _REFUSED = {
 }
 
 
+@dataclass(frozen=True)
+class Adam:
+    """The trainer's own optimiser, whose learning rate is a run-time value.
+
+    Attributes:
+        plain: Whether to leave out the clipping of spikes and the cosine decay.
+        flat: Whether to update all the parameters as one vector. For a small network, that
+            compiles to far fewer kernels.
+    """
+
+    plain: bool = False
+    flat: bool = False
+
+    def at_unit_rate(self) -> optax.GradientTransformation:
+        transformation = optax.adam(1.0) if self.plain else cosine_adam(1.0)
+        return optax.flatten(transformation) if self.flat else transformation
+
+
 def cosine_adam(learning_rate: float) -> optax.GradientTransformation:
+    """Adam with spikes in the gradient clipped, and a rate that decays to 0 along a cosine."""
     return optax.chain(clip_spikes(), optax.adam(learning_rate), _cosine_decay())
 
 

@@ -1,4 +1,4 @@
-"""What the host prepares for the training loop: each step's key, KL weight, pace and rows."""
+"""What the host prepares for the training loop: each step's key, KL weight, rate and rows."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ class Plan(NamedTuple):
 
     key_data: Any
     kl_weight: Any
-    pace: Any
+    learning_rate: Any
     rows: Any
 
 
@@ -29,11 +29,11 @@ class Planner:
         weights: np.ndarray,
         batch_size: int | None,
         length: int,
-        pace: float,
+        learning_rate: float,
     ) -> None:
-        self._objective, self._length, self._pace = objective, length, pace
+        self._objective, self._length, self._learning_rate = objective, length, learning_rate
         self._rngs, shufflers = zip(
-            *(np.random.default_rng(own).spawn(2) for own in key_data), strict=True
+            *(np.random.default_rng(key).spawn(2) for key in key_data), strict=True
         )
         pairs = zip(weights, shufflers, strict=True)
         self._streams = [BatchStream(w, batch_size, rng) for w, rng in pairs] if batch_size else []
@@ -51,8 +51,8 @@ class Planner:
         if self._streams:
             rows = np.stack([stream.take(self._length) for stream in self._streams])
         kl_weights = self._objective.kl_weight_at(first + np.arange(self._length))
-        paces = np.full((members, self._length), float(self._pace))
-        plan = Plan(_keys(self._rngs, self._length), np.tile(kl_weights, (members, 1)), paces, rows)
+        rates = np.full((members, self._length), float(self._learning_rate))
+        plan = Plan(_keys(self._rngs, self._length), np.tile(kl_weights, (members, 1)), rates, rows)
         return spread_over_devices(plan, members)
 
 

@@ -95,7 +95,7 @@ class TeamSteps:
         updates, optimizer_state = self.optimizer.update(
             gradient, optimizer_state, params, done=number / steps, **extras
         )
-        params = optax.apply_updates(params, optax.tree.scale(plan.pace, updates))
+        params = optax.apply_updates(params, optax.tree.scale(plan.learning_rate, updates))
         return (params, optimizer_state), terms
 
     def _over_members(self, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,166 +1,176 @@
-"""The one training loop: compiled chunks of steps, with the host looking in between them."""
+"""The one trainer, which `fit_svi`, the estimators and the benchmarks all call."""
 
 import time
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import asdict, replace
 
-import jax
 import numpy as np
 import optax
 
 from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.posterior import Posterior
+from ppl_shrinkage.inference.record import Departure, Record
 from ppl_shrinkage.inference.source import Arrays
-from ppl_shrinkage.inference.svi.batches import batch_weights
-from ppl_shrinkage.inference.svi.divergence import check_finite, check_no_blow_up
+from ppl_shrinkage.inference.structure import ModelStructure
+from ppl_shrinkage.inference.svi import padding
+from ppl_shrinkage.inference.svi.collapse import warn_if_collapsed
 from ppl_shrinkage.inference.svi.guide import EMGuide
+from ppl_shrinkage.inference.svi.importance import importance_resampled
+from ppl_shrinkage.inference.svi.loop import TrainingLoop
+from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.svi.objectives import Objective
-from ppl_shrinkage.inference.svi.plans import Planner
-from ppl_shrinkage.inference.svi.steps import TeamSteps
-from ppl_shrinkage.runtime.compilation import Compiled, pad_rows, padded_size
-from ppl_shrinkage.runtime.devices import spread_over_devices, team_count
-from ppl_shrinkage.runtime.parallel import Report, side_by_side
-from ppl_shrinkage.runtime.progress import next_chunk, progress_bar
-
-# Each call pays to wake XLA's threads, so chunks are long; their row indices stay a few MB.
-_LONGEST_PLAN = 4096
-_MOST_PLANNED_ROWS = 2**19
-_SMALLEST_PADDED_TABLE, _LARGEST_PADDED_TABLE = 2048, 65_536
+from ppl_shrinkage.inference.svi.optimizer import Adam
+from ppl_shrinkage.inference.svi.reweighting import WeightRowsByNoise
+from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.runtime.devices import is_on_cpu
+from ppl_shrinkage.storage.codec import description, is_ours
 
 
-class Trained(NamedTuple):
-    #: With the members on the first axis.
-    params: dict[str, np.ndarray]
-    #: The members' mean `fit` and `kl`, and the `kl_weight`, each of shape (steps,).
-    history: dict[str, np.ndarray]
+def train(
+    model: Model,
+    inputs: Inputs,
+    *,
+    key_data: np.ndarray,
+    steps: int,
+    objective: Objective,
+    guide: EMGuide | None = None,
+    optimizer: Adam | optax.GradientTransformation | None = None,
+    learning_rate: float = 0.01,
+    kl_weight: float | None = None,
+    batch_size: int | None = None,
+    weights: np.ndarray | None = None,
+    members: int = 1,
+    start: Arrays | None = None,
+    progress: bool | None = None,
+    beta_nll: bool = False,
+    features: Callable[[np.ndarray], np.ndarray] | None = None,
+    reserved_columns: int | None = None,
+    reserved_rows: int = 0,
+    structure: ModelStructure | None = None,
+    warns_of_collapse: bool = False,
+) -> Posterior:
+    """Train one or several members by variational EM. The caller has checked the arguments.
 
-
-class TrainingLoop:
-    """Fits one member, or several at once under `vmap`, shared among devices or cores.
+    The learning rate, the KL weight, the number of steps and the rows' weights are run-time values,
+    so new ones compile nothing. If the model and the optimiser are ours, they trace nothing either.
+    Tables are padded so that they share compiled code, but the result shows none of the padding.
 
     Args:
-        weights: One for each row, of shape (rows,) or (members, rows). None, on the full batch,
-            also suits models whose likelihood does not split into rows.
-        batch_size: None for the full batch, which the model sees unpadded and in order.
-        identity: Of the guide, the objective and the optimiser together, as for `Compiled`.
+        key_data: Of shape (2,), or (members, 2) to make each member independent of the others.
+        guide: By default the objective's.
+        optimizer: By default `Adam()`. An Optax optimiser brings its own learning rate.
+        learning_rate: That of `Adam`.
+        kl_weight: It replaces the objective's.
+        batch_size: None for the full batch.
+        weights: Of shape (rows,), or (members, rows) for an ensemble. A member never sees the rows
+            to which it gives weight 0.
         members: Their number, unless `weights` has a row for each.
-        longest_plan: The most steps that one compiled call takes.
+        start: Stacked parameters to start from, as far as they reach.
+        beta_nll: Whether to weight the rows by a `Network`'s predicted noise, in training only.
+        features: Maps rows of the first argument to the model's inputs. It is applied a block at a
+            time, straight into the padded table, so that a large table is held only once.
+        reserved_columns: The least number of columns to pad an ensemble of `Network`s to. None
+            adds no columns.
+        reserved_rows: The `row_capacity` of an earlier fit, whose compiled code may serve again.
+        structure: The model's, if the caller knows it already.
+        warns_of_collapse: Whether to warn if the prior has won over the data.
     """
+    began = time.perf_counter()
+    if kl_weight is not None:
+        objective = replace(objective, kl_weight=float(kl_weight))
+    guide = objective.default_guide(model) if guide is None else guide
+    optimizer = Adam() if optimizer is None else optimizer
+    if weights is not None:
+        weights = np.tile(weights, (members, 1)) if weights.ndim == 1 else weights
+        members = len(weights)
 
-    def __init__(
-        self,
-        guide: EMGuide,
-        objective: Objective,
-        optimizer: optax.GradientTransformation,
-        inputs: Inputs,
-        weights: np.ndarray | None = None,
-        batch_size: int | None = None,
-        identity: str | None = None,
-        members: int = 1,
-        longest_plan: int | None = None,
-    ) -> None:
-        self._guide, self._objective, self._inputs = guide, objective, inputs
-        self._batch_size = batch_size = batch_size and int(batch_size)
-        if weights is not None and weights.ndim == 1:
-            weights = np.tile(weights, (members, 1))
-        self._weights = np.ones((members, inputs.row_count)) if weights is None else weights
-        self._members = len(self._weights)
-        self._team_count = team_count(self._members)
-        self._team = self._members // self._team_count
-        rows_a_step = self._team * (batch_size or 1)
-        self._plan_steps = max(
-            1, min(longest_plan or _LONGEST_PLAN, _MOST_PLANNED_ROWS // rows_a_step)
+    inputs, wide_inputs = padding.with_columns(model, inputs, members, features, reserved_columns)
+    # What the structure would tell is known of our own networks, so they are not traced for it.
+    if structure is None and not is_ours(model):
+        structure = ModelStructure.of(guide, inputs)
+    departure = _departure(objective, guide, weights, beta_nll, structure)
+    identity = _identity(model, guide, objective, optimizer, beta_nll)
+    transformation = optimizer.at_unit_rate() if isinstance(optimizer, Adam) else optimizer
+    rate = learning_rate if isinstance(optimizer, Adam) else 1.0
+    loop_guide = EMGuide(WeightRowsByNoise(model), **asdict(guide.family)) if beta_nll else guide
+
+    def train_on(table: Inputs, row_weights: np.ndarray | None) -> Posterior:
+        loop = TrainingLoop(
+            loop_guide,
+            objective,
+            transformation,
+            table,
+            row_weights,
+            batch_size,
+            identity=identity,
+            members=members,
+            longest_plan=_longest_plan(structure),
         )
-        if batch_size is not None:
-            # No batch holds a padding row: padding only lets tables share compiled code.
-            size = padded_size(inputs.row_count, _SMALLEST_PADDED_TABLE)
-            size = size if size <= _LARGEST_PADDED_TABLE else inputs.row_count
-            inputs = inputs.map_rows(lambda array: pad_rows(array, size))
-            weights = pad_rows(batch_weights(self._weights, batch_size).T, size).T
-        self._table = spread_over_devices(inputs, self._team, whole=True)
-        self._table_weights = self._by_team(weights)
-        identity = identity and f"{identity} {batch_size} {self._team}"
-        optimizer = optax.with_extra_args_support(optimizer)
-        steps = TeamSteps(guide, objective, optimizer, batch_size, self._team, self._plan_steps)
-        self._start = Compiled(steps.start, identity)
-        self._start_optimizer = Compiled(steps.start_optimizers, identity)
-        self._advance = Compiled(steps.advance, identity)
+        params, history = loop.run(key_data, steps, progress, start, rate)
+        record = Record(
+            history,
+            seconds=time.perf_counter() - began,
+            row_count=inputs.row_count,
+            departure=departure,
+            kl_weight=objective.kl_weight,
+            row_capacity=table.row_count,
+        )
+        if wide_inputs is not inputs:
+            params = padding.without_added_columns(params, inputs.rows[0].shape[1])
+        return Posterior(model, VariationalMembers(guide.family), params, inputs, record, structure)
 
-    def run(
-        self,
-        key_data: np.ndarray,
-        steps: int,
-        progress: bool | None = None,
-        start: Arrays | None = None,
-        pace: float = 1.0,
-    ) -> Trained:
-        """Train from scratch, or from the parameters in `start`, as far as they reach.
+    fit, table_weights = None, weights
+    # β-NLL averages the noise over the batch, so it would notice spare rows.
+    if batch_size is None and not beta_nll and padding.may_have_spare_rows(structure):
+        capacity = padding.capacity_for(inputs.row_count, reserved_rows)
+        real_weights = np.ones((members, inputs.row_count)) if weights is None else weights
+        table_weights = padding.pad_weights(real_weights, capacity)
+        fit = train_on(padding.with_spare_rows(wide_inputs, capacity), table_weights)
+    # Only the fitted values can show that a user's model pools or counts its rows.
+    if fit is None or not padding.ignores_spare_rows(fit):
+        fit, table_weights = train_on(wide_inputs, weights), weights
 
-        With `key_data` for each member, a member's random numbers do not depend on the others.
-        `pace` multiplies every update, as another learning rate would, but compiles nothing.
-        """
-        key_data, steps = np.asarray(key_data), int(steps)
-        if key_data.ndim == 1:
-            shape = (self._members, 2)
-            key_data = np.random.default_rng(key_data).integers(2**32, size=shape, dtype=np.uint32)
-        teams = (np.split(array, self._team_count) for array in (key_data, self._weights))
-        planners = [
-            Planner(self._objective, keys, weights, self._batch_size, self._plan_steps, pace)
-            for keys, weights in zip(*teams, strict=True)
-        ]
-        firsts = [self._start(planner.starting_keys, self._table) for planner in planners]
-        if start is not None:
-            firsts = self._by_team(_overlaid(_joined(firsts), start))
-        states = [(params, self._start_optimizer(params)) for params in firsts]
-        # No step is taken, but the model is traced, which threads must not do.
-        weights = self._table_weights
-        self._advance(states[0], self._table, weights[0], planners[0].covering(0), 0, 0, steps)
-        jobs = [
-            partial(self._run_team, *own, steps)
-            for own in zip(states, weights, planners, strict=True)
-        ]
-        with progress_bar(steps * self._members, "Fitting", "step", progress) as bar:
-            by_team, histories = zip(*side_by_side(jobs, bar), strict=True)
-
-        params, history = _joined(by_team), np.concatenate(histories, axis=-1)
-        finite = all(np.isfinite(value).all() for value in params.values())
-        check_finite(np.array([finite]), steps - 1, self._inputs, self._guide)
-        fit, kl = history[:, 0], history[:, 1]
-        check_no_blow_up(fit + self._objective.kl_weight * kl, self._inputs.row_count)
-        kl_weight = self._objective.kl_weight_at(np.arange(steps))
-        return Trained(params, {"fit": fit.mean(1), "kl": kl.mean(1), "kl_weight": kl_weight})
-
-    def _run_team(
-        self, state: Any, weights: Any, planner: Planner, steps: int, report: Report
-    ) -> tuple[Arrays, np.ndarray]:
-        history, done, chunk = np.empty((steps, 2, self._team)), 0, 4
-        while done < steps:
-            plan, offset = planner.covering(done), done % self._plan_steps
-            count = min(chunk, steps - done, self._plan_steps - offset)
-            began, stop = time.perf_counter(), done + count
-            state, terms = self._advance(state, self._table, weights, plan, done, stop, steps)
-            history[done:stop] = np.moveaxis(np.asarray(terms), 0, -1)[offset : offset + count]
-            check_finite(np.isfinite(history[done:stop]), done, self._inputs, self._guide)
-            report(count * self._team)
-            done, chunk = stop, next_chunk(count, time.perf_counter() - began)
-        return jax.device_get(state[0]), history
-
-    def _by_team(self, tree: Any) -> list[Any]:
-        """Cut each array along its first axis, the members', and put the parts on the devices."""
-
-        def part(team: int) -> Any:
-            own = jax.tree.map(lambda array: np.split(array, self._team_count)[team], tree)
-            return spread_over_devices(own, self._team)
-
-        return [part(team) for team in range(self._team_count)]
+    table = padding.with_spare_rows(inputs, fit.record.row_capacity)
+    fit = importance_resampled(fit, objective, table, table_weights, key_data)
+    if warns_of_collapse:
+        warn_if_collapsed(fit, table)
+    return fit
 
 
-def _overlaid(params: Arrays, start: Arrays) -> Arrays:
-    """A site that has grown keeps its first values for the new entries."""
-    for name in params.keys() & start.keys():
-        shared = tuple(map(slice, map(min, params[name].shape, start[name].shape)))
-        params[name][shared] = start[name][shared]
-    return params
+def _departure(
+    objective: Objective,
+    guide: EMGuide,
+    weights: np.ndarray | None,
+    beta_nll: bool,
+    structure: ModelStructure | None,
+) -> Departure | None:
+    """The first reason why the draws will not target the posterior given the rows."""
+    if weights is not None and (weights != weights[0]).any():
+        return Departure.ENSEMBLE
+    if beta_nll or (weights is not None and not np.allclose(weights, 1)):
+        return Departure.WEIGHTED_ROWS
+    is_redrawn = structure and structure.given.reuses_weights and objective.draws_each_use
+    return objective.departure(guide) or (Departure.REDRAWN_WEIGHTS if is_redrawn else None)
 
 
-def _joined(by_team: Any) -> Any:
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *jax.device_get(by_team))
+def _identity(
+    model: Model,
+    guide: EMGuide,
+    objective: Objective,
+    optimizer: Adam | optax.GradientTransformation,
+    beta_nll: bool,
+) -> str | None:
+    """Describe all that the training step closes over, or give None if it runs a user's code."""
+    if not (is_ours(model) and is_ours(objective) and type(guide) is EMGuide):
+        return None
+    if not isinstance(optimizer, Adam):
+        return None
+    without_schedule = replace(objective, kl_weight=1.0, warmup_steps=0)
+    return description((model, guide.family, without_schedule, asdict(optimizer), beta_nll))
+
+
+def _longest_plan(structure: ModelStructure | None) -> int | None:
+    """On a CPU, XLA compiles a convolution's gradient well only outside a loop."""
+    layers = structure.given.layers.values() if structure else ()
+    may_convolve = any(len(layer.weight_shape) > 2 and not layer.linear_map for layer in layers)
+    return 1 if may_convolve and is_on_cpu() else None

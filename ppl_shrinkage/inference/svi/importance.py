@@ -47,7 +47,7 @@ def estimate_bound(fit: Any, key: Any, draws: int) -> Bound:
     return Bound(float(values.mean()), error, float(log_hyperprior.mean()))
 
 
-def as_its_objective_defines(
+def importance_resampled(
     fit: Any, objective: Objective, inputs: Inputs, weights: np.ndarray | None, seed: np.ndarray
 ) -> Any:
     """The fit, with draws chosen by weight if it was trained to propose them.
@@ -57,7 +57,7 @@ def as_its_objective_defines(
     if not isinstance(objective, ImportanceWeightedELBO) or objective.draws == 1:
         return fit
     source = ResampledMembers(fit.source.family, int(objective.draws), np.zeros((fit.members, 0)))
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(np.ravel(seed))
     positions = source.candidates(fit.members, -(-_DRAWS_KEPT // fit.members), rng)
     misfit, kl, _ = _terms(replace(fit, source=source), positions, inputs, weights, 0)
     log_weights = -(misfit + objective.kl_weight * kl)
@@ -74,8 +74,8 @@ def _terms(
 
     def read(draw: Draw, weights: Array | None) -> Array:
         run = source.run(draw, Drawing(sampled_kl=group_size > 1))
-        own = None if weights is None else weights[draw.position % len(weights)]
-        return jnp.stack([*whole_terms(run, own), run.log_hyperprior])
+        member_weights = None if weights is None else weights[draw.position % len(weights)]
+        return jnp.stack([*whole_terms(run, member_weights), run.log_hyperprior])
 
     function = fit.map_draws(read, positions, key, together=group_size)
     terms = function(inputs, weights, params=fit.stacked_params).astype(float)

@@ -129,7 +129,7 @@ def warn_if_collapsed(fit: Posterior, table: Inputs) -> None:
     with suppress(NoForecastError, NotImplementedError):  # It must not cost a finished fit.
         for check in Explained.of(fit, table, rows, 0).checks(remedies(fit), _MOST_MISSED_UNASKED):
             if check.problem:
-                warnings.warn(check.problem, stacklevel=3)
+                warnings.warn(check.problem, stacklevel=4)
 
 
 def _variance_over_rows(draws: np.ndarray) -> float:
