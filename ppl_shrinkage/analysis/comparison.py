@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.analysis.questions import forecast
-from ppl_shrinkage.analysis.view import view_of
+from ppl_shrinkage.analysis.forecasts import forecast
+from ppl_shrinkage.analysis.view import Fit, view_of
+from ppl_shrinkage.inference.source import Key
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Comparison:
         return "\n".join([*lines, self.scores.to_string(float_format="{:.4g}".format)])
 
 
-def compare(first: Any, second: Any, *data: Any, key: Any = 0) -> Comparison:
+def compare(first: Fit, second: Fit, *data: Any, key: Key = 0) -> Comparison:
     """How far two fits' predictions, uncertainty and relevance differ, and how each scores.
 
     Args:
@@ -63,13 +64,13 @@ def compare(first: Any, second: Any, *data: Any, key: Any = 0) -> Comparison:
         `selected_by_one` the columns in dispute, and `scores` each fit's scores and time.
     """
     fits = {"first": first, "second": second}
-    ours, theirs = found = [forecast(fit, *data, key=key) for fit in fits.values()]
+    ours, theirs = forecasts = [forecast(fit, *data, key=key) for fit in fits.values()]
     if ours.mean.shape != theirs.mean.shape or not np.allclose(ours.observed, theirs.observed):
         raise ValueError("The fits predict different targets or classes. Fit both to the same.")
     spread = np.maximum(theirs.std, np.finfo(float).tiny ** 0.25)
     distance = np.mean((ours.mean - theirs.mean) ** 2, axis=0) / np.mean(spread**2, axis=0)
-    scores = pd.DataFrame([one.scores() for one in found], list(fits))
-    scores["seconds"] = [view_of(fit).posterior.record.seconds for fit in fits.values()]
+    scores = pd.DataFrame([one.scores() for one in forecasts], list(fits))
+    scores["seconds"] = [view_of(fit).seconds for fit in fits.values()]
     return Comparison(
         float(np.sqrt(distance.mean())),
         float(np.median(ours.std / spread)),
@@ -78,7 +79,7 @@ def compare(first: Any, second: Any, *data: Any, key: Any = 0) -> Comparison:
     )
 
 
-def _agreement(fits: list[Any], data: tuple[Any, ...], key: Any) -> tuple[float | None, list[Any]]:
+def _agreement(fits: list[Fit], data: tuple[Any, ...], key: Key) -> tuple[float | None, list[Any]]:
     if np.ndim(data[0]) != 2:
         return None, []
     ours, theirs = (view_of(fit).held_out_relevance(data, key) for fit in fits)

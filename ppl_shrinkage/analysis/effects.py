@@ -10,10 +10,10 @@ from jax import Array
 
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import Site
-from ppl_shrinkage.inference.outcomes import response
+from ppl_shrinkage.inference.outcomes import Outcomes
 from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.inference.source import Draw
-from ppl_shrinkage.inference.trace import LayerWatcher
+from ppl_shrinkage.inference.source import Draw, Key
+from ppl_shrinkage.inference.trace import LayerWatcher, Model
 from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT, TENSORS
 from ppl_shrinkage.model.layers.lookup import Lookup
 
@@ -38,12 +38,12 @@ class Effect(NamedTuple):
     deviations: np.ndarray
 
     @property
-    def doubt(self) -> float:
-        """Their mean square, halved as `mean_square` is."""
+    def variance(self) -> float:
+        """The posterior variance of the change, halved as `mean_square` is."""
         return 0.5 * float(np.mean(np.sum(self.deviations**2, axis=-1)))
 
     @property
-    def directions(self) -> float:
+    def degrees_of_freedom(self) -> float:
         """The effective number of independent ways in which the draws differ."""
         flat = self.deviations.reshape(len(self.deviations), -1).astype(float)
         products = flat @ flat.T
@@ -51,29 +51,31 @@ class Effect(NamedTuple):
 
     @property
     def mean_square(self) -> float:
-        """Halved, which makes it the variance of the part's contribution where that adds."""
+        """Half the mean squared change: the variance of a contribution that simply adds."""
         return 0.5 * float(np.mean(np.sum((self.after - self.before) ** 2, axis=-1)))
 
 
 class Swapper:
-    """One compiled program for every part, since what is swapped is a run-time value."""
+    """It measures every part with one compiled program, as the swaps are run-time values."""
 
-    def __init__(self, fit: Posterior, outcomes: Collection[str], draws: int, key: Any) -> None:
-        def respond(draw: Draw, swaps: Any, partners: Array) -> Array:
+    def __init__(self, fit: Posterior, outcomes: Collection[str], draws: int, key: Key) -> None:
+        def respond(draw: Draw, swaps: Mapping[str, Array], partners: Array) -> Array:
             return jax.vmap(
-                lambda partner: response(draw.run(_Swap(draw.model, swaps, partner)), outcomes)
+                lambda partner: Outcomes(
+                    draw.run(_Swap(draw.model, swaps, partner)), outcomes
+                ).response()
             )(partners)
 
         self._responses = fit.map_draws(respond, draws, key, reuse=True)
 
     def effects(
-        self, inputs: Inputs, parts: Iterable[Swaps], partners: np.ndarray, params: Any = None
+        self, inputs: Inputs, parts: Iterable[Swaps], partners: np.ndarray
     ) -> Iterator[Effect]:
         """`partners`, of shape (swaps, rows), says whose value each row gets."""
         with_itself = np.vstack([np.arange(partners.shape[1]), partners]).astype(np.int32)
-        placed, params = jax.device_put((inputs, params))
+        placed = jax.device_put(inputs)
         for swaps in parts:
-            responses = self._responses(placed, swaps, with_itself, params=params)
+            responses = self._responses(placed, swaps, with_itself)
             if not np.isfinite(responses).all():
                 cause = inputs.first_non_finite() or "the model overflows or has no mean on them"
                 raise ValueError(f"The predictions on these rows are not finite: {cause}.")
@@ -89,7 +91,7 @@ def draw_partners(rows: int, swaps: int, rng: np.random.Generator) -> np.ndarray
 
 
 class _Swap(LayerWatcher):
-    def __init__(self, model: Any, swaps: Mapping[str, Array], partner: Array) -> None:
+    def __init__(self, model: Model, swaps: Mapping[str, Array], partner: Array) -> None:
         super().__init__(model)
         self._swaps, self._partner = swaps, partner
 

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from ppl_shrinkage.analysis.arviz_versions import container
+from ppl_shrinkage.analysis.view import Fit, view_of
 from ppl_shrinkage.inference.observations import (
     counted_targets,
     is_factor,
@@ -17,9 +18,9 @@ from ppl_shrinkage.inference.observations import (
     observed_sites,
     site_log_likelihoods,
 )
-from ppl_shrinkage.inference.outcomes import DENSITY_OF, outcome_values
+from ppl_shrinkage.inference.outcomes import DENSITY_OF, Outcomes
 from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.inference.source import Arrays, Draw
+from ppl_shrinkage.inference.source import Arrays, Draw, Key
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.trace import ReplayedRun, Run
 from ppl_shrinkage.model.layers.layer import BIAS, WEIGHT
@@ -34,23 +35,59 @@ _SAMPLE = ("chain", "draw")
 _UNDRAWN_GROUPS = ("observed_data", "constant_data", "out_of_fold")
 
 
+def to_arviz(
+    fit: Fit,
+    *data: Any,
+    draws: int | None = None,
+    key: Key = 0,
+    coords: Mapping[str, Any] | None = None,
+    dims: Mapping[str, Sequence[str]] | None = None,
+) -> Any:
+    """A fit as an `InferenceData` (ArviZ 0.23) or a `DataTree` (ArviZ 1.x).
+
+    It has the groups `posterior`, `prior`, `posterior_predictive`, `prior_predictive`,
+    `log_likelihood`, `observed_data`, `constant_data` and `sample_stats`. An improper prior has no
+    prior groups. A fit that is no posterior has no `log_likelihood`, since PSIS-LOO would be wrong;
+    an estimator's ensemble has `out_of_fold` in its place. The attributes say what is missing.
+
+    The rows are the dimension `row`, and `_index` follows a plate's name that a site has too.
+    `constant_data` holds the model's array arguments: the first as `x`, and the others by name. A
+    variational fit's `sample_stats` has each draw's log joint `lp`, and its history along `step`.
+
+    Args:
+        fit: A `Posterior`, or a fitted estimator.
+        *data: The rows and their targets; by default the training rows, if the fit has kept them.
+            Other rows than those get no `log_likelihood`.
+        draws: For a variational fit, by default 1,000, as one chain, so that no R-hat is computed.
+            For a sampled fit, the most to keep of each chain; by default all.
+        key: A JAX key or an integer, for the draws.
+        coords: Labels for the entries of dimensions, by name. A plate is a dimension of its name.
+        dims: Names for a variable's dimensions, after the chain and the draw.
+    """
+    return view_of(fit).export(data, draws, key).labelled(coords or {}, dims or {}).build()
+
+
 @dataclass
 class Export:
     """Plain arrays, which an estimator may put back into its user's units before `build`."""
 
     groups: dict[str, Arrays]
-    #: Of each variable, after any chain and draw.
+    #: The dimensions of each variable, after any chain and draw.
     dims: dict[str, list[str]]
     coords: dict[str, Any] = field(default_factory=dict)
     attributes: dict[str, str] = field(default_factory=dict)
-    #: Those that the user gave, each of which must be used.
+    #: The coordinates that the user gave, each of which must be used.
     wanted_coords: set[str] = field(default_factory=set)
-    #: Of a variational fit's steps.
+    #: The statistics of each training step.
     history: Arrays = field(default_factory=dict)
 
     @classmethod
-    def of(cls, fit: Posterior, draws: int | None, key: Any) -> "Export":
-        fit.record.check_has_rows("to_arviz")
+    def of(cls, fit: Posterior, data: tuple[Any, ...], draws: int | None, key: Key) -> "Export":
+        given = fit.on_rows(data, "to_arviz")
+        departure = given.explain_departure()
+        if data and not (departure or fit.was_fitted_on(given.inputs)):
+            departure = "these are not the training rows, in their order"
+        fit = given
         if draws is not None:
             check_count("draws", draws)
         positions = fit.source.by_chain(fit.stacked_params, draws)
@@ -58,7 +95,7 @@ class Export:
         read = partial(_read, structure=fit.structure)
         groups = fit.map_draws(lambda draw: read(draw.run()), positions, key)()
         export = cls(groups, _dims(fit, groups))
-        export._describe(fit, positions)
+        export._describe(fit, positions, departure)
 
         def read_prior(draw: Draw) -> Any:
             return read(ReplayedRun({}, draw.stream).through(draw.inputs.bind(draw.model)))
@@ -116,12 +153,12 @@ class Export:
         is_taken = name in self.groups["posterior"] or name in self.groups["posterior_predictive"]
         return name.replace("/", ".") + "_index" * is_taken
 
-    def _describe(self, fit: Posterior, positions: np.ndarray) -> None:
-        self.attributes |= {"inference_library": "ppl-shrinkage", **fit.source.attributes()}
-        by_draw, by_step = fit.source.statistics(fit.record.history, positions)
-        self.groups["sample_stats"] |= by_draw
-        self.history = by_step
-        if departure := fit.explain_departure():
+    def _describe(self, fit: Posterior, positions: np.ndarray, departure: str) -> None:
+        log = fit.log
+        self.attributes |= {"inference_library": "ppl-shrinkage", **log.attributes()}
+        self.groups["sample_stats"] |= log.by_draw(positions)
+        self.history = log.by_step()
+        if departure:
             del self.groups["log_likelihood"]
             self.attributes["log_likelihood_note"] = (
                 f"There is no log_likelihood group: {departure}, so the draws are not "
@@ -150,7 +187,7 @@ class Export:
             self.coords[COLUMN] = names
 
     def _leave_out_masked(self, name: str, is_counted: np.ndarray) -> None:
-        """Or ArviZ would score them. What is left lies along one axis, labelled by position."""
+        """Drop masked entries, which ArviZ would score. The rest lie along one labelled axis."""
         axis, data = f"{name}_entry", self.groups["observed_data"]
         self.dims[name], self.coords[axis] = [axis], np.flatnonzero(is_counted)
         data[name] = data[name][is_counted]
@@ -159,8 +196,8 @@ class Export:
                 arrays[name] = arrays[name][:, :, is_counted]
 
 
-def _read(run: Run, structure: ModelStructure) -> Any:
-    replicas = outcome_values(run, structure.outcomes, structure.row_count)
+def _read(run: Run, structure: ModelStructure) -> dict[str, dict[str, Any]]:
+    replicas = Outcomes(run, structure.outcomes).replicas(structure.row_count)
     recorded = [name for name, site in run.sites.items() if site["type"] == "deterministic"]
     return {
         "posterior": {k: run.sites[k]["value"] for k in [*structure.given.latent_sites, *recorded]},
@@ -210,7 +247,7 @@ def _dims(fit: Posterior, groups: Mapping[str, Arrays]) -> dict[str, list[str]]:
         for role, names in roles.items():
             dims[f"{name}_{role}"] = dims[name + layer.site_suffix(role)] = names
 
-    per_row = {name.rpartition(".")[0] for name in structure.per_row_params}
+    per_row = structure.per_row_sites
     likelihood = fit.model.likelihood if isinstance(fit.model, Network) else None
     if likelihood:
         dims["noise"] = [TARGET_AXIS]

@@ -1,30 +1,26 @@
 """What a fit predicts for rows whose targets are known, in the targets' own units."""
 
-from dataclasses import dataclass
-from typing import Any
+from __future__ import annotations
 
-import jax.numpy as jnp
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
-import numpyro.distributions as dist
-from jax import Array
 from scipy import special
 
+from ppl_shrinkage.analysis.view import Fit, view_of
 from ppl_shrinkage.inference.observations import (
     Site,
-    base_distribution,
+    observed_sites,
     row_log_likelihood,
     rows_with_targets,
 )
-from ppl_shrinkage.inference.outcomes import (
-    is_categorical,
-    outcome_values,
-    refuse_nan,
-    row_sites,
-    site_mean,
-)
-from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.inference.source import Draw
 from ppl_shrinkage.runtime.randomness import as_key_data
+from ppl_shrinkage.support.lazy import Array, dist, jnp
+
+if TYPE_CHECKING:
+    from ppl_shrinkage.inference.posterior import Posterior
+    from ppl_shrinkage.inference.source import Draw, Key
 
 COVERAGE = 0.9
 INTERVAL_LEVELS = ((1 - COVERAGE) / 2, (1 + COVERAGE) / 2)
@@ -91,8 +87,16 @@ class ClassForecast:
 Forecast = NumberForecast | ClassForecast
 
 
-def forecast_of(fit: Posterior, data: tuple[Any, ...], key: Any) -> Forecast:
-    """`data` holds the rows and their targets. It takes at most 20,000, at random."""
+def forecast(fit: Fit, *data: Any, key: Key = 0) -> Forecast:
+    """Give what a fit predicts for rows with their targets."""
+    return view_of(fit).forecast(data, key)
+
+
+def forecast_of(fit: Posterior, data: tuple[Any, ...], key: Key) -> Forecast:
+    """Forecast at most 20,000 of the rows in `data`, which holds their targets too."""
+    # An estimator makes its forecasts without JAX, which this import would load.
+    from ppl_shrinkage.inference.outcomes import Outcomes, as_columns, refuse_nan
+
     if not data:
         raise ValueError("This needs rows to judge by. Pass held-out inputs and their targets.")
     rng = np.random.default_rng(np.asarray(as_key_data(key)))
@@ -101,17 +105,18 @@ def forecast_of(fit: Posterior, data: tuple[Any, ...], key: Any) -> Forecast:
 
     def read(draw: Draw) -> dict[str, Array]:
         run = draw.run()
-        sites = row_sites(run, rows)
+        outcomes = Outcomes(run, observed_sites(run.sites))
+        sites = outcomes.observed_by_row(rows)
         values = {"log_density": row_log_likelihood(run.sites, rows)}
         values["has_targets"] = rows_with_targets(run.sites, rows)
-        values["observed"] = _by_row([site["value"] for site in sites.values()])
-        probabilities = _class_probabilities(*sites.values())
-        if probabilities is not None:
+        values["observed"] = as_columns(site["value"] for site in sites.values()).astype(float)
+        if (probabilities := outcomes.class_probabilities(rows)) is not None:
             return values | {"probabilities": probabilities}
         names[:] = [label for name, site in sites.items() for label in _labels(name, site)]
-        replicas = outcome_values(run, set(sites), rows)
-        means = [_mean_or(site["fn"], replicas[name]) for name, site in sites.items()]
-        return values | {"mean": _by_row(means), "replica": _by_row([replicas[n] for n in sites])}
+        replicas = outcomes.replicas(rows)
+        means = (_mean_or(site["fn"], replicas[name]) for name, site in sites.items())
+        values["mean"] = as_columns(means).astype(float)
+        return values | {"replica": as_columns(replicas[name] for name in sites).astype(float)}
 
     draws = fit.map_draws(read, _DRAWS, key)(inputs)
     has_targets = draws.pop("has_targets")[0]
@@ -134,15 +139,6 @@ def forecast_of(fit: Posterior, data: tuple[Any, ...], key: Any) -> Forecast:
     return NumberForecast(names, observed, mean, std, log_density, interval, below)
 
 
-def _class_probabilities(site: Site, *others: Site) -> Array | None:
-    if others or site["value"].ndim > 1:
-        return None
-    if isinstance(base_distribution(site["fn"]), dist.BernoulliLogits | dist.BernoulliProbs):
-        second = jnp.broadcast_to(site_mean(site), site["value"].shape)
-        return jnp.column_stack([1 - second, second])
-    return site_mean(site) * jnp.ones((len(site["value"]), 1)) if is_categorical(site) else None
-
-
 def _mean_or(distribution: dist.Distribution, replica: Array) -> Array:
     try:
         mean = jnp.broadcast_to(distribution.mean, replica.shape)
@@ -154,7 +150,3 @@ def _mean_or(distribution: dist.Distribution, replica: Array) -> Array:
 def _labels(name: str, site: Site) -> list[str]:
     count = site["value"][0].size
     return [name] if count == 1 else [f"{name}[{index}]" for index in range(count)]
-
-
-def _by_row(arrays: list[Array]) -> Array:
-    return jnp.hstack([array.reshape(len(array), -1) for array in arrays]).astype(float)

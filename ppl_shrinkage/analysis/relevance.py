@@ -1,7 +1,7 @@
 """Which inputs, hidden units and residual blocks matter to a fit's predictions."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,9 +12,10 @@ import pandas as pd
 from jax import Array
 
 from ppl_shrinkage.analysis.effects import COLUMNS, Swapper, Swaps, draw_partners, output_of
+from ppl_shrinkage.analysis.view import Fit, view_of
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.inference.source import Draw
+from ppl_shrinkage.inference.source import Draw, Key
 from ppl_shrinkage.model.layers.layer import WEIGHT
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import BLOCK, GLOBAL, UNIT
@@ -36,19 +37,58 @@ class Part(NamedTuple):
     scale: float | None
 
 
+def relevance(
+    fit: Fit, *data: Any, of: str = "inputs", layer: str | None = None, key: Key = 0
+) -> pd.DataFrame:
+    """How much each input, hidden unit or residual block does to the predictions.
+
+    A part is given the value it has on another row. Its relevance is the root mean square change
+    in the predicted mean and noise scale, or in the class probabilities, over √2. For a part whose
+    contribution simply adds, that is the contribution's standard deviation.
+
+    Args:
+        fit: A `Posterior`, or a fitted estimator.
+        *data: The rows to measure on, as for `predict`; by default up to 512 training rows,
+            if the fit has kept them.
+        of: "inputs", the last axis of the model's first argument; "units", the inputs or channels
+            that each layer after the first reads; or "blocks", which needs a `Network`. The units
+            of `embed`, `weights` and `shrink` are not swapped: their weights are set to 0.
+        layer: With "units", the name of the one layer to measure. Each unit costs 144 passes.
+        key: A JAX key or an integer, for the draws and the choice of rows.
+
+    Returns:
+        One row for each part, in the model's order. `relevance` is in the target's units for a
+        `Posterior`, and in its standard deviations for a regressor. `evidence` is the effect over
+        its uncertainty, and `selected` says that it is enough. `scale` is the fitted prior scale
+        of the part's weights, or their root mean square where the prior learns none: it is there
+        to be seen, and takes no part in the rest. An effect below a thousandth of the target's
+        spread is never selected.
+    """
+    view = view_of(fit)
+    check_choice("of", of, KINDS)
+    if layer is not None and of != "units":
+        raise ValueError('layer chooses among units. Add of="units", or leave it out.')
+    if of == "inputs":
+        return view.input_relevance(data, key)
+    members, data = range(view.posterior.members), view.arguments(*data)
+    frames = [relevance_of(view.posterior.member(index), data, of, key, layer) for index in members]
+    return pd.concat(frames, keys=members, names=["member"]) if frames[1:] else frames[0]
+
+
 def relevance_of(
-    fit: Posterior, data: tuple[Any, ...], of: str, key: Any, layer: str | None = None
+    fit: Posterior, data: tuple[Any, ...], of: str, key: Key, layer: str | None = None
 ) -> pd.DataFrame:
     inputs = fit.given_or_training_rows(data, "relevance")
-    kinds: Any = {"inputs": _columns, "units": partial(_units, only=layer), "blocks": _blocks}
+    kinds: dict[str, Callable[[Posterior, Inputs], Iterator[Part]]]
+    kinds = {"inputs": _columns, "units": partial(_units, only=layer), "blocks": _blocks}
     parts = list(kinds[of](fit, inputs))
     frame = measure(fit, inputs, parts, key)
     frame.index.names = {"inputs": ["input"], "units": ["layer", "unit"], "blocks": ["block"]}[of]
     return frame
 
 
-def measure(fit: Posterior, inputs: Inputs, parts: list[Part], key: Any) -> pd.DataFrame:
-    """The table of `relevance`, with the posterior's own doubt as the uncertainty."""
+def measure(fit: Posterior, inputs: Inputs, parts: list[Part], key: Key) -> pd.DataFrame:
+    """Make the table of `relevance`, with the posterior's variance as the uncertainty."""
     if inputs.row_count < 2:
         raise ValueError("Relevance compares rows, so it needs at least 2 of them.")
     rng = np.random.default_rng(np.asarray(as_key_data(key)))
@@ -58,9 +98,9 @@ def measure(fit: Posterior, inputs: Inputs, parts: list[Part], key: Any) -> pd.D
     records = []
     for effect in swapper.effects(inputs, (part.swaps for part in parts), partners):
         size = effect.mean_square**0.5
-        # Rounding sets a floor under the doubt, which point estimates would put at 0.
-        evidence = size / max(effect.doubt**0.5, 1e-6 * size, 1e-30)
-        enough = 1 + _MARGIN / effect.directions**0.5
+        # Rounding sets a floor under the variance, which point estimates would put at 0.
+        evidence = size / max(effect.variance**0.5, 1e-6 * size, 1e-30)
+        enough = 1 + _MARGIN / effect.degrees_of_freedom**0.5
         spread = np.sqrt(effect.before.var(axis=0).sum())
         records.append((size, evidence > enough and size > NEGLIGIBLE * spread, evidence))
     index = pd.Index([part.label for part in parts])
@@ -70,16 +110,17 @@ def measure(fit: Posterior, inputs: Inputs, parts: list[Part], key: Any) -> pd.D
 
 
 def fitted_scales(fit: Posterior, group: str) -> dict[str, np.ndarray]:
-    """By layer, in the order of the calls: the scale of each input's weights, or of them all."""
+    """Give each layer's scale for each of its inputs (`UNIT`), or for all its weights."""
 
     def read(draw: Draw) -> dict[str, Array]:
         run, variances = draw.run(), {}
         for name, layer in run.layers.items():
             if group in layer.prior.learned_groups():
                 priors = layer.prior.scale_priors()
-                own = [group, *priors.keys() & {GLOBAL}]
+                groups = [group, *priors.keys() & {GLOBAL}]
                 values = (
-                    priors[g].to_scale(run.sites[name + layer.site_suffix(g)]["value"]) for g in own
+                    priors[g].to_scale(run.sites[name + layer.site_suffix(g)]["value"])
+                    for g in groups
                 )
                 scale: Any = layer.prior.regularised(math.prod(values))
                 variances[name] = (scale[: layer.inputs] if group == UNIT else scale) ** 2
@@ -95,7 +136,7 @@ def fitted_scales(fit: Posterior, group: str) -> dict[str, np.ndarray]:
 
 
 def _column_scales(fit: Posterior, columns: int) -> np.ndarray | None:
-    """Of the first layer's rows; None where those are not the columns. A pruned column has 0."""
+    """Give the first layer's scales if its inputs are the columns. A pruned column has 0."""
     first = next(iter(fitted_scales(fit, UNIT).values()), np.zeros(0))
     if isinstance(fit.model, Network) and fit.model.columns is not None:
         scales = np.zeros(columns)
@@ -119,7 +160,7 @@ def _columns(fit: Posterior, inputs: Inputs) -> Iterator[Part]:
 
 
 def _units(fit: Posterior, inputs: Inputs, only: str | None) -> Iterator[Part]:
-    """The first layer's are the model's inputs, unless it is an embedding or applied by hand."""
+    """Skip the first layer, which reads the inputs, unless it embeds or is applied by hand."""
     scales, x = fitted_scales(fit, UNIT), inputs.rows[0]
     if only is not None:
         check_choice("layer", only, scales)

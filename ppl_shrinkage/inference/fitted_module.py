@@ -1,16 +1,20 @@
 """A fit's values, put back into the module that `shrink` was given."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 from numpyro import handlers
 
 from ppl_shrinkage.inference.observations import Site
+from ppl_shrinkage.inference.source import Key
 from ppl_shrinkage.inference.trace import LayerWatcher
-from ppl_shrinkage.model.factors import Point, factor_of
+from ppl_shrinkage.model.factors import Factor, Point
 from ppl_shrinkage.model.layers.layer import BIAS, START, TENSORS, WEIGHT, Layer
 from ppl_shrinkage.model.modules.shrink import MODULE
 from ppl_shrinkage.model.priors.base import BLOCK
@@ -19,31 +23,36 @@ from ppl_shrinkage.model.priors.per_weight import PRUNING_LOG_ALPHA, PerWeight
 from ppl_shrinkage.runtime.parallel import tracing
 from ppl_shrinkage.runtime.randomness import as_key_data
 
+if TYPE_CHECKING:
+    from ppl_shrinkage.inference.posterior import Posterior
+
 _DRAWS_TO_PICK_FROM = 1000
 
 
-def fitted_module(fit: Any, name: str | None, key: Any) -> Any:
+def fitted_module(fit: Posterior, name: str | None, key: Key | None) -> Any:
     """See `Posterior.module`."""
     if key is None:
-        fit.factors("A module of means, which a call without a key asks for,")
+        fit.moments("A module of means, which a call without a key asks for,")
         fit, position, key_data = fit.member(0), 0, np.zeros(2, np.uint32)
     else:
         rng = np.random.default_rng(key_data := np.asarray(as_key_data(key)))
-        fit = fit.member(rng.integers(fit.members))
+        fit = fit.member(int(rng.integers(fit.members)))
         position = rng.choice(fit.source.spread(fit.stacked_params, _DRAWS_TO_PICK_FROM, key_data))
-    values = jax.tree.map(lambda own: own[0], fit.latent_values(np.array([position]), key_data))
+    values = jax.tree.map(lambda draws: draws[0], fit.latent_values(np.array([position]), key_data))
     elsewhere = jax.tree.map(jnp.asarray, values)  # The rest of the model runs on this draw.
-    if not fit.source.is_sampled:
-        params = fit.factors("module")
+    if fit.has_moments:
+        moments = fit.moments("module")
         if key is None:
-            values |= _means(params, fit.structure.given.layers)
+            values |= _means(moments, fit.structure.given.layers)
         for layer_name, layer in fit.structure.given.layers.items():
-            for part, is_off in switched_off(params, layer_name, layer).items():
+            for part, is_off in switched_off(moments, layer_name, layer).items():
                 values[f"{layer_name}_{part}"] = values[f"{layer_name}_{part}"] * ~is_off
     inputs = fit.inputs.at_most(2) if fit.structure.takes_any_rows else fit.inputs
     filler = _Fill(values)
     with (
         tracing,
+        # A blank row may be outside a likelihood's support, which no module depends on.
+        numpyro.validation_enabled(False),
         handlers.block(),
         handlers.seed(rng_seed=0),
         filler,
@@ -53,25 +62,25 @@ def fitted_module(fit: Any, name: str | None, key: Any) -> Any:
     return filler.module(name)
 
 
-def switched_off(params: Mapping[str, Any], name: str, layer: Layer) -> dict[str, np.ndarray]:
+def switched_off(moments: Mapping[str, Factor], name: str, layer: Layer) -> dict[str, np.ndarray]:
     """Masks, by part, of the groups or single weights whose means are lost in their variances."""
-    factors: Any = {part: factor_of(params, f"{name}_{part}") for part in layer.grouped_parts}
+    factors = {part: moments[f"{name}_{part}"] for part in layer.grouped_parts}
     is_single = isinstance(layer.prior, PerWeight)
     if isinstance(factors[WEIGHT], Point) or not (is_single or layer.prior.learned_groups()):
         return {}
-    found = {}
+    excesses = {}
     for part, factor in factors.items():
         excess = np.exp(PRUNING_LOG_ALPHA) * np.square(factor.mean) - np.asarray(factor.variance)
         axes = None if part == BIAS else () if is_single else layer.axes_within_a_unit
-        found[part] = excess.sum(axes, keepdims=True)
+        excesses[part] = excess.sum(axes, keepdims=True)
     if layer.prior.scale_priors().keys() == {BLOCK}:
-        found = dict.fromkeys(found, sum(excess.sum() for excess in found.values()))
-    return {part: np.asarray(excess <= 0) for part, excess in found.items()}
+        excesses = dict.fromkeys(excesses, sum(excess.sum() for excess in excesses.values()))
+    return {part: np.asarray(excess <= 0) for part, excess in excesses.items()}
 
 
-def _means(params: Mapping[str, np.ndarray], layers: Mapping[str, Layer]) -> dict[str, np.ndarray]:
-    """On the real line, where all of a module's sites lie."""
-    means = {k.removesuffix(".mean"): v for k, v in params.items() if k.endswith(".mean")}
+def _means(moments: Mapping[str, Factor], layers: Mapping[str, Layer]) -> dict[str, np.ndarray]:
+    """Give the means on the real line, where all of a module's sites lie."""
+    means = {site: np.asarray(factor.mean) for site, factor in moments.items()}
     for name, layer in layers.items():
         if (noise := layer.prior.drawn_noise()) and layer.prior.parametrization == Expanded():
             if not np.isfinite(noise.mean):

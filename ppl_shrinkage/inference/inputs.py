@@ -1,11 +1,14 @@
 """A model's arguments: those with one entry for each row, and those shared by all rows."""
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import jax
 import numpy as np
+
+_ROWS_AT_A_TIME = 4096
 
 
 @jax.tree_util.register_static
@@ -19,7 +22,7 @@ class _Constant:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Inputs:
-    """A pytree, so that data reaches compiled code as arguments and never as constants."""
+    """It is a pytree, so that data reaches compiled code as arguments and never as constants."""
 
     rows: tuple[Any, ...]
     keywords: dict[str, Any] = field(default_factory=dict)
@@ -44,20 +47,31 @@ class Inputs:
             is_leaf=lambda node: isinstance(node, _Constant),
         )
 
-    def equals(self, other: "Inputs") -> bool:
-        own, others = (dict(jax.tree.leaves_with_path((i.rows, i.shared))) for i in (self, other))
-        return own.keys() == others.keys() and all(_is_equal(own[at], others[at]) for at in own)
+    def digest(self) -> str:
+        """Hash all the arguments together. Equal values give equal hashes, whatever their types."""
+        digest = hashlib.sha256()
+        for path, leaf in jax.tree.leaves_with_path((self.rows, self.shared)):
+            digest.update(f"{jax.tree_util.keystr(path)} {np.shape(leaf)}".encode())
+            if np.asarray(leaf).dtype.kind in "biuf":
+                array = np.atleast_1d(leaf)
+                for first in range(0, len(array), _ROWS_AT_A_TIME):
+                    # Adding 0 turns -0 into 0, and NaN has several bit patterns too.
+                    values = array[first : first + _ROWS_AT_A_TIME].astype(float) + 0.0
+                    digest.update(np.where(np.isnan(values), np.nan, values).tobytes())
+            else:
+                digest.update(repr(np.asarray(leaf).tolist()).encode())
+        return digest.hexdigest()
 
     def map_rows(self, function: Callable[[Any], Any]) -> "Inputs":
         return replace(self, rows=jax.tree.map(function, self.rows))
 
-    def at_most(self, count: int, seed: Any = 0) -> "Inputs":
-        """Rows chosen at random, in their order."""
+    def at_most(self, count: int, seed: int | np.random.Generator = 0) -> "Inputs":
+        """Choose rows at random, and keep them in their order."""
         chosen = np.sort(np.random.default_rng(seed).permutation(self.row_count)[:count])
         return self.map_rows(lambda array: array[chosen])
 
     def blank_row(self) -> "Inputs":
-        """One row of zeros, which keeps the shapes and none of the data."""
+        """Give one row of zeros, which keeps the shapes and none of the data."""
         return self.map_rows(lambda array: np.zeros_like(array[:1]))
 
     def with_row_count(self, count: int) -> "Inputs":
@@ -93,9 +107,9 @@ def _row_arrays(rows: tuple[Any, ...]) -> tuple[Any, ...]:
             raise ValueError(f"{name} has dtype {array.dtype}. Encode it as numbers.")
     lengths = {name: len(array) for name, array in arrays.items()}
     if len(set(lengths.values())) > 1:
-        found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+        counts = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise ValueError(
-            f"Positional arguments must have the same number of rows, but {found}. "
+            f"Positional arguments must have the same number of rows, but {counts}. "
             "Pass whatever is not aligned with the rows in model_kwargs."
         )
     if 0 in lengths.values():
@@ -103,9 +117,5 @@ def _row_arrays(rows: tuple[Any, ...]) -> tuple[Any, ...]:
     return rows
 
 
-def _is_equal(one: Any, other: Any) -> bool:
-    return np.array_equal(one, other, equal_nan=np.asarray(one).dtype.kind == "f")
-
-
-def argument_name(path: Any) -> str:
+def argument_name(path: jax.tree_util.KeyPath) -> str:
     return f"argument {path[0].idx + 1}{jax.tree_util.keystr(path[1:])}"

@@ -1,4 +1,4 @@
-"""Holding the data of a prediction against that of the fit."""
+"""Checks of new data against the data that a fit was given."""
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
@@ -10,8 +10,6 @@ import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.inference.inputs import Inputs, argument_name
-
-FIRST_ARGUMENT = "[0][0]"
 
 
 def frame_columns(data: Sequence[Any], keywords: Mapping[str, Any] | None) -> dict[str, list[str]]:
@@ -25,19 +23,19 @@ def in_known_order(
 ) -> Any:
     """`data` and `keywords`, with each frame's columns as they were where the fit had a frame."""
 
-    def ordered(path: Any, leaf: Any) -> Any:
-        wanted, found = known.get(jax.tree_util.keystr(path)), _names(leaf)
-        if not wanted or not found or wanted == found:
+    def ordered(path: jax.tree_util.KeyPath, leaf: Any) -> Any:
+        wanted, given = known.get(jax.tree_util.keystr(path)), _names(leaf)
+        if not wanted or not given or wanted == given:
             return leaf
-        if all(found.count(name) == wanted.count(name) == 1 for name in wanted):
-            positions = [found.index(name) for name in wanted]
+        if all(given.count(name) == wanted.count(name) == 1 for name in wanted):
+            positions = [given.index(name) for name in wanted]
             return (
                 leaf.iloc[:, positions] if isinstance(leaf, pd.DataFrame) else leaf.select(wanted)
             )
-        if _are_numbered(wanted) or _are_numbered(found):
+        if _are_numbered(wanted) or _are_numbered(given):
             return leaf
         raise ValueError(
-            f"A table has the columns {found}, but the fit's were {wanted}. Give it those, in any "
+            f"A table has the columns {given}, but the fit's were {wanted}. Give it those, in any "
             "order, or pass an array with the columns in the order of the fit."
         )
 
@@ -57,21 +55,42 @@ def warn_of_new_columns(fitted: Inputs, new: Inputs, sizes: Collection[int]) -> 
             )
 
 
-def warn_of_new_indices(fitted: Inputs, new: Inputs, sizes: Collection[int]) -> None:
-    """Where whole numbers suited an axis of one of these sizes in training, and no longer do."""
+def index_bounds(inputs: Inputs, sizes: Collection[int]) -> dict[str, np.ndarray]:
+    """Find, for each column of each argument, the least of these sizes that it could index.
+
+    It is 0 for a column that could index none. So the result holds no value of any row.
+    """
+    bounds = {}
+    for path, values in jax.tree.leaves_with_path(inputs.rows) if sizes else ():
+        columns = values.reshape(len(values), -1)
+        is_whole = np.all((columns >= 0) & (columns == np.round(columns)), axis=0)
+        least = np.zeros(columns.shape[1], int)
+        for size in sorted(sizes, reverse=True):
+            least[is_whole & (columns.max(axis=0) < size)] = size
+        if least.any():
+            bounds[argument_name(path)] = least.reshape(values.shape[1:])
+    return bounds
+
+
+def warn_of_new_indices(
+    fitted: Inputs, bounds: Mapping[str, np.ndarray], new: Inputs, sizes: Collection[int]
+) -> None:
+    """Warn where whole numbers suited an axis of one of these sizes in training, and no longer do.
+
+    `bounds` are the `index_bounds` of the training rows.
+    """
     # A keyword that had such a size, as its value or its length, says what that has become.
     pairs = ((fitted.shared[name], new.shared[name]) for name in fitted.shared)
     grown = {_size(old): _size(now) for old, now in pairs if _size(old) != _size(now)}
-    before = dict(jax.tree.leaves_with_path(fitted.rows))
-    for path, values in jax.tree.leaves_with_path(new.rows) if sizes else ():
-        if path not in before or before[path].shape[1:] != values.shape[1:]:
+    for path, values in jax.tree.leaves_with_path(new.rows):
+        least = bounds.get(argument_name(path))
+        if least is None or least.shape != values.shape[1:]:
             continue
-        old, values = (array.reshape(len(array), -1) for array in (before[path], values))
-        is_whole = np.all((old >= 0) & (old == np.round(old)), axis=0)
-        is_whole &= np.all(values == np.round(values), axis=0)
+        least, values = least.ravel(), values.reshape(len(values), -1)
+        is_whole = (least > 0) & np.all(values == np.round(values), axis=0)
         for old_size in sizes:
             size = grown.get(old_size) or old_size
-            is_new = ((values < 0) | (values >= size)) & is_whole & (old.max(axis=0) < old_size)
+            is_new = ((values < 0) | (values >= size)) & is_whole & (least <= old_size)
             if is_new.any():
                 warnings.warn(
                     f"In row {np.argwhere(is_new)[0, 0]}, {argument_name(path)} holds "
@@ -89,7 +108,7 @@ def _size(value: Any) -> int | None:
 
 
 def _names(table: Any) -> list[str] | None:
-    """Of a pandas, polars or Arrow table."""
+    """Give the column names of a pandas, polars or Arrow table."""
     if isinstance(table, pd.DataFrame | pd.Series):  # whose labels are attributes too
         return list(map(str, table.columns)) if table.ndim == 2 else None
     names = getattr(table, "column_names", getattr(table, "columns", None))

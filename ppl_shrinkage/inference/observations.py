@@ -1,16 +1,16 @@
 """Reading the log-likelihood out of a model's trace. Observations lie along the first axis."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from copy import copy
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
-from jax import Array
+
+from ppl_shrinkage.support.lazy import Array, dist, jnp
 
 Site = dict[str, Any]
-_WRAPPERS = (dist.Independent, dist.ExpandedDistribution, dist.MaskedDistribution)
 
 
 def observed_sites(sites: Mapping[str, Site]) -> dict[str, Site]:
@@ -22,15 +22,24 @@ def is_factor(site: Site) -> bool:
     return bool(site["infer"].get("is_auxiliary"))
 
 
+def is_subsampled_plate(site: Site) -> bool:
+    return site["type"] == "plate" and len(site["value"]) != site["args"][0]
+
+
+def _is_wrapper(distribution: dist.Distribution) -> bool:
+    wrappers = dist.Independent, dist.ExpandedDistribution, dist.MaskedDistribution
+    return isinstance(distribution, wrappers)
+
+
 def base_distribution(distribution: dist.Distribution) -> dist.Distribution:
-    """Without the wrappers that only expand, mask or regroup it."""
-    while isinstance(distribution, _WRAPPERS):
+    """Strip the wrappers that only expand, mask or regroup a distribution."""
+    while _is_wrapper(distribution):
         distribution = distribution.base_dist
     return distribution
 
 
 def is_masked(distribution: dist.Distribution) -> bool:
-    is_wrapped = isinstance(distribution, _WRAPPERS) and is_masked(distribution.base_dist)
+    is_wrapped = _is_wrapper(distribution) and is_masked(distribution.base_dist)
     return is_wrapped or isinstance(distribution, dist.MaskedDistribution)
 
 
@@ -75,7 +84,7 @@ def sum_by_row(name: str, log_density: Array, rows: int) -> Array:
 
 
 def site_log_likelihoods(sites: Mapping[str, Site]) -> dict[str, Array]:
-    """Elementwise, whatever they are scaled by."""
+    """Give each observed site's elementwise log density, ignoring any scale on it."""
     return {
         name: log_likelihood(site, scaled=False)
         for name, site in observed_sites(sites).items()
@@ -84,7 +93,7 @@ def site_log_likelihoods(sites: Mapping[str, Site]) -> dict[str, Array]:
     }
 
 
-def log_joint(sites: Mapping[str, Site]) -> Any:
+def log_joint(sites: Mapping[str, Site]) -> Array | float:
     samples = (site for site in sites.values() if site["type"] == "sample")
     return sum(jnp.sum(log_likelihood(site)) for site in samples)
 

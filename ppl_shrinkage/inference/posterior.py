@@ -13,25 +13,29 @@ import pandas as pd
 from jax import Array, lax
 from scipy import special
 
+from ppl_shrinkage.inference.compact import check_needs_no_rows
 from ppl_shrinkage.inference.fitted_module import fitted_module
 from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.log import Log
 from ppl_shrinkage.inference.new_data import (
     in_known_order,
+    index_bounds,
     warn_of_new_columns,
     warn_of_new_indices,
 )
 from ppl_shrinkage.inference.observations import (
     row_log_likelihood,
 )
-from ppl_shrinkage.inference.outcomes import DENSITY_OF, outcome_means, outcome_values, refuse_nan
+from ppl_shrinkage.inference.outcomes import DENSITY_OF, Outcomes, refuse_nan
 from ppl_shrinkage.inference.record import Pruned, Record
-from ppl_shrinkage.inference.source import Arrays, Draw, Source
+from ppl_shrinkage.inference.source import Arrays, Draw, Key, Source
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guided_run import LEAF, UNCONSTRAINED
 from ppl_shrinkage.inference.svi.importance import Bound, estimate_bound
+from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.model.factors import Params
+from ppl_shrinkage.model.factors import Factor, Params, Point, site_of
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.runtime.compilation import Compiled
 from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
@@ -70,7 +74,7 @@ class Posterior:
     @property
     def guide(self) -> EMGuide:
         """The guide that was fitted. A sampled fit has none."""
-        if self.source.is_sampled:
+        if not isinstance(self.source, VariationalMembers):
             raise AttributeError(
                 "A sampled fit has no guide. Its draws are in params and sample()."
             )
@@ -94,8 +98,8 @@ class Posterior:
         sampled fit they are each latent site's draws, of shape (chains, draws, ...). Several
         members' have a leading axis of members.
         """
-        is_stacked = self.source.is_sampled or self.members > 1
-        stored = self.stacked_params if is_stacked else self.factors("params")
+        is_stacked = self.members > 1 or not self.has_moments
+        stored = {k: v if is_stacked else v[0] for k, v in self.stacked_params.items()}
         params = {k: v for k, v in stored.items() if not k.endswith(UNCONSTRAINED)}
         if len(params) < len(stored):
             draw = self.sample(key=0, draws=self.members)
@@ -112,14 +116,15 @@ class Posterior:
         negative log hyperprior, so it can fall below 0. A sampled fit has one row for each chain
         and draw, with `diverging`, `n_steps`, `acceptance_rate`, `step_size`, `energy` and `lp`.
         """
-        self.record.check_has_rows("The history")
-        return self.source.history_frame(self.record.history)
+        if not self.record.history:
+            raise ValueError("This fit has no history. If it was pruned, use the fit before prune.")
+        return self.log.frame()
 
-    def sample(self, *, key: Any, draws: int = 500) -> dict[str, np.ndarray]:
+    def sample(self, *, key: Key, draws: int = 500) -> dict[str, np.ndarray]:
         """Draws of the latent sites and of each layer's weights, each of shape (draws, ...)."""
         return self.latent_values(draws, key)
 
-    def module(self, name: str | None = None, *, key: Any = None) -> Any:
+    def module(self, name: str | None = None, *, key: Key | None = None) -> Any:
         """The Flax or Equinox module that the model gave `shrink`, with fitted parameters.
 
         With a `key` they are one draw. Without, they are a variational fit's means, of its first
@@ -131,7 +136,7 @@ class Posterior:
         """
         return fitted_module(self, name, key)
 
-    def latent_values(self, draws: int | np.ndarray, key: Any) -> dict[str, np.ndarray]:
+    def latent_values(self, draws: int | np.ndarray, key: Key) -> dict[str, np.ndarray]:
         """For the engine: `sample`, of any `draws` that `map_draws` takes."""
 
         def latent_values(draw: Draw) -> dict[str, Array]:
@@ -145,7 +150,7 @@ class Posterior:
     def predict(
         self,
         *data: Any,
-        key: Any,
+        key: Key,
         draws: int = 500,
         model_kwargs: Mapping[str, Any] | None = None,
     ) -> dict[str, np.ndarray]:
@@ -159,7 +164,7 @@ class Posterior:
         inputs, outcomes = self.new_inputs(data, model_kwargs), self.structure.outcomes
 
         def read(draw: Draw) -> dict[str, Array]:
-            return outcome_values(draw.run(), outcomes, inputs.row_count)
+            return Outcomes(draw.run(), outcomes).replicas(inputs.row_count)
 
         predictions = self.map_draws(read, draws, key)(inputs)
         refuse_nan(predictions, inputs)
@@ -168,7 +173,7 @@ class Posterior:
     def log_predictive_density(
         self,
         *data: Any,
-        key: Any,
+        key: Key,
         draws: int = 500,
         model_kwargs: Mapping[str, Any] | None = None,
     ) -> np.ndarray:
@@ -186,38 +191,46 @@ class Posterior:
         refuse_nan({"log density": density}, inputs)
         return density
 
-    def save(self, path: PathLike, *, compact: bool = False) -> None:
+    def save(self, path: PathLike, *, compact: bool = True) -> None:
         """Write the fit to one file. `load(path, model)` restores it; a `Network` needs no model.
 
-        The file holds the training rows and the history, unless `compact`, which needs a `Network`.
+        The file holds the history and the `model_kwargs`, but no training row. After loading,
+        `bound`, `to_arviz`, `relevance` and `prune` take the rows as arguments.
+
+        Args:
+            compact: False keeps the training rows in the file.
+
+        Raises:
+            ValueError: The model's priors or sites depend on the rows, so it needs `compact=False`.
         """
-        if compact and not isinstance(self.model, Network):
-            raise ValueError(
-                "Only a Network can be saved without its rows, since another model's priors "
-                "may depend on them. Leave out compact=True."
-            )
+        saved = self
+        if compact and self.record.has_rows:
+            check_needs_no_rows(self)
+            saved = self.without_rows()
         # `load` asks for a model that holds the user's code.
         model = self.model if is_ours(self.model) else None
-        saved = replace(self, model=model, source=self.source.without_user_code())
-        write_archive(path, FILE_KIND, encode(saved.without_rows() if compact else saved))
+        saved = replace(saved, model=model, source=self.source.without_user_code())
+        write_archive(path, FILE_KIND, encode(saved))
 
-    def bound(self, *, key: Any, draws: int = 1000) -> Bound:
+    def bound(self, *data: Any, key: Key, draws: int = 1000) -> Bound:
         """The fit's lower bound on the log evidence, with `value`, `standard_error` and
         `log_hyperprior`: the log density of the point scales, which `value` leaves out.
 
         It is the true bound on the unweighted rows, whatever KL weight trained the fit. For
         `ImportanceWeightedELBO` it is that objective's, and for several members their mean. Under
-        an improper prior it is known only up to a constant.
+        an improper prior it is known only up to a constant. `data` holds rows and their targets,
+        by default those of the fit.
         """
-        self.factors("bound")
-        self.record.check_has_rows("bound")
-        if self.guide.family.point_estimates:
+        if not isinstance(self.source, VariationalMembers):
+            raise ValueError("bound needs a variational fit, such as fit_svi returns.")
+        if self.has_point_estimates:
             raise ValueError("Point estimates bound no evidence. Fit with ShrinkageELBO.")
-        if self.structure.is_tempered:
+        fit = self.on_rows(data, "bound")
+        if fit.structure.is_tempered:
             raise ValueError("The model scales its likelihood, so it has no evidence. Remove that.")
-        return estimate_bound(self, key, draws)
+        return estimate_bound(fit, key, draws)
 
-    def as_function(self, *, key: Any, draws: int = 64) -> Callable[..., dict[str, Array]]:
+    def as_function(self, *, key: Key, draws: int = 64) -> Callable[..., dict[str, Array]]:
         """A pure JAX function of the model's inputs, for `jit`, `grad` and `vmap`.
 
         `f(x)["y"]`, of shape (draws, rows, ...), is that site's mean under each draw, or for a
@@ -226,12 +239,12 @@ class Posterior:
         outcomes = self.structure.outcomes
         params, keywords = jax.device_put((self._shared_params(), self.inputs.keywords))
         addresses, key_data = self._addresses(draws, key), as_key_data(key)
-        over_draws = self._over_draws(lambda draw: outcome_means(draw.run(), outcomes))
+        over_draws = self._over_draws(lambda draw: Outcomes(draw.run(), outcomes).means())
 
         @jax.jit
         def function(*data: Any) -> dict[str, Array]:
             inputs = Inputs(data, keywords)
-            warn_of_new_columns(self.inputs, inputs, self.structure.own_site_sizes)
+            warn_of_new_columns(self.inputs, inputs, self.structure.user_site_sizes)
             return over_draws(params, inputs, key_data, addresses)
 
         return function
@@ -240,7 +253,7 @@ class Posterior:
         self,
         read: Callable[..., Any],
         draws: int | np.ndarray,
-        key: Any = 0,
+        key: Key = 0,
         reuse: bool = False,
         together: int = 1,
     ) -> Callable[..., Any]:
@@ -260,7 +273,10 @@ class Posterior:
         compiled = Compiled(self._over_draws(read, together), identity)
 
         def function(
-            inputs: Inputs | None = None, *extra: Any, params: Any = None, part: slice = slice(None)
+            inputs: Inputs | None = None,
+            *extra: Any,
+            params: Arrays | None = None,
+            part: slice = slice(None),
         ) -> Any:
             if params is None:
                 params = self.stacked_params if inputs is None else self._shared_params()
@@ -275,29 +291,71 @@ class Posterior:
         return self.source.members(self.stacked_params)
 
     def member(self, index: int) -> "Posterior":
-        """For the engine: one of those."""
+        """For the engine: one member, as a fit of its own."""
         if self.members == 1:
             return self
         params = {name: value[index, None] for name, value in self.stacked_params.items()}
         source = self.source.of_member(index)
         return replace(self, source=source, stacked_params=params, known_structure=self._structure)
 
-    def factors(self, need: str) -> Arrays:
-        """For the engine: the first member's variational parameters."""
-        if self.source.is_sampled:
+    @property
+    def has_moments(self) -> bool:
+        """For the engine: whether `moments` answers."""
+        return self.source.moments(self.stacked_params, 0) is not None
+
+    @property
+    def has_point_estimates(self) -> bool:
+        """For the engine: whether its weights have no spread."""
+        moments = self.source.moments(self.stacked_params, 0) or {}
+        return any(isinstance(factor, Point) for factor in moments.values())
+
+    def moments(self, need: str, member: int = 0) -> dict[str, Factor]:
+        """For the engine: each site's marginal mean and variance. `need` names who is asking."""
+        moments = self.source.moments(self.stacked_params, member)
+        if moments is None:
             raise ValueError(
                 f"{need} needs a variational fit. A network's weights are not identified, so a "
                 "sampler's draws use different units for the same job, and have no useful mean."
             )
-        return self.source.pick(self.stacked_params, 0)
+        return moments
+
+    def mean_field(self, need: str) -> "Posterior":
+        """For the engine: the fit whose sites are independent, and have this fit's moments."""
+        by_member = [
+            {k: v for site, f in self.moments(need, i).items() for k, v in f.params(site).items()}
+            for i in range(self.members)
+        ]
+        params = jax.tree.map(lambda *arrays: np.stack(arrays), *by_member)
+        params |= {k: v for k, v in self.stacked_params.items() if k.endswith(UNCONSTRAINED)}
+        guide = EMGuide(self.model, point_estimates=self.has_point_estimates)
+        source = VariationalMembers(guide.family)
+        return replace(self, source=source, stacked_params=params, known_structure=self._structure)
+
+    @property
+    def log(self) -> Log:
+        """For the engine: the reader of the fit's history."""
+        return self.source.log(self.stacked_params, self.record)
 
     @property
     def structure(self) -> ModelStructure:
-        """For the engine."""
-        self._structure = self._structure or ModelStructure.of(
-            self.source.guide(self.model), self.inputs
-        )
+        """For the engine: the shapes of the model's sites, and how they follow the rows."""
+        self._structure = self._structure or ModelStructure.of(self.model, self.inputs)
         return self._structure
+
+    def check_model(self) -> None:
+        """For the engine: refuse a model whose sites are not those of the parameters."""
+        if isinstance(self.model, Network) and self.model.blocks > len(self.stacked_params):
+            raise ValueError(
+                "This is not the model that was saved: it has more blocks than the file."
+            )
+        saved, wanted = self.source.shapes(self.stacked_params, self.model, self.inputs)
+        for name in sorted(saved.keys() | wanted.keys()):
+            if saved.get(name) != wanted.get(name):
+                raise ValueError(
+                    f"This is not the model that was saved: {name!r} is "
+                    f"{saved.get(name, 'absent')} in the file and {wanted.get(name, 'absent')} in "
+                    "the model. Pass the model that was fitted."
+                )
 
     def explain_departure(self) -> str:
         """For the engine: why the draws do not target the posterior given the rows, or ""."""
@@ -308,29 +366,56 @@ class Posterior:
         self, data: tuple[Any, ...], model_kwargs: Mapping[str, Any] | None = None
     ) -> Inputs:
         """For the engine: `data`, with the fit's keyword arguments."""
-        data, keywords = in_known_order(self.record.known_frames, data, model_kwargs)
+        data, keywords = in_known_order(self.record.frame_columns, data, model_kwargs)
         inputs = Inputs.of(data, {**self.inputs.shared, **keywords})
-        warn_of_new_columns(self.inputs, inputs, self.structure.own_site_sizes)
-        if self.record.has_rows:
-            warn_of_new_indices(self.inputs, inputs, self.structure.own_site_sizes)
+        sizes = self.structure.user_site_sizes
+        warn_of_new_columns(self.inputs, inputs, sizes)
+        warn_of_new_indices(self.inputs, self._index_bounds(), inputs, sizes)
         return inputs
 
     def given_or_training_rows(self, data: tuple[Any, ...], need: str) -> Inputs:
-        """For the engine."""
+        """For the engine: `data` as inputs, or without any, the training rows."""
         if data:
             return self.new_inputs(data)
-        self.record.check_has_rows(f"Without data, {need}")
+        self.record.check_has_rows(need)
         return self.inputs
 
+    def on_rows(self, data: tuple[Any, ...], need: str) -> "Posterior":
+        """For the engine: the same draws, holding `data` and its targets in place of their rows."""
+        inputs = self.given_or_training_rows(data, need)
+        if inputs is self.inputs:
+            return self
+        params = self.stacked_params if self.was_fitted_on(inputs) else self._shared_params()
+        record = replace(self.record, has_rows=True)
+        return Posterior(self.model, self.source, params, inputs, record)
+
+    def was_fitted_on(self, inputs: Inputs) -> bool:
+        """For the engine: whether these are the training rows, in their order."""
+        return inputs.digest() == self._rows_digest()
+
     def without_rows(self) -> "Posterior":
-        """For the engine: with one row of zeros for its data, and no history."""
-        record = replace(self.record, history={}, chain_states=[], has_rows=False)
+        """For the engine: the fit with one row of zeros for its data."""
+        record = replace(
+            self.record,
+            has_rows=False,
+            rows_digest=self._rows_digest(),
+            index_bounds=self._index_bounds(),
+        )
         return replace(self, inputs=self.inputs.blank_row(), record=record)
+
+    def _rows_digest(self) -> str:
+        return self.inputs.digest() if self.record.has_rows else self.record.rows_digest
+
+    def _index_bounds(self) -> Arrays:
+        # A network reads its inputs as numbers, and indexes nothing by them.
+        if not self.record.has_rows or isinstance(self.model, Network):
+            return self.record.index_bounds
+        return index_bounds(self.inputs, self.structure.user_site_sizes)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_structure": None}  # It may hold any exception of the model's.
 
-    def _addresses(self, draws: int | np.ndarray, key: Any) -> np.ndarray:
+    def _addresses(self, draws: int | np.ndarray, key: Key) -> np.ndarray:
         """Each draw's number and position, on the last axis."""
         if not isinstance(draws, np.ndarray):
             check_count("draws", draws)
@@ -351,12 +436,12 @@ class Posterior:
         return over_draws
 
     def _shared_params(self) -> Arrays:
-        per_row = self.structure.per_row_params
-        per_row = [*per_row, *(name.rpartition(".")[0] for name in per_row)]
-        return {name: value for name, value in self.stacked_params.items() if name not in per_row}
+        """Leave out the sites that have a value for each training row."""
+        per_row = set(self.structure.per_row_sites)
+        return {k: v for k, v in self.stacked_params.items() if not per_row & {k, site_of(k)}}
 
 
-def check_init(init: Any, model: Model) -> Posterior:
+def check_init(init: Posterior, model: Model) -> Posterior:
     check_instance("init", init, Posterior, "a Posterior, such as fit_svi returns")
     if init.model != model:
         raise ValueError("init was fitted to another model. Pass a fit of this one.")

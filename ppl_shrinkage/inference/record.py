@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ppl_shrinkage.inference.new_data import FIRST_ARGUMENT
+#: The place of a model's first argument, as `Record.frame_columns` names it.
+FIRST_ARGUMENT = "[0][0]"
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Pruned:
         inputs: The inputs that went: their names, or without any, their positions in `x`.
         blocks: The residual blocks that went. An ensemble's members lose different ones, so for
             them only the number means anything.
-        widths_before, widths_after: Of the hidden layers.
+        widths_before, widths_after: The widths of the hidden layers.
         weights_before, weights_after: Nonzero weights over all members, without biases.
     """
 
@@ -50,7 +51,9 @@ class Departure(StrEnum):
 
 @dataclass(frozen=True)
 class Record:
-    #: What the fit's `Source` logged.
+    """How a fit came about. It holds no training row."""
+
+    #: The statistics of each step or draw, which the fit's `Log` reads.
     history: dict[str, np.ndarray]
     seconds: float
     row_count: int
@@ -67,18 +70,15 @@ class Record:
     chain_states: list[np.ndarray] = field(default_factory=list)
     #: Whether left-out rows chose the number of steps, so that a rising bound is no fault.
     stopped_early: bool = False
+    #: Once the rows are gone: a hash of them all, by which they are known if they come back.
+    rows_digest: str = ""
+    #: Once the rows are gone: what `new_data.index_bounds` said of them.
+    index_bounds: dict[str, np.ndarray] = field(default_factory=dict)
 
     def completed(self, began: float, frames: dict[str, list[str]]) -> Self:
         """Add the time since `began`, and the column names of the data frames that were fitted."""
         seconds, names = time.perf_counter() - began, frames.get(FIRST_ARGUMENT)
         return replace(self, seconds=seconds, column_names=names, frame_columns=frames)
-
-    @property
-    def known_frames(self) -> dict[str, list[str]]:
-        """Version 1 files know only the first argument's."""
-        return (
-            {FIRST_ARGUMENT: self.column_names} if self.column_names else {}
-        ) | self.frame_columns
 
     def explain_departure(self) -> str:
         return {
@@ -95,6 +95,6 @@ class Record:
     def check_has_rows(self, need: str) -> None:
         if not self.has_rows:
             raise ValueError(
-                f"{need} needs the training rows, which a pruned or compact model does not keep. "
-                "Use the fit before prune, or save it without compact=True."
+                f"{need} needs rows, and a pruned or compactly saved fit keeps none. Pass the "
+                "model's arguments after the fit, or save it with compact=False."
             )

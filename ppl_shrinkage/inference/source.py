@@ -1,34 +1,25 @@
-"""Where a fit's draws come from: all that differs between the ways of fitting."""
+"""Where a fit's draws come from, which is all that differs between the ways of fitting."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Mapping
+from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 from jax import Array
 
 from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.log import Log
 from ppl_shrinkage.inference.record import Record
-from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.trace import Model, Run
-from ppl_shrinkage.runtime.randomness import RandomStream
+from ppl_shrinkage.model.factors import Factor
+from ppl_shrinkage.runtime.randomness import RandomStream, Shape
 
 Arrays = dict[str, np.ndarray]
+Shapes = dict[str, Shape]
+#: A JAX key, or an integer seed. The two words of a key's data are accepted too.
+Key = int | Array | np.ndarray
 
-
-class Check(NamedTuple):
-    """One finding of `diagnose`."""
-
-    name: str
-    value: float
-    #: What is wrong and what to change; empty if the check passed.
-    problem: str
-
-    @classmethod
-    def of(cls, name: str, value: Any, fails: Any, problem: str) -> "Check":
-        """A check that has `problem` only if it `fails`."""
-        return cls(name, float(value), problem if fails else "")
+_DRAWS_IN_A_CHAIN = 1000
 
 
 class Draw(NamedTuple):
@@ -36,7 +27,7 @@ class Draw(NamedTuple):
 
     model: Model
     source: "Source"
-    #: Those of all the members or chains.
+    #: The parameters of all the members or chains.
     params: Mapping[str, Array]
     position: Array
     inputs: Inputs
@@ -48,60 +39,54 @@ class Draw(NamedTuple):
 
 
 class Source(ABC):
-    """It reads a `Posterior`'s parameters, which have a leading axis of members or chains.
+    """It turns a `Posterior`'s parameters into draws of the model's functions.
 
-    A *position* says what one draw is made from: a member, or one draw of one chain.
+    A new way of fitting writes `name` and `run`, and `moments` if it has them. The other methods
+    have defaults, which suit independent draws from a single approximate fit.
+    The parameters have a leading axis of members or chains. A *position* says what one draw is
+    made from: a member, or one draw of one chain.
     """
-
-    #: Whether the parameters are a sampler's draws, and not a guide's factors.
-    is_sampled: ClassVar[bool]
 
     @property
     @abstractmethod
     def name(self) -> str:
-        """As `Posterior.inference` gives it."""
+        """The name that `Posterior.inference` gives."""
 
     @abstractmethod
-    def guide(self, model: Model) -> EMGuide:
-        """One that has the fit's options, and so can tell the model's structure."""
+    def run(self, draw: Draw) -> Run:
+        """Run the draw's model on its inputs, with the latent sites that its address selects."""
 
-    @abstractmethod
+    def moments(self, params: Arrays, member: int) -> dict[str, Factor] | None:
+        """Give each site's marginal mean and variance on the real line, if they mean anything.
+
+        A layer's sites are the weights that it applies, before any dropout noise.
+        """
+        return None
+
+    def log(self, params: Arrays, record: Record) -> Log:
+        """Give the reader of this way of fitting's history."""
+        return Log(record, self.name)
+
     def members(self, params: Arrays) -> int:
-        """The number of separate fits, which take turns to draw. Chains are one fit."""
-
-    @abstractmethod
-    def spread(self, params: Arrays, draws: int, key_data: np.ndarray) -> np.ndarray:
-        """The positions of that many draws, any first few of which represent the whole fit."""
-
-    @abstractmethod
-    def by_chain(self, params: Arrays, most: int | None = None) -> np.ndarray:
-        """Positions of shape (chains, draws), in the order that ArviZ needs."""
-
-    @abstractmethod
-    def pick(self, params: Any, position: Any) -> dict[str, Any]:
-        """The parameters at one position."""
-
-    @abstractmethod
-    def run(self, draw: Draw) -> Run: ...
-
-    def without_user_code(self) -> "Source":
-        """The source as a file can hold it."""
-        return self
+        """Count the separate fits, which take turns to draw. Chains are one fit."""
+        return 1
 
     def of_member(self, index: int) -> Self:
+        """Give the source of one member alone."""
         return self
 
-    @abstractmethod
-    def history_frame(self, history: Arrays) -> pd.DataFrame: ...
+    def spread(self, params: Arrays, draws: int, key_data: np.ndarray) -> np.ndarray:
+        """Choose the positions of that many draws, so that any first few represent the fit."""
+        return np.arange(draws) % self.members(params)
 
-    @abstractmethod
-    def checks(self, record: Record) -> Iterator[Check]:
-        """What the history alone says of the fit's health."""
+    def by_chain(self, params: Arrays, most: int | None = None) -> np.ndarray:
+        """Choose positions of shape (chains, draws), in the order that ArviZ needs."""
+        return self.spread(params, most or _DRAWS_IN_A_CHAIN, np.zeros(2, np.uint32))[None]
 
-    @abstractmethod
-    def statistics(self, history: Arrays, positions: np.ndarray) -> tuple[Arrays, Arrays]:
-        """For an export: the history of each of those draws, and that of each training step."""
+    def shapes(self, params: Arrays, model: Model, inputs: Inputs) -> tuple[Shapes, Shapes]:
+        """Give the parameters' shapes, and those that a model needs, for `load` to compare."""
+        return {}, {}
 
-    @abstractmethod
-    def attributes(self) -> dict[str, str]:
-        """For an export: how the draws were made."""
+    def without_user_code(self) -> Self:
+        """Give the source as a file can hold it."""
+        return self

@@ -12,6 +12,7 @@ from ppl_shrinkage.inference.observations import (
     Site,
     counted_targets,
     is_factor,
+    is_subsampled_plate,
     log_likelihood,
     no_row_axis_error,
     observed_sites,
@@ -19,9 +20,10 @@ from ppl_shrinkage.inference.observations import (
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guided_run import (
     in_a_scan_error,
-    is_subsampled_plate,
     per_row_latent_error,
 )
+from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.model.factors import site_of
 from ppl_shrinkage.model.layers.layer import Layer
 from ppl_shrinkage.runtime.randomness import RandomStream, Shape
 
@@ -31,11 +33,11 @@ class SiteShapes:
     params: dict[str, Shape]
     log_likelihoods: dict[str, Shape]
     latent_sites: dict[str, Shape]
-    #: Of the observed sites that the model scales; None where that is by no plain number.
+    #: The scale on each observed site that has one, or None where it is not a plain number.
     scales: dict[str, float | None]
     #: The parameters of the user's latent sites whose first axis is as long as the data.
     row_length_params: list[str]
-    #: In the order of the calls.
+    #: The layers, in the order of their calls.
     layers: dict[str, Layer]
     #: For each site in a plate: the plate along each of its batch axes, or None.
     plates: dict[str, list[str | None]]
@@ -52,7 +54,8 @@ class ModelStructure:
     one_more: SiteShapes | Exception
 
     @classmethod
-    def of(cls, guide: EMGuide, inputs: Inputs) -> "ModelStructure":
+    def of(cls, model: Model, inputs: Inputs) -> "ModelStructure":
+        guide = EMGuide(model)
         given = site_shapes(guide, inputs)
         if not given.log_likelihoods:
             raise ValueError(
@@ -73,6 +76,11 @@ class ModelStructure:
         return [name for name, shape in self.given.params.items() if other.get(name) != shape]
 
     @property
+    def per_row_sites(self) -> list[str]:
+        """The latent sites and parameters that have a value for each row."""
+        return list(dict.fromkeys(map(site_of, self.per_row_params)))
+
+    @property
     def takes_any_rows(self) -> bool:
         return not (self.per_row_params or isinstance(self.one_more, Exception))
 
@@ -88,7 +96,7 @@ class ModelStructure:
         return all(shape[:1] == (self.row_count,) for shape in self.given.log_likelihoods.values())
 
     @property
-    def own_site_sizes(self) -> set[int]:
+    def user_site_sizes(self) -> set[int]:
         """The lengths of the axes of the user's shared parameters, which an input may index."""
         weights = tuple(f"{name}_" for name in self.given.layers)
         shared = self.given.params.keys() - self.per_row_params
@@ -109,7 +117,7 @@ class ModelStructure:
                 "positional argument."
             ) from self.one_more
         if self.per_row_params:
-            raise per_row_latent_error(self.per_row_params[0].rpartition(".")[0])
+            raise per_row_latent_error(self.per_row_sites[0])
         if self.given.scales != self.one_more.scales:
             raise ValueError(
                 "The model scales its likelihood by the number of rows, which fit_svi does too, so "
@@ -143,9 +151,9 @@ def site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
         scaled = {k: s["scale"] for k, s in observed.items() if s["scale"] is not None}
         scales.update({name: v if np.isscalar(v) else None for name, v in scaled.items()})
         for name, value in run.params.items():
-            owner = name.rpartition(".")[0]
-            is_the_user_s = owner in run.factors and owner not in run.weight_sites
-            if is_the_user_s and value.shape[:1] == (inputs.row_count,):
+            owner = site_of(name)
+            is_user_site = owner in run.factors and owner not in run.weight_sites
+            if is_user_site and value.shape[:1] == (inputs.row_count,):
                 row_length_params.append(name)
         log_likelihoods = {name: log_likelihood(site) for name, site in observed.items()}
         return [run.params, log_likelihoods, {k: run.sites[k]["value"] for k in run.latent_sites}]
@@ -192,5 +200,6 @@ def _plates_of(site: Site) -> list[str | None]:
     frames = {frame.dim: frame for frame in site["cond_indep_stack"]}
     # A deterministic site does not say which of its axes are a batch's, so the first are tried.
     shape = site["fn"].batch_shape if "fn" in site else jnp.shape(site["value"])[: -min(frames)]
-    found = (frames.get(axis - len(shape)) for axis in range(len(shape)))
-    return [f.name if f and f.size == size else None for f, size in zip(found, shape, strict=True)]
+    by_axis = (frames.get(axis - len(shape)) for axis in range(len(shape)))
+    pairs = zip(by_axis, shape, strict=True)
+    return [frame.name if frame and frame.size == size else None for frame, size in pairs]

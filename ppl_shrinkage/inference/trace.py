@@ -16,11 +16,13 @@ Model = Callable[..., Any]
 
 
 class Run(Messenger):
-    """Attributes:
-    sites: The model's trace.
-    layers: Each call of a layer, by name.
-    latent_sites: The names of the sample sites that this handler set.
-    draws_unseen: Whether the model took random numbers outside any site that this handler saw.
+    """The base of the handlers that supply a model's latent sites, and keep its trace.
+
+    Attributes:
+        sites: The model's trace.
+        layers: Each call of a layer, by name.
+        latent_sites: The names of the sample sites that this handler set.
+        draws_unseen: Whether the model took random numbers outside any site that the handler saw.
     """
 
     def __init__(self, stream: RandomStream) -> None:
@@ -44,7 +46,7 @@ class Run(Messenger):
 
 
 class ReplayedRun(Run):
-    """A site without a value is drawn from its prior."""
+    """It gives the sites stored values. A site without one is drawn from its prior."""
 
     def __init__(self, values: Mapping[str, Array], stream: RandomStream) -> None:
         super().__init__(stream)

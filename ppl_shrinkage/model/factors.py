@@ -1,4 +1,8 @@
-"""The variational distribution of one array of latent values: a Gaussian, or a point."""
+"""The variational distribution of one array of latent values: a Gaussian, or a point.
+
+Only this module knows which parameters a factor has, and what they are called. It computes on
+NumPy's arrays as on JAX's, and loads without JAX.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +15,7 @@ import numpy as np
 
 from ppl_shrinkage.model.priors.parametrizations import Scale
 from ppl_shrinkage.runtime.randomness import RandomStream, Shape
-from ppl_shrinkage.support.arrays import (
-    namespace,
-)
+from ppl_shrinkage.support.arrays import namespace
 from ppl_shrinkage.support.checks import check_instance, check_positive
 from ppl_shrinkage.support.lazy import Array, dist, jnp
 
@@ -50,6 +52,21 @@ class Gaussian:
     @property
     def second_moment(self) -> Array:
         return self.mean**2 + self.variance
+
+    def params(self, site: str) -> dict[str, Any]:
+        """The parameters from which `factor_of` builds this distribution again."""
+        return {mean_name(site): self.mean, f"{site}.log_std": self.log_std}
+
+    def switched_off(self, where: np.ndarray | bool) -> Gaussian:
+        """Give the chosen entries a mean of exactly 0 and no spread."""
+        xp = namespace(self.mean)
+        return Gaussian(xp.where(where, 0.0, self.mean), xp.where(where, NO_SPREAD, self.log_std))
+
+    def plus(self, mean: np.ndarray, variance: np.ndarray) -> Gaussian:
+        """Add an independent term with these moments."""
+        xp, dtype = namespace(self.mean), self.mean.dtype
+        log_std = 0.5 * xp.log(xp.exp(2.0 * self.log_std.astype(float)) + variance)
+        return Gaussian((self.mean + mean).astype(dtype), log_std.astype(dtype))
 
     def perturbation(self, stream: RandomStream) -> Array:
         return self.std * stream.normal(self.mean.shape)
@@ -98,8 +115,22 @@ class Point(NamedTuple):
     mean: Array
 
     @property
+    def variance(self) -> Array:
+        return namespace(self.mean).zeros_like(self.mean)
+
+    @property
     def second_moment(self) -> Array:
         return self.mean**2
+
+    def params(self, site: str) -> dict[str, Any]:
+        return {mean_name(site): self.mean}
+
+    def switched_off(self, where: np.ndarray | bool) -> Point:
+        return Point(namespace(self.mean).where(where, 0.0, self.mean))
+
+    def plus(self, mean: np.ndarray, variance: np.ndarray) -> Point:
+        """Add a term's mean. A point has no variance to add to."""
+        return Point((self.mean + mean).astype(self.mean.dtype))
 
     def sample(self, stream: RandomStream) -> Array:
         return self.mean
@@ -134,28 +165,49 @@ class Family:
 
     def initial_params(self, site: str, mean: Array, multiplicative: bool = False) -> Params:
         if self.point_estimates:
-            return {f"{site}.mean": mean}
+            return {mean_name(site): mean}
         if multiplicative:
             log_alpha = jnp.full(mean.shape, 2 * math.log(self.init_std / _TYPICAL_FIRST_MEAN))
-            return {f"{site}.mean": mean, f"{site}.log_alpha": log_alpha}
+            return {mean_name(site): mean, f"{site}.log_alpha": log_alpha}
         log_std = jnp.full(mean.shape, math.log(self.init_std), float)
-        return {f"{site}.mean": mean, f"{site}.log_std": log_std}
+        return {mean_name(site): mean, f"{site}.log_std": log_std}
 
     def factor(self, params: Mapping[str, Array], site: str, shape: Shape) -> Factor:
         spread = "log_alpha" if f"{site}.log_alpha" in params else "log_std"
-        names = [f"{site}.mean"] + [f"{site}.{spread}"] * (not self.point_estimates)
+        names = [mean_name(site)] + [f"{site}.{spread}"] * (not self.point_estimates)
         return factor_of({name: fitted(params, name, shape) for name in names}, site)
 
 
+def mean_name(site: str) -> str:
+    """The name of the parameter that holds a site's mean, which every kind of factor has."""
+    return f"{site}.mean"
+
+
+def refinement_name(layer: str, group: str) -> str:
+    """The name of the parameter that moves a group's log variance away from its M-step."""
+    return f"{layer}_{group}.log_refinement"
+
+
+def site_of(parameter: str) -> str:
+    """The site that a factor's parameter describes."""
+    return parameter.rpartition(".")[0]
+
+
+def factors_of(params: Mapping[str, Any]) -> dict[str, Factor]:
+    """The factor of each site that has one among the parameters."""
+    sites = (site_of(name) for name in params if name == mean_name(site_of(name)))
+    return {site: factor_of(params, site) for site in sites}
+
+
 def factor_of(params: Mapping[str, Any], site: str) -> Factor:
-    mean = params[f"{site}.mean"]
+    mean = params[mean_name(site)]
     if f"{site}.log_alpha" in params:
         return MultiplicativeGaussian.of(mean, params[f"{site}.log_alpha"])
     return Gaussian(mean, params[f"{site}.log_std"]) if f"{site}.log_std" in params else Point(mean)
 
 
 def at_centres(params: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Factors so narrow that they draw their own means."""
+    """Make the factors so narrow that every draw is the mean."""
     return {
         name: np.full_like(value, NO_SPREAD) if name.endswith((".log_std", ".log_alpha")) else value
         for name, value in params.items()
@@ -175,11 +227,12 @@ def _cross_entropy(second_moments: Array, prior_variance: Scale) -> Array:
 
 
 def fitted(params: Mapping[str, Any], name: str, shape: Shape) -> Array:
+    """Look up a parameter, and refuse one that is absent or has another shape."""
     value = params.get(name)
     if value is None or value.shape != shape:
-        found = "was not fitted" if value is None else f"was fitted with shape {value.shape}"
+        state = "was not fitted" if value is None else f"was fitted with shape {value.shape}"
         raise ValueError(
-            f"The parameter {name!r} needs shape {shape} here, but {found}. "
+            f"The parameter {name!r} needs shape {shape} here, but {state}. "
             "Use the model and guide that were fitted, on inputs with the same columns."
         )
     return value

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.analysis.mixing import Mixing
+from ppl_shrinkage.analysis.checks import Mixing
 from tests.helpers import classifier, exact_posterior, line, plain_linear_model, regressor
 
 matplotlib.use("agg")

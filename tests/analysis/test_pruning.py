@@ -34,7 +34,7 @@ def test_a_pruned_posterior_is_smaller_in_its_matrices_and_its_file(prior, tmp_p
     assert pruned.pruned.weights_after < pruned.pruned.weights_before / 10
     assert error(pruned) < 1.02 * error(fit) < 0.14
 
-    fit.save(tmp_path / "whole", compact=True)
+    fit.save(tmp_path / "whole")
     pruned.save(tmp_path / "pruned")
     assert (tmp_path / "pruned").stat().st_size < (tmp_path / "whole").stat().st_size / 4
     again = ps.load(tmp_path / "pruned")

@@ -55,7 +55,7 @@ def test_the_bound_approaches_the_exact_evidence_from_below(by_draws):
 def test_the_kept_draws_are_the_same_everywhere_and_need_no_rows(tmp_path):
     network, objective = ps.Network(hidden=()), ps.ImportanceWeightedELBO(4)
     fit = ps.fit_svi(network, X, Y, key=0, steps=300, objective=objective, members=2)
-    fit.save(tmp_path / "fit", compact=True)
+    fit.save(tmp_path / "fit")
     draws, predicted = (
         fit.sample(key=1, draws=6),
         ps.load(tmp_path / "fit").predict(X, key=1, draws=6),
@@ -130,7 +130,7 @@ def test_keywords_and_columns_that_plates_go_by(tmp_path):
     np.testing.assert_allclose(fit.as_function(key=0)(town, 0 * X)["y"][0], 10 * town)
     with pytest.warns(UserWarning, match=r"argument 2 has shape \(3,\), but had \(2,\)"):
         fit.predict(town, DESIGN, key=0)
-    export = ps.to_arviz(fit, draws=5, coords={"town": ["a", "b"]})
+    export = ps.to_arviz(fit, town, X, Y, draws=5, coords={"town": ["a", "b"]})
     assert export["posterior"]["slopes"].sel(town="a").shape == (1, 5)
     assert set(export["constant_data"].data_vars) == {"town", "x", "size"}
 

@@ -16,7 +16,7 @@ from numpyro.infer.reparam import LocScaleReparam
 from scipy import stats
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.analysis.questions import forecast
+from ppl_shrinkage.analysis.forecasts import forecast
 from tests.helpers import exact_posterior, line, plain_linear_model
 
 X, Y = line(20, noise=0.5)

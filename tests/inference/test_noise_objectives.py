@@ -15,7 +15,7 @@ from numpyro.infer import SVI, RenyiELBO
 from scipy import special, stats
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.inference.svi.guided_layer import Drawing
+from ppl_shrinkage.inference.svi.output_estimators import Drawing
 from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 from tests.helpers import initial_params, line, linear_model, terms
 

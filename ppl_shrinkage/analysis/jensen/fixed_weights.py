@@ -27,33 +27,35 @@ NoiseValues = dict[str, dict[str, Array]]
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class AtFixedWeights:
-    """A pytree, so that data and weights reach compiled code as arguments."""
+    """It is a pytree, so that data and weights reach compiled code as arguments."""
 
     inputs: Inputs
     values: dict[str, Array]
     model: Model = field(metadata={"static": True})
     #: Each `Dropout` layer's name, its facts, and the shape of its inputs.
-    found: tuple[tuple[str, Layer, tuple[int, ...]], ...] = field(metadata={"static": True})
+    noisy_layers: tuple[tuple[str, Layer, tuple[int, ...]], ...] = field(metadata={"static": True})
 
     @classmethod
     def of(cls, model: Model, inputs: Inputs, values: Mapping[str, Any]) -> "AtFixedWeights":
         arrays = {name: jnp.asarray(value) for name, value in values.items()}
         handler = _Substitute(arrays, {})
         jax.eval_shape(lambda inputs: handler.log_likelihoods(model, inputs), inputs)
-        if not handler.found:
+        if not handler.noisy_layers:
             raise ValueError("The model has no Dropout layer, so it has no noise and no gap.")
         if unused := sorted(arrays.keys() - handler.used):
             raise ValueError(f"values holds {unused}, which the model does not use. Remove them.")
-        return cls(inputs, arrays, model, tuple(handler.found))
+        return cls(inputs, arrays, model, tuple(handler.noisy_layers))
 
     @property
     def layers(self) -> dict[str, Layer]:
-        return {name: layer for name, layer, _ in self.found}
+        return {name: layer for name, layer, _ in self.noisy_layers}
 
     def noises(self) -> dict[str, Noise]:
-        return {name: cast(Noise, layer.prior.drawn_noise()) for name, layer, _ in self.found}
+        return {
+            name: cast(Noise, layer.prior.drawn_noise()) for name, layer, _ in self.noisy_layers
+        }
 
-    def own_parametrization(self) -> Parametrization:
+    def shared_parametrization(self) -> Parametrization:
         first, *others = {layer.prior.parametrization for layer in self.layers.values()}
         if others:
             raise ValueError("The layers differ in parametrization. Pass the one to measure.")
@@ -61,17 +63,17 @@ class AtFixedWeights:
 
     def draw(self, stream: RandomStream, per_row: bool) -> NoiseValues:
         noises, scales = self.noises(), {}
-        for name, layer, shape in self.found:
+        for name, layer, shape in self.noisy_layers:
             values = draw_noise(layer, stream[name], jnp.empty(shape) if per_row else None)
             scales[name] = jax.tree.map(noises[name].to_scale, values)
         return scales
 
     def log_likelihoods(self, noise: NoiseValues) -> Array:
-        """Of each observation, with the noise multiplying the layers' inputs."""
+        """Give each observation's log-likelihood, with the noise multiplying the layers' inputs."""
         return _Substitute(self.values, noise).log_likelihoods(self.model, self.inputs)
 
     def log_priors(self, noise: NoiseValues) -> Array:
-        """With the noise as the prior's scale: of each row of weights, or of each whole block."""
+        """Give the log prior of each row of weights, or each block, with the noise as its scale."""
         terms = []
         for name, layer in self.layers.items():
             by_unit = []
@@ -88,7 +90,7 @@ class _Substitute(LayerWatcher):
     def __init__(self, values: Mapping[str, Array], noise: NoiseValues) -> None:
         super().__init__()
         self._values, self._noise = values, noise
-        self.found: list[tuple[str, Layer, tuple[int, ...]]] = []
+        self.noisy_layers: list[tuple[str, Layer, tuple[int, ...]]] = []
         self.used: set[str] = set()
 
     def log_likelihoods(self, model: Model, inputs: Inputs) -> Array:
@@ -132,6 +134,6 @@ class _Substitute(LayerWatcher):
     def _output(self, name: str, layer: Layer, inputs: Array) -> Array:
         parts = self._parts(name, layer, inputs)
         if layer.prior.drawn_noise():
-            self.found.append((name, layer, inputs.shape))
+            self.noisy_layers.append((name, layer, inputs.shape))
         inputs, bias_scale = layer.with_noise(inputs, self._noise.get(name, {}))
         return layer.affine(inputs, *parts, bias_scale=bias_scale)

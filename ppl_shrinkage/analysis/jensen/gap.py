@@ -1,5 +1,7 @@
 """The Jensen gap, log E_ξ[p] - E_ξ[log p]: what the plain Monte Carlo bound gives up."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -12,11 +14,12 @@ import numpy as np
 from jax import Array, lax
 
 from ppl_shrinkage.analysis.jensen.fixed_weights import AtFixedWeights, NoiseValues
-from ppl_shrinkage.analysis.view import HasView, view_of
+from ppl_shrinkage.analysis.view import Fit, Viewable, view_of
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.inference.source import Draw
-from ppl_shrinkage.model.factors import at_centres
+from ppl_shrinkage.inference.source import Draw, Key
+from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.model.factors import at_centres, mean_name
 from ppl_shrinkage.model.layers.layer import TAG
 from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Hierarchical, Parametrization
@@ -35,9 +38,9 @@ class JensenGap:
 
     Attributes:
         estimate: By Monte Carlo; `inf` where the gap is infinite.
-        standard_error: Of that estimate; None where the gap is infinite.
+        standard_error: That of the estimate; None where the gap is infinite.
         first_order: The formula to first order in the noise's variance.
-        note: Why the gap is infinite, or why the estimate is doubtful; otherwise empty.
+        note: Why the gap is infinite, or why the estimate is unreliable; otherwise empty.
     """
 
     parametrization: Parametrization
@@ -55,9 +58,9 @@ class JensenGap:
 
 
 def jensen_gap(
-    model: Any,
+    model: Fit | Model,
     *data: Any,
-    key: Any,
+    key: Key,
     parametrization: Parametrization | None = None,
     values: Mapping[str, Any] | None = None,
     draws: int = 10_000,
@@ -84,14 +87,14 @@ def jensen_gap(
     """
     check_count("draws", draws, minimum=2)
     fixed = dict(values or {})
-    if isinstance(model, Posterior | HasView):
+    if isinstance(model, Posterior | Viewable):
         view = view_of(model)
         fit, inputs = view.posterior, view.posterior.new_inputs(view.arguments(*data), model_kwargs)
         model, fixed = fit.model, _central_values(fit) | fixed
     else:
         inputs = Inputs.of(data, model_kwargs)
     at = AtFixedWeights.of(model, inputs, fixed)
-    parametrization = at.own_parametrization() if parametrization is None else parametrization
+    parametrization = at.shared_parametrization() if parametrization is None else parametrization
     check_instance("parametrization", parametrization, Parametrization, "such as Expanded()")
 
     key_data = as_key_data(key)
@@ -102,13 +105,13 @@ def jensen_gap(
 
 def _central_values(fit: Posterior) -> dict[str, Array]:
     """Each layer's mean weights before any noise, and the medians of the other latent sites."""
-    fit.factors("jensen_gap, unless it gets a model and one draw as values,")
+    fit = fit.mean_field("jensen_gap, unless it gets a model and one draw as values,")
     if fit.members > 1:
         raise ValueError("This needs one network, but it is an ensemble. Fit it with members=1.")
 
     def centres(draw: Draw) -> dict[str, Array]:
         run = draw.run()
-        return {name: draw.params[f"{name}.mean"][0] for name in run.weight_sites} | {
+        return {name: draw.params[mean_name(name)][0] for name in run.weight_sites} | {
             name: site["value"]
             for name, site in run.sites.items()
             if site["type"] == "param" or (name in run.latent_sites and TAG not in site["infer"])
@@ -212,7 +215,7 @@ def _heavy_tail(at: AtFixedWeights, key_data: Array) -> str:
 def _monte_carlo(
     at: AtFixedWeights, log_terms: _LogTerms, key_data: Array, draws: int, per_row: bool
 ) -> tuple[float, float, str]:
-    """The gap, its delta-method standard error, and any doubt. Two passes keep memory bounded."""
+    """The gap, its delta-method standard error, and any caveat. Two passes keep memory bounded."""
 
     @Compiled
     def block(at: AtFixedWeights, key_data: Array, first: Array) -> Array:
@@ -242,9 +245,9 @@ def _monte_carlo(
 
     effective = draws / mean_square_ratio
     note = ""
-    if doubtful := np.sum(effective < _FEWEST_EFFECTIVE_DRAWS):
+    if unreliable := np.sum(effective < _FEWEST_EFFECTIVE_DRAWS):
         note = (
-            f"A few draws carry all the weight in {doubtful} of {len(effective)} term(s), so the "
+            f"A few draws carry all the weight in {unreliable} of {len(effective)} term(s), so the "
             "gap may be larger than its standard error suggests. Raise draws."
         )
     return float(np.sum(log_mean - mean_log)), math.sqrt(variance / draws), note

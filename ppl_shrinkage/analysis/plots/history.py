@@ -1,24 +1,22 @@
 """How a fit went."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.analysis.plots.style import BLUE, ORANGE, Figure, new_figure
-from ppl_shrinkage.analysis.view import view_of
+from ppl_shrinkage.analysis.view import Fit, view_of
 
 _POINTS = 200
 
 
-def plot_history(fit: Any) -> Figure:
+def plot_history(fit: Fit) -> Figure:
     """The loss and its two terms over the steps; for a sampled fit, each chain's log density.
 
     The loss is averaged over short stretches, and an ensemble's over its members. `fit` is a
     `Posterior` or a fitted estimator. It returns a Matplotlib figure.
     """
-    posterior = view_of(fit).posterior
-    return (_chains if posterior.source.is_sampled else _terms)(posterior.history)
+    history = view_of(fit).history()
+    return (_chains if "chain" in history.index.names else _terms)(history)
 
 
 def _terms(history: pd.DataFrame) -> Figure:

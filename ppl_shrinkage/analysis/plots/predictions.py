@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from ppl_shrinkage.analysis.forecasts import ClassForecast, Forecast, NumberForecast
+from ppl_shrinkage.analysis.forecasts import ClassForecast, Forecast, NumberForecast, forecast
 from ppl_shrinkage.analysis.plots.style import BLUE, GREY, ORANGE, Figure, literal, new_figure
-from ppl_shrinkage.analysis.questions import forecast
+from ppl_shrinkage.analysis.view import Fit
+from ppl_shrinkage.inference.source import Key
 
 _MOST_ROWS_DRAWN, _MOST_PANELS, _MOST_CLASSES_NAMED = 500, 4, 20
 
 
-def plot_predictions(fit: Any, *data: Any, key: Any = 0) -> Figure:
+def plot_predictions(fit: Fit, *data: Any, key: Key = 0) -> Figure:
     """Predictions with 90% intervals against the observed values; for classes, a confusion matrix.
 
     `fit` is a `Posterior` or a fitted estimator, and `data` holds held-out rows with their targets.
@@ -21,7 +22,7 @@ def plot_predictions(fit: Any, *data: Any, key: Any = 0) -> Figure:
     return draw_predictions(forecast(fit, *data, key=key))
 
 
-def plot_calibration(fit: Any, *data: Any, key: Any = 0) -> Figure:
+def plot_calibration(fit: Fit, *data: Any, key: Key = 0) -> Figure:
     """How often intervals cover, or the most probable class is right, against what was claimed.
 
     The grey range is where a calibrated model falls 95% of the time on that many rows. The
@@ -30,15 +31,15 @@ def plot_calibration(fit: Any, *data: Any, key: Any = 0) -> Figure:
     return draw_calibration(forecast(fit, *data, key=key))
 
 
-def draw_predictions(found: Forecast) -> Figure:
-    if isinstance(found, ClassForecast):
-        return _confusion(found)
-    names = found.names[:_MOST_PANELS]
+def draw_predictions(predicted: Forecast) -> Figure:
+    if isinstance(predicted, ClassForecast):
+        return _confusion(predicted)
+    names = predicted.names[:_MOST_PANELS]
     figure, panels = new_figure(5.6 * len(names), 5.2, len(names))
-    rows = np.random.default_rng(0).permutation(len(found.mean))[:_MOST_ROWS_DRAWN]
+    rows = np.random.default_rng(0).permutation(len(predicted.mean))[:_MOST_ROWS_DRAWN]
     for target, (axes, name) in enumerate(zip(panels, names, strict=True)):
-        observed, mean = found.observed[rows, target], found.mean[rows, target]
-        lower, upper = found.interval[rows, target].T
+        observed, mean = predicted.observed[rows, target], predicted.mean[rows, target]
+        lower, upper = predicted.interval[rows, target].T
         inside = (lower <= observed) & (observed <= upper)
         groups = ((inside, BLUE, "o", "covers"), (~inside, ORANGE, "s", "misses"))
         for group, colour, marker, verb in groups:
@@ -55,43 +56,48 @@ def draw_predictions(found: Forecast) -> Figure:
     return figure
 
 
-def draw_calibration(found: Forecast) -> Figure:
+def draw_calibration(predicted: Forecast) -> Figure:
     figure, (axes,) = new_figure(5.6, 5.2)
-    (_coverage if isinstance(found, NumberForecast) else _reliability)(axes, found)
+    if isinstance(predicted, NumberForecast):
+        _coverage(axes, predicted)
+    else:
+        _reliability(axes, predicted)
     axes.plot([0, 1], [0, 1], color="0.4", lw=1, zorder=0)
     axes.legend(loc="upper left", frameon=False)
     return figure
 
 
-def _coverage(axes: Any, found: Any) -> None:
-    levels, rows = np.linspace(0, 1, 21), len(found.mean)
+def _coverage(axes: Any, predicted: NumberForecast) -> None:
+    levels, rows = np.linspace(0, 1, 21), len(predicted.mean)
     lower, upper = np.divide(stats.binom.interval(0.95, rows, levels), rows)
     axes.fill_between(levels, lower, upper, color=GREY, alpha=0.3, lw=0, label="range of chance")
-    axes.plot(levels, [found.coverage(level) for level in levels], "o-", color=BLUE, label="found")
+    axes.plot(
+        levels, [predicted.coverage(level) for level in levels], "o-", color=BLUE, label="found"
+    )
     axes.set(xlabel="Probability of the central interval", ylabel="Share of the rows inside it")
 
 
-def _reliability(axes: Any, found: Any) -> None:
-    confidence = found.mean.max(axis=1)
+def _reliability(axes: Any, predicted: ClassForecast) -> None:
+    confidence = predicted.mean.max(axis=1)
     bins = np.minimum(confidence * 10, 9).astype(int)
     groups = [bins == number for number in np.unique(bins)]
     counts = np.array([group.sum() for group in groups])
     claimed = np.array([confidence[group].mean() for group in groups])
     lower, upper = stats.binom.interval(0.95, counts, claimed) / counts
     axes.vlines(claimed, lower, upper, color=GREY, alpha=0.4, lw=7, label="range of chance")
-    right = [found.is_right[group].mean() for group in groups]
+    right = [predicted.is_right[group].mean() for group in groups]
     axes.plot(claimed, right, "o-", color=BLUE, label="found")
     axes.set(xlabel="Probability of the predicted class", ylabel="Share of the rows with it")
 
 
-def _confusion(found: ClassForecast) -> Figure:
+def _confusion(predicted: ClassForecast) -> Figure:
     figure, (axes,) = new_figure(5.6, 5.2)
-    classes = len(found.names)
+    classes = len(predicted.names)
     counts = np.zeros((classes, classes), int)
-    np.add.at(counts, (found.mean.argmax(axis=1), found.observed), 1)
+    np.add.at(counts, (predicted.mean.argmax(axis=1), predicted.observed), 1)
     axes.imshow(counts, cmap="Blues", vmin=0, origin="lower")
     if classes <= _MOST_CLASSES_NAMED:
-        labels = [literal(name) for name in found.names]
+        labels = [literal(name) for name in predicted.names]
         axes.set_xticks(range(classes), labels, rotation=45, ha="right")
         axes.set_yticks(range(classes), labels)
         for (row, column), count in np.ndenumerate(counts):

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.analysis.plots.style import BLUE, GREY, ORANGE, Figure, literal, new_figure
-from ppl_shrinkage.analysis.questions import relevance
-from ppl_shrinkage.analysis.view import view_of
+from ppl_shrinkage.analysis.relevance import relevance
+from ppl_shrinkage.analysis.view import Fit, view_of
 from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.model.factors import Gaussian, factor_of
+from ppl_shrinkage.inference.source import Key
+from ppl_shrinkage.model.factors import Gaussian
 from ppl_shrinkage.model.priors.per_weight import PRUNING_LOG_ALPHA
 from ppl_shrinkage.support.checks import check_choice
 
@@ -19,7 +20,7 @@ _DECADES_OF_COLOUR = 6
 _LOG_ALPHA_RANGE = (-12, 15)
 
 
-def plot_relevance(fit: Any, *data: Any, of: str = "inputs", key: Any = 0) -> Figure:
+def plot_relevance(fit: Fit, *data: Any, of: str = "inputs", key: Key = 0) -> Figure:
     """Bars of the 30 most relevant inputs or units; or of every block, by depth, with its scale.
 
     The arguments are those of `relevance`. It returns a Matplotlib figure.
@@ -30,7 +31,7 @@ def plot_relevance(fit: Any, *data: Any, of: str = "inputs", key: Any = 0) -> Fi
     return _by_depth(frame) if of == "blocks" else _ranked(frame, of)
 
 
-def plot_weights(fit: Any, layer: str | None = None) -> Figure:
+def plot_weights(fit: Fit, layer: str | None = None) -> Figure:
     """A heat map of μ² + σ² for one weight matrix, on which a unit that is off is a dark row.
 
     `fit` is a variational `Posterior`, or an estimator, whose first member is drawn. `layer` is by
@@ -39,10 +40,10 @@ def plot_weights(fit: Any, layer: str | None = None) -> Figure:
     from matplotlib.colors import LogNorm
 
     posterior = view_of(fit).posterior
-    factors, layers = posterior.factors("This plot"), _layers(posterior)
+    factors, layers = posterior.moments("This plot"), _layers(posterior)
     layer = layers[0] if layer is None else layer
     check_choice("layer", layer, layers)
-    moments = np.asarray(factor_of(factors, f"{layer}_weight").second_moment)
+    moments = np.asarray(factors[f"{layer}_weight"].second_moment)
     moments = np.moveaxis(moments, posterior.structure.given.layers[layer].group_axis, 0)
     moments = moments.reshape(len(moments), math.prod(moments.shape[1:]))
     if not moments.any():
@@ -60,16 +61,16 @@ def plot_weights(fit: Any, layer: str | None = None) -> Figure:
     return figure
 
 
-def plot_log_alpha(fit: Any) -> Figure:
+def plot_log_alpha(fit: Fit) -> Figure:
     """The histogram of log α = log(σ² / μ²) over all the weights, and the pruning threshold.
 
     `fit` is as for `plot_weights`. It returns a Matplotlib figure.
     """
     posterior = view_of(fit).posterior
-    factors, layers = posterior.factors("This plot"), _layers(posterior)
-    if posterior.guide.family.point_estimates:
+    factors, layers = posterior.moments("This plot"), _layers(posterior)
+    if posterior.has_point_estimates:
         raise ValueError("Point estimates have no σ, and so no α. Fit with ShrinkageELBO.")
-    values = [np.ravel(cast(Gaussian, factor_of(factors, f"{n}_weight")).log_alpha) for n in layers]
+    values = [np.ravel(cast(Gaussian, factors[f"{n}_weight"]).log_alpha) for n in layers]
     figure, (axes,) = new_figure(7, 3.6)
     clipped = [np.clip(v, *_LOG_ALPHA_RANGE) for v in values]
     labels = [literal(name) for name in layers]

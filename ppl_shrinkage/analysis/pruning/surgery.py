@@ -1,6 +1,6 @@
 """Editing a `Network`'s variational parameters: switching parts off, and cutting them out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple, cast
@@ -8,8 +8,9 @@ from typing import NamedTuple, cast
 import jax.numpy as jnp
 import numpy as np
 
+from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.source import Arrays
-from ppl_shrinkage.model.factors import NO_SPREAD, Gaussian, factor_of
+from ppl_shrinkage.model.factors import Factor, Gaussian, factor_of, mean_name
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import BLOCK
 from ppl_shrinkage.model.priors.parametrizations import Expanded
@@ -24,12 +25,12 @@ class Signal(NamedTuple):
 
 
 def signals(network: Network) -> list[Signal]:
-    """In order of depth. Residual blocks both read and write the last."""
+    """List the signals in order of depth. Residual blocks both read and write the last."""
     names = pairwise([None, *network.hidden_names, "output"])
-    found = [Signal([writer] if writer else [], [reader or ""]) for writer, reader in names]
+    by_depth = [Signal([writer] if writer else [], [reader or ""]) for writer, reader in names]
     blocks = network.block_names
-    found[-1] = Signal(found[-1].writers + blocks, [*blocks, "output"])
-    return found
+    by_depth[-1] = Signal(by_depth[-1].writers + blocks, [*blocks, "output"])
+    return by_depth
 
 
 @dataclass(frozen=True)
@@ -40,19 +41,15 @@ class Member:
     params: Arrays
 
     @classmethod
-    def of(cls, network: Network, params: Mapping[str, np.ndarray]) -> "Member":
-        """With each factor as (mean, log_std), and nothing that predictions do not read."""
-        plain = {
-            k: v for k, v in params.items() if not k.endswith((".log_alpha", ".log_refinement"))
-        }
-        for site in (k.removesuffix(".log_alpha") for k in params if k.endswith(".log_alpha")):
-            plain[f"{site}.log_std"] = np.asarray(cast(Gaussian, factor_of(params, site)).log_std)
+    def each_of(cls, fit: Posterior) -> list["Member"]:
+        """Take the members of a network's fit, as independent factors with its moments."""
+        network, params = fit.model, fit.mean_field("prune").stacked_params
         if isinstance(network.prior, PerWeight):
             network = replace(network, prior=replace(network.prior, multiplicative=False))
-        return cls(network, plain)
+        return [cls(network, {k: v[i] for k, v in params.items()}) for i in range(fit.members)]
 
     def weights(self, layer: str) -> np.ndarray:
-        return self.params[f"{layer}_weight.mean"]
+        return self.params[mean_name(f"{layer}_weight")]
 
     @property
     def weight_count(self) -> int:
@@ -81,7 +78,7 @@ class Member:
 
     def live_blocks(self) -> list[str]:
         def is_live(name: str) -> bool:
-            return bool(self.weights(name).any() or self.params[f"{name}_bias.mean"].any())
+            return bool(self.weights(name).any() or self.params[mean_name(f"{name}_bias")].any())
 
         return list(filter(is_live, self.network.block_names))
 
@@ -97,31 +94,24 @@ class Member:
         return masks
 
     def switched_off(self, site: str, where: np.ndarray | bool) -> "Member":
-        off = {f"{site}.mean": 0.0, f"{site}.log_std": NO_SPREAD}
-        changed = {k: np.where(where, off[k], v) for k, v in self.params.items() if k in off}
-        return replace(self, params=self.params | changed)
+        return self._with(site, factor_of(self.params, site).switched_off(where))
 
     def shifted(self, reader: str, shift: np.ndarray) -> "Member":
         """Add to the bias what the weights would make of `shift`, in mean and in variance."""
         if not self.weights(reader).any():
             return self  # it is off, and stays so
-        prior, params = self.network.prior, dict(self.params)
+        prior = self.network.prior
         prior = prior if reader in self.network.block_names else prior.outside_blocks()
         scales, noise = prior.scale_priors(), prior.drawn_noise()
         # Noise on the inputs alone misses the bias, which must make up for its mean.
         if noise and isinstance(prior.parametrization, Expanded) and BLOCK not in scales:
             shift = shift * noise.mean
-        bias, weight = f"{reader}_bias", f"{reader}_weight"
-        dtype = params[f"{bias}.mean"].dtype
-        params[f"{bias}.mean"] = (params[f"{bias}.mean"] + shift @ self.weights(reader)).astype(
-            dtype
-        )
-        if f"{bias}.log_std" in params:
-            own, added = (
-                np.exp(2.0 * params[f"{s}.log_std"].astype(float)) for s in (bias, weight)
-            )
-            params[f"{bias}.log_std"] = (0.5 * np.log(own + shift**2 @ added)).astype(dtype)
-        return replace(self, params=params)
+        weights, bias = (factor_of(self.params, f"{reader}_{part}") for part in ("weight", "bias"))
+        added = shift @ np.asarray(weights.mean), shift**2 @ np.asarray(weights.variance, float)
+        return self._with(f"{reader}_bias", bias.plus(*added))
+
+    def _with(self, site: str, factor: Factor) -> "Member":
+        return replace(self, params=self.params | factor.params(site))
 
 
 def cut_out(members: Sequence[Member]) -> list[Member]:
@@ -152,7 +142,7 @@ def cut_out(members: Sequence[Member]) -> list[Member]:
 
 
 def _first_live(is_live: np.ndarray, count: int) -> np.ndarray:
-    """The positions of the live ones, made up to `count` with dead ones."""
+    """Give the positions of the live entries, made up to `count` with dead ones."""
     return np.sort(np.argsort(~is_live, kind="stable")[:count])
 
 

@@ -13,9 +13,9 @@ from jax import Array
 from ppl_shrinkage.analysis.effects import output_of
 from ppl_shrinkage.analysis.pruning.surgery import Member, signals
 from ppl_shrinkage.inference.observations import Site
-from ppl_shrinkage.inference.outcomes import response
+from ppl_shrinkage.inference.outcomes import Outcomes
 from ppl_shrinkage.inference.posterior import Posterior
-from ppl_shrinkage.inference.source import Arrays, Draw
+from ppl_shrinkage.inference.source import Arrays, Draw, Key
 from ppl_shrinkage.inference.trace import LayerWatcher, Model
 from ppl_shrinkage.model.factors import at_centres
 from ppl_shrinkage.model.layers.layer import LAYER_OUTPUT
@@ -35,11 +35,11 @@ class Trimmer:
     An ensemble is judged as a whole, since much of what one member loses averages out.
     """
 
-    def __init__(self, fit: Posterior, key: Any) -> None:
-        def respond(draw: Draw) -> Any:
+    def __init__(self, fit: Posterior, key: Key) -> None:
+        def respond(draw: Draw) -> tuple[Array, dict[str, Array]]:
             watcher = _RecordMeans(draw.model)
             run = draw.run(watcher)
-            predicted = response(run, [TARGET])
+            predicted = Outcomes(run, [TARGET]).response()
             shapes = (run.sites[name]["value"] for name in self._network.likelihood.shape_sites)
             parts = [predicted, *(values.reshape(len(predicted), -1) for values in shapes)]
             return jnp.hstack(parts), watcher.means
@@ -84,15 +84,15 @@ class Trimmer:
         is_close: Callable[[Members], bool],
         together: bool,
     ) -> Members:
-        """As many units as can go. With `together`, all the members lose the same ones."""
+        """Remove as many units as can go. With `together`, all the members lose the same ones."""
         means = [self._means(member) for member in members]
         harms = [self._harms(*pair, depths) for pair in zip(members, means, strict=True)]
         if together:
             total = Counter[Unit]()
-            for own in harms:
-                total.update(own)
+            for member_harms in harms:
+                total.update(member_harms)
             harms = [dict(total)] * len(members)
-        orders = [sorted(own, key=own.__getitem__) for own in harms]
+        orders = [sorted(member_harms, key=member_harms.__getitem__) for member_harms in harms]
         longest = max(map(len, orders))
 
         def edited(count: int) -> Members:

@@ -61,15 +61,17 @@ class Chains:
             )
         placed = []
         for team, device in zip(chain_teams(len(keys)), cycle(usable_devices())):
-            own = jax.tree.map(lambda array, team=team: array[team], (first, keys))
-            placed.append(jax.device_put((*own, inputs), device))
+            team_state = jax.tree.map(lambda array, team=team: array[team], (first, keys))
+            placed.append(jax.device_put((*team_state, inputs), device))
             self._advance(*placed[-1], 0, 0)  # No draw is made, but it is traced in this thread.
 
         fitting = max(1, _MOST_BYTES_KEPT // _bytes(starts))
         thin = self._thin or -(-self._draws // fitting)
         total = len(keys) * (self._warmup + self._draws)
         with progress_bar(total, "Sampling", "draw", progress) as bar:
-            teams = side_by_side([partial(self._run_team, own, thin) for own in placed], bar)
+            teams = side_by_side(
+                [partial(self._run_team, team_state, thin) for team_state in placed], bar
+            )
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *teams)
 
     def _checked_state(self, start: Position, inputs: Inputs) -> Any:

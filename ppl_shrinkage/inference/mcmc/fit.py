@@ -17,8 +17,8 @@ from ppl_shrinkage.inference.mcmc.stored import StoredChains
 from ppl_shrinkage.inference.new_data import frame_columns
 from ppl_shrinkage.inference.posterior import Posterior, check_init
 from ppl_shrinkage.inference.record import Record
+from ppl_shrinkage.inference.source import Key
 from ppl_shrinkage.inference.structure import ModelStructure
-from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.runtime.randomness import as_key_data
 from ppl_shrinkage.support.checks import check_count, check_instance
@@ -29,7 +29,7 @@ _CHAINS = 4
 def fit_mcmc(
     model: Model,
     *data: Any,
-    key: Any,
+    key: Key,
     chains: int | None = None,
     warmup: int | None = None,
     draws: int | None = None,
@@ -68,7 +68,7 @@ def fit_mcmc(
         inputs = Inputs.of(data, model_kwargs)
     else:
         inputs = check_init(init, model).new_inputs(data, model_kwargs)
-        frames |= init.record.known_frames
+        frames |= init.record.frame_columns
     earlier = init if warmup is None and _can_go_on(init, inputs, chains, sampler) else None
     if earlier is not None:
         sampler, chains, warmup = _sampler_of(earlier), len(earlier.record.history["lp"]), 0
@@ -79,7 +79,7 @@ def fit_mcmc(
     check_count("warmup", warmup, minimum=int(earlier is None))
     check_count("chains", chains)
     loop = Chains(model, sampler, warmup, sampler.default_draws if draws is None else draws, thin)
-    structure = ModelStructure.of(EMGuide(model), inputs)
+    structure = ModelStructure.of(model, inputs)
 
     # Going on with the same key must not repeat the same random numbers.
     done = [] if earlier is None else [earlier.record.history["lp"].size]
@@ -97,7 +97,7 @@ def fit_mcmc(
 def fit_nuts(
     model: Model,
     *data: Any,
-    key: Any,
+    key: Key,
     chains: int = _CHAINS,
     warmup: int = NUTS.default_warmup,
     draws: int = NUTS.default_draws,
@@ -157,9 +157,9 @@ def _can_go_on(
 ) -> bool:
     if init is None or not init.record.chain_states:
         return False
-    own = _sampler_of(init)
+    earlier = _sampler_of(init)
     return (
-        (isinstance(own, GibbsHMC) if sampler is None else sampler == own)
+        (isinstance(earlier, GibbsHMC) if sampler is None else sampler == earlier)
         and chains in (None, len(init.record.history["lp"]))
-        and inputs.equals(init.inputs)
+        and init.was_fitted_on(inputs)
     )

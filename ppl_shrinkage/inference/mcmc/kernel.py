@@ -82,9 +82,9 @@ class ShrinkageKernel(MCMCKernel):
         log_density = self._log_density(model_args, model_kwargs)
 
         def step(state: KernelState) -> KernelState:
-            key, own = jax.random.split(state.rng_key)
+            key, step_key = jax.random.split(state.rng_key)
             before = state.sampler_state._replace(position=state.z)
-            after, z, statistics = self._sampler.step(own, before, log_density, self._warmup)
+            after, z, statistics = self._sampler.step(step_key, before, log_density, self._warmup)
             names = ("energy", "acceptance_rate", "n_steps", "diverging")
             return KernelState(z, key, after, -log_density(z), *(statistics[n] for n in names))
 

@@ -1,15 +1,19 @@
 """A sampler's chains as a source of draws."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from jax import Array
 
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.log import Check, Log
 from ppl_shrinkage.inference.mcmc.sampler import Sampler
 from ppl_shrinkage.inference.record import Record
-from ppl_shrinkage.inference.source import Arrays, Check, Draw, Source
+from ppl_shrinkage.inference.source import Arrays, Draw, Shapes, Source
+from ppl_shrinkage.inference.structure import site_shapes
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.trace import Model, ReplayedRun, Run
 from ppl_shrinkage.storage.codec import is_ours
@@ -19,25 +23,25 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 @dataclass(frozen=True)
 class StoredChains(Source):
-    """The parameters are each latent site's draws. They and the history begin (chains, draws)."""
+    """Its parameters are each latent site's draws, of shape (chains, draws, ...).
+
+    It has no moments, since chains may use different hidden units for the same job.
+    """
 
     sampler_name: str
     #: None once a file has had to leave out a user's code.
     sampler: Sampler | None
-    is_sampled: ClassVar[bool] = True
-
-    def without_user_code(self) -> "StoredChains":
-        return self if is_ours(self.sampler) else StoredChains(self.sampler_name, None)
 
     @property
     def name(self) -> str:
         return self.sampler_name.lower()
 
-    def guide(self, model: Model) -> EMGuide:
-        return EMGuide(model)
+    def run(self, draw: Draw) -> Run:
+        values = _at(draw.params, draw.position)
+        return ReplayedRun(values, draw.stream).through(draw.inputs.bind(draw.model))
 
-    def members(self, params: Arrays) -> int:
-        return 1
+    def log(self, params: Arrays, record: Record) -> Log:
+        return ChainLog(record, self.sampler_name, self.sampler, self.by_chain(params).shape[1])
 
     def spread(self, params: Arrays, draws: int, key_data: np.ndarray) -> np.ndarray:
         scattered = self.by_chain(params).ravel() * _GOLDEN_RATIO % 1
@@ -47,24 +51,45 @@ class StoredChains(Source):
         chains, length = next(iter(params.values())).shape[:2]
         return np.arange(chains * length).reshape(chains, -1)[:, :: -(-length // (most or length))]
 
-    def pick(self, params: Any, position: Any) -> dict[str, Any]:
-        return {name: draws[divmod(position, draws.shape[1])] for name, draws in params.items()}
+    def shapes(self, params: Arrays, model: Model, inputs: Inputs) -> tuple[Shapes, Shapes]:
+        saved = {name: draws.shape[2:] for name, draws in params.items()}
+        return saved, site_shapes(EMGuide(model), inputs).latent_sites
 
-    def run(self, draw: Draw) -> Run:
-        values = self.pick(draw.params, draw.position)
-        return ReplayedRun(values, draw.stream).through(draw.inputs.bind(draw.model))
+    def without_user_code(self) -> Self:
+        return self if is_ours(self.sampler) else replace(self, sampler=None)
 
-    def history_frame(self, history: Arrays) -> pd.DataFrame:
+
+@dataclass(frozen=True)
+class ChainLog(Log):
+    """The log of a sampler, whose history has the shape (chains, draws)."""
+
+    sampler: Sampler | None
+    draws: int
+
+    @property
+    def chain_length(self) -> int:
+        return self.draws
+
+    def frame(self) -> pd.DataFrame:
+        history = self.record.history
         index = pd.MultiIndex.from_product(map(range, history["lp"].shape), names=["chain", "draw"])
         return pd.DataFrame({name: values.ravel() for name, values in history.items()}, index)
 
-    def checks(self, record: Record) -> Iterator[Check]:
-        problems = self.sampler.problems(record.history) if self.sampler else {}
-        return (Check(name, float(value), text) for name, (value, text) in problems.items())
+    def checks(self) -> Iterator[Check]:
+        if self.sampler and self.record.history:
+            for name, (value, problem) in self.sampler.problems(self.record.history).items():
+                yield Check(name, float(value), problem)
 
-    def statistics(self, history: Arrays, positions: np.ndarray) -> tuple[Arrays, Arrays]:
-        kept = self.pick(history, positions)
-        return kept | (self.sampler.derived_statistics(kept) if self.sampler else {}), {}
+    def by_draw(self, positions: np.ndarray) -> Arrays:
+        kept = _at(self.record.history, positions)
+        return kept | (self.sampler.derived_statistics(kept) if self.sampler and kept else {})
+
+    def by_step(self) -> Arrays:
+        return {}
 
     def attributes(self) -> dict[str, str]:
-        return {"inference_method": self.sampler_name, "approximate": "no"}
+        return {"inference_method": self.method, "approximate": "no"}
+
+
+def _at(chains: Mapping[str, Any], positions: Array | np.ndarray) -> dict[str, Any]:
+    return {name: draws[divmod(positions, draws.shape[1])] for name, draws in chains.items()}

@@ -6,7 +6,7 @@ from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.structure import first_impossible_target
 from ppl_shrinkage.inference.svi.guide import EMGuide
 
-# Far beyond what the luck of one batch can do to a loss.
+# This is far beyond what the sampling noise of one batch can do to a loss.
 _BLOW_UP_FACTOR = 1000.0
 _REMEDY = "Lower the learning rate, and standardise the inputs and targets."
 

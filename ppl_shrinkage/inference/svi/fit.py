@@ -12,13 +12,14 @@ from jax.typing import ArrayLike
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.new_data import frame_columns
 from ppl_shrinkage.inference.posterior import Posterior, check_init
+from ppl_shrinkage.inference.source import Key
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.svi.optimizer import checked_optimizer
 from ppl_shrinkage.inference.svi.training import train
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.model.factors import fitted
+from ppl_shrinkage.model.factors import fitted, mean_name
 from ppl_shrinkage.model.layers.layer import WEIGHT, Layer
 from ppl_shrinkage.runtime.randomness import as_key_data
 from ppl_shrinkage.support.checks import check_count, check_instance, checked_weights
@@ -32,7 +33,7 @@ class _Defaults(NamedTuple):
 
     @classmethod
     def for_the_true_bound(cls, layers: Collection[Layer]) -> Self:
-        """Chosen on left-out rows. docs/benchmarks.md has their gain, and cost in the bound."""
+        """These were chosen on left-out rows. docs/benchmarks.md gives their gain and cost."""
         # Wide layers have small weights, which long steps would scramble.
         fan_in = max([1, *(layer.fan_in for layer in layers)])
         rate = min(max(0.2 / math.sqrt(fan_in), 0.01), 0.04)
@@ -43,7 +44,7 @@ class _Defaults(NamedTuple):
 def fit_svi(
     model: Model,
     *data: Any,
-    key: Any,
+    key: Key,
     steps: int | None = None,
     batch_size: int | None = None,
     objective: Objective | None = None,
@@ -93,7 +94,7 @@ def fit_svi(
     if init is None:
         inputs = Inputs.of(data, model_kwargs)
     else:
-        inputs, frames = init.new_inputs(data, model_kwargs), frames | init.record.known_frames
+        inputs, frames = init.new_inputs(data, model_kwargs), frames | init.record.frame_columns
     row_weights = None if weights is None else checked_weights("weights", weights, inputs.row_count)
     if batch_size is not None:
         check_count("batch_size", batch_size)
@@ -105,7 +106,7 @@ def fit_svi(
     objective.check_guide(guide)
     if guide.model != model:
         raise ValueError("The guide was built for another model. Pass EMGuide(model).")
-    structure = ModelStructure.of(guide, inputs)
+    structure = ModelStructure.of(model, inputs)
     if batch_size is not None or weights is not None:
         structure.check_rows_are_separable()
     if init is not None:
@@ -147,12 +148,13 @@ def _checked_members(members: int | None, init: Posterior | None, model: Model) 
         check_count("members", members)
     if init is None:
         return int(members or 1)
-    check_init(init, model).factors("init")
+    check_init(init, model).moments("init")
     if members not in (None, init.members):
         raise ValueError(f"init has {init.members} member(s), not {members}. Leave out members.")
     return init.members
 
 
 def _check_layers_match(init: Posterior, structure: ModelStructure) -> None:
+    means = {mean_name(site): factor.mean for site, factor in init.moments("init").items()}
     for name, layer in structure.given.layers.items():
-        fitted(init.factors("init"), f"{name}_{WEIGHT}.mean", layer.weight_shape)
+        fitted(means, mean_name(f"{name}_{WEIGHT}"), layer.weight_shape)

@@ -9,10 +9,10 @@ from jax import Array
 from numpyro import handlers
 
 from ppl_shrinkage.inference.observations import observed_sites
-from ppl_shrinkage.inference.svi.guided_layer import Drawing
 from ppl_shrinkage.inference.svi.guided_run import UNCONSTRAINED, GuidedRun, discrete_latent_error
+from ppl_shrinkage.inference.svi.output_estimators import Drawing
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.model.factors import Family
+from ppl_shrinkage.model.factors import Family, mean_name, site_of
 from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 
 
@@ -65,8 +65,8 @@ class EMGuide:
         supplied = [name for name, value in params.items() if value is not start.params[name]]
         if supplied:
             # `Predictive` leaves the targets out. They were not fitted, and get no factor.
-            kept = {*start.weight_sites, *(name.rpartition(".")[0] for name in supplied)}
-            unfitted = {f"{site}.mean" for site in start.latent_sites if site not in kept}
+            kept = {*start.weight_sites, *(site_of(name) for name in supplied)}
+            unfitted = {mean_name(site) for site in start.latent_sites if site not in kept}
             params = {name: value for name, value in params.items() if name not in unfitted}
         elif start.discrete_sites and observed_sites(start.sites):
             raise discrete_latent_error(start.discrete_sites[0])

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, cast
 
@@ -12,11 +11,10 @@ import numpyro.distributions as dist
 from jax import Array, lax
 
 from ppl_shrinkage.inference.svi.output_estimators import (
+    Drawing,
     LayerCall,
-    OutputEstimator,
-    WeightSampling,
 )
-from ppl_shrinkage.model.factors import Family, Gaussian, Params, fitted
+from ppl_shrinkage.model.factors import Family, Gaussian, Params, fitted, refinement_name
 from ppl_shrinkage.model.layers.layer import WEIGHT, Layer
 from ppl_shrinkage.model.layers.lookup import per_observation
 from ppl_shrinkage.model.priors.base import ENTRY
@@ -28,15 +26,6 @@ from ppl_shrinkage.runtime.randomness import RandomStream
 
 #: Under an improper hyperprior the bound grows without limit as a variance goes to 0.
 VARIANCE_FLOOR = 1e-12
-
-
-@dataclass(frozen=True)
-class Drawing:
-    """How an objective wants a run drawn. The defaults draw one function, as prediction needs."""
-
-    estimator: OutputEstimator = field(default_factory=WeightSampling)
-    noise_per_row: bool = False
-    sampled_kl: bool = False
 
 
 class SiteDraw(NamedTuple):
@@ -53,7 +42,7 @@ def initial_params(layer: Layer, name: str, family: Family, stream: RandomStream
         multiplicative = part == WEIGHT and isinstance(prior, PerWeight) and prior.multiplicative
         params |= family.initial_params(f"{name}_{part}", mean, multiplicative)
     for group in layer.prior.learned_groups() if family.refine_scales else ():
-        params[_refinement_name(name, group)] = jnp.zeros(layer.shape(group))
+        params[refinement_name(name, group)] = jnp.zeros(layer.shape(group))
     return params
 
 
@@ -141,7 +130,7 @@ class GuidedLayer:
         scales = {}
         for group, variance in self._m_step().items():
             if family.refine_scales and group in layer.prior.learned_groups():
-                variance *= jnp.exp(fitted(params, _refinement_name(name, group), variance.shape))
+                variance *= jnp.exp(fitted(params, refinement_name(name, group), variance.shape))
             variance = self._variances[group] = jnp.maximum(variance, VARIANCE_FLOOR)
             hyperprior = cast(Hyperprior, layer.prior.scale_priors()[group])
             value = hyperprior.from_variance(variance)
@@ -166,7 +155,3 @@ def draw_noise(layer: Layer, stream: RandomStream, inputs: Array | None = None) 
             draw(shape) if inputs is None else per_observation(inputs, math.prod(shape), draw)
         )
     return values
-
-
-def _refinement_name(layer_name: str, group: str) -> str:
-    return f"{layer_name}_{group}.log_refinement"

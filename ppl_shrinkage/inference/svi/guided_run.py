@@ -13,12 +13,18 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import constraints
-from numpyro.distributions.transforms import biject_to
+from numpyro.distributions.transforms import Transform, biject_to
 
-from ppl_shrinkage.inference.observations import Site, counted_entries, is_masked
-from ppl_shrinkage.inference.svi.guided_layer import Drawing, GuidedLayer, SiteDraw, initial_params
+from ppl_shrinkage.inference.observations import (
+    Site,
+    counted_entries,
+    is_masked,
+    is_subsampled_plate,
+)
+from ppl_shrinkage.inference.svi.guided_layer import GuidedLayer, SiteDraw, initial_params
+from ppl_shrinkage.inference.svi.output_estimators import Drawing
 from ppl_shrinkage.inference.trace import Run, has_new_members, with_new_members
-from ppl_shrinkage.model.factors import Family, Params, Point
+from ppl_shrinkage.model.factors import Family, Params, Point, mean_name
 from ppl_shrinkage.model.layers.layer import (
     LAYER_OUTPUT,
     START,
@@ -151,7 +157,7 @@ class GuidedRun(Run):
     def _set_user_site(self, msg: Site) -> None:
         """A factor on the real line, mapped to the site's support as it is now."""
         name, prior = msg["name"], msg["fn"]
-        if not (self._initialising or f"{name}.mean" in self.params):
+        if not (self._initialising or mean_name(name) in self.params):
             return
         if prior.support.is_discrete:
             if not self._allows_discrete:
@@ -165,7 +171,7 @@ class GuidedRun(Run):
         if self._initialising:
             start = _starting_point(msg, transform, shape, self._latent_stream["start"][name])
             self.params |= self._family.initial_params(name, start)
-        fitted_shape = self.params[f"{name}.mean"].shape
+        fitted_shape = self.params[mean_name(name)].shape
         has_grown = self._is_predicting and has_new_members(msg, fitted_shape, shape)
         factor = self._family.factor(self.params, name, fitted_shape if has_grown else shape)
         stream = self._latent_stream[name]
@@ -196,10 +202,6 @@ class GuidedRun(Run):
 
     def _subsampled_plates(self) -> set[str]:
         return {name for name, site in self.sites.items() if is_subsampled_plate(site)}
-
-
-def is_subsampled_plate(site: Site) -> bool:
-    return site["type"] == "plate" and len(site["value"]) != site["args"][0]
 
 
 def discrete_latent_error(name: str) -> ValueError:
@@ -245,12 +247,12 @@ def _interference(layer: Layer) -> ValueError:
     )
 
 
-def _param_transform(msg: Site) -> Any:
+def _param_transform(msg: Site) -> Transform:
     return biject_to(msg["kwargs"].get("constraint", constraints.real))
 
 
 def _starting_point(
-    msg: Site, transform: Any, shape: tuple[int, ...], stream: RandomStream
+    msg: Site, transform: Transform, shape: tuple[int, ...], stream: RandomStream
 ) -> Array:
     """0 on the unconstrained scale, unless the prior speaks against it; then the prior's median.
 

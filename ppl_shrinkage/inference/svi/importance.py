@@ -1,8 +1,10 @@
 """The importance weights of a variational fit's draws: its bound, and the draws to keep."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,12 +13,15 @@ from scipy import special
 
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.outcomes import refuse_nan
-from ppl_shrinkage.inference.source import Draw
-from ppl_shrinkage.inference.svi.guided_layer import Drawing
-from ppl_shrinkage.inference.svi.members import ResampledMembers
+from ppl_shrinkage.inference.source import Draw, Key
+from ppl_shrinkage.inference.svi.members import ResampledMembers, VariationalMembers
 from ppl_shrinkage.inference.svi.objectives import ImportanceWeightedELBO, Objective, whole_terms
+from ppl_shrinkage.inference.svi.output_estimators import Drawing
 from ppl_shrinkage.runtime.randomness import as_key_data
 from ppl_shrinkage.support.checks import check_count
+
+if TYPE_CHECKING:
+    from ppl_shrinkage.inference.posterior import Posterior
 
 _DRAWS_KEPT = 4000
 
@@ -26,8 +31,8 @@ class Bound:
     """A lower bound on the log evidence at the fitted point scales, in nats for all the rows.
 
     Attributes:
-        value: Of the bound, without `log_hyperprior`.
-        standard_error: Of its Monte Carlo estimate.
+        value: The bound, without `log_hyperprior`.
+        standard_error: That of its Monte Carlo estimate.
         log_hyperprior: The log density of the point scales. Training maximises the sum of the two.
     """
 
@@ -36,10 +41,10 @@ class Bound:
     log_hyperprior: float
 
 
-def estimate_bound(fit: Any, key: Any, draws: int) -> Bound:
+def estimate_bound(fit: Posterior, key: Key, draws: int) -> Bound:
     check_count("draws", draws, minimum=2)
     rng = np.random.default_rng(np.asarray(as_key_data(key)))
-    positions = fit.source.candidates(fit.members, draws, rng)
+    positions = _members_of(fit).candidates(fit.members, draws, rng)
     misfit, kl, log_hyperprior = _terms(fit, positions, fit.inputs, None, key)
     log_weights = -(misfit + kl + log_hyperprior)
     values = special.logsumexp(log_weights, axis=-1) - math.log(positions.shape[-1])
@@ -48,15 +53,21 @@ def estimate_bound(fit: Any, key: Any, draws: int) -> Bound:
 
 
 def importance_resampled(
-    fit: Any, objective: Objective, inputs: Inputs, weights: np.ndarray | None, seed: np.ndarray
-) -> Any:
-    """The fit, with draws chosen by weight if it was trained to propose them.
+    fit: Posterior,
+    objective: Objective,
+    inputs: Inputs,
+    weights: np.ndarray | None,
+    seed: np.ndarray,
+) -> Posterior:
+    """Choose the fit's draws by their importance weights, if it was trained to propose them.
 
     `inputs`, and `weights` of shape (members, rows), are as in training.
     """
     if not isinstance(objective, ImportanceWeightedELBO) or objective.draws == 1:
         return fit
-    source = ResampledMembers(fit.source.family, int(objective.draws), np.zeros((fit.members, 0)))
+    source = ResampledMembers(
+        _members_of(fit).family, int(objective.draws), np.zeros((fit.members, 0))
+    )
     rng = np.random.default_rng(np.ravel(seed))
     positions = source.candidates(fit.members, -(-_DRAWS_KEPT // fit.members), rng)
     misfit, kl, _ = _terms(replace(fit, source=source), positions, inputs, weights, 0)
@@ -67,10 +78,10 @@ def importance_resampled(
 
 
 def _terms(
-    fit: Any, positions: np.ndarray, inputs: Inputs, weights: np.ndarray | None, key: Any
+    fit: Posterior, positions: np.ndarray, inputs: Inputs, weights: np.ndarray | None, key: Key
 ) -> np.ndarray:
     """Each draw's `Terms`, then the log hyperprior, of which their KL holds the negative."""
-    source, group_size = fit.source, positions.shape[-1]
+    source, group_size = _members_of(fit), positions.shape[-1]
 
     def read(draw: Draw, weights: Array | None) -> Array:
         run = source.run(draw, Drawing(sampled_kl=group_size > 1))
@@ -81,3 +92,7 @@ def _terms(
     terms = function(inputs, weights, params=fit.stacked_params).astype(float)
     refuse_nan({"the bound": terms}, inputs)
     return np.moveaxis(terms, -1, 0)
+
+
+def _members_of(fit: Posterior) -> VariationalMembers:
+    return cast(VariationalMembers, fit.source)

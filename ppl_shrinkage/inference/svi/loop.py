@@ -10,12 +10,11 @@ import optax
 
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.source import Arrays
-from ppl_shrinkage.inference.svi.batches import batch_weights
+from ppl_shrinkage.inference.svi.batches import Planner, batch_weights
 from ppl_shrinkage.inference.svi.divergence import check_finite, check_no_blow_up
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.inference.svi.padding import for_minibatches
-from ppl_shrinkage.inference.svi.plans import Planner
 from ppl_shrinkage.inference.svi.steps import TeamSteps
 from ppl_shrinkage.runtime.compilation import Compiled
 from ppl_shrinkage.runtime.devices import spread_over_devices, team_count
@@ -28,7 +27,7 @@ _MOST_PLANNED_ROWS = 2**19
 
 
 class Trained(NamedTuple):
-    #: With the members on the first axis.
+    #: The parameters, with the members on the first axis.
     params: dict[str, np.ndarray]
     #: The members' mean `fit` and `kl`, and the `kl_weight`, each of shape (steps,).
     history: dict[str, np.ndarray]
@@ -41,7 +40,7 @@ class TrainingLoop:
         weights: One for each row, of shape (rows,) or (members, rows). None, on the full batch,
             also suits models whose likelihood does not split into rows.
         batch_size: None for the full batch, which the model sees unpadded and in order.
-        identity: Of the guide, the objective and the optimiser together, as for `Compiled`.
+        identity: A description of the guide, the objective and the optimiser, as for `Compiled`.
         members: Their number, unless `weights` has a row for each.
         longest_plan: The most steps that one compiled call takes.
     """
@@ -153,7 +152,7 @@ class TrainingLoop:
 
 
 def _overlaid(params: Arrays, start: Arrays) -> Arrays:
-    """A site that has grown keeps its first values for the new entries."""
+    """Copy `start` over the parameters. Entries beyond its shape keep their initial values."""
     for name in params.keys() & start.keys():
         shared = tuple(map(slice, map(min, params[name].shape, start[name].shape)))
         params[name][shared] = start[name][shared]

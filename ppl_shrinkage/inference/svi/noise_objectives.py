@@ -5,22 +5,25 @@ the bounds are on Σ_n log E_ξ p(y_n | ξ), and not on log E_ξ Π_n p(y_n | ξ
 all observations, as it does when the model runs under no handler.
 """
 
+from __future__ import annotations
+
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.scipy.special import logsumexp
 
 from ppl_shrinkage.inference.observations import log_likelihood, observed_sites, sum_by_row
-from ppl_shrinkage.inference.svi.guided_layer import Drawing
-from ppl_shrinkage.inference.svi.guided_run import GuidedRun
 from ppl_shrinkage.inference.svi.objectives import Objective, Step, Terms
+from ppl_shrinkage.inference.svi.output_estimators import Drawing
 from ppl_shrinkage.model.priors.parametrizations import Hierarchical
 from ppl_shrinkage.runtime.randomness import RandomStream
+from ppl_shrinkage.support.lazy import Array, jax, jnp, lax
+
+if TYPE_CHECKING:
+    from ppl_shrinkage.inference.svi.guide import EMGuide
+    from ppl_shrinkage.inference.svi.guided_run import GuidedRun
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class _PerObservation(Objective):
     def reduce(self, log_likelihoods: Array) -> Array:
         """From shape (draws, rows) to each observation's value."""
 
-    def check_guide(self, guide: Any) -> None:
+    def check_guide(self, guide: EMGuide) -> None:
         super().check_guide(guide)
         if not (self.is_mean or guide.family.point_estimates):
             raise ValueError(
@@ -106,14 +109,14 @@ class ImportanceWeightedBound(_PerObservation):
     draws: int = 10
 
     def reduce(self, log_likelihoods: Array) -> Array:
-        return logsumexp(log_likelihoods, axis=0) - math.log(len(log_likelihoods))
+        return jax.nn.logsumexp(log_likelihoods, axis=0) - math.log(len(log_likelihoods))
 
 
 @dataclass(frozen=True)
 class TailAdaptive(_PerObservation):
     """Each observation's Σ w_s ℓ_s, with w_s ∝ 1 / rank_s held constant, rank 1 being the best.
 
-    Ranks keep one lucky draw from taking all the weight (Wang, Liu and Liu, 2018). It is a
+    Ranks keep one extreme draw from taking all the weight (Wang, Liu and Liu, 2018). It is a
     surrogate, not a bound. The weights of the network are point estimates.
     """
 
@@ -127,5 +130,5 @@ class TailAdaptive(_PerObservation):
         return jnp.asarray(inverse_ranks / inverse_ranks.sum()) @ best_first
 
 
-def _same(scale: Any, other: Any) -> bool:
+def _same(scale: Array | float, other: Array | float) -> bool:
     return scale is other or (np.isscalar(scale) and np.isscalar(other) and scale == other)

@@ -1,30 +1,41 @@
-"""What training minimises."""
+"""What training minimises.
+
+An estimator's settings can hold an objective, so this module loads without JAX, and imports the
+guide only where it is used.
+"""
+
+from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from ppl_shrinkage.inference.observations import log_likelihood, observed_sites, sum_by_row
+from ppl_shrinkage.inference.observations import (
+    is_subsampled_plate,
+    log_likelihood,
+    observed_sites,
+    sum_by_row,
+)
 from ppl_shrinkage.inference.record import Departure
-from ppl_shrinkage.inference.svi.guide import EMGuide
-from ppl_shrinkage.inference.svi.guided_layer import Drawing
-from ppl_shrinkage.inference.svi.guided_run import GuidedRun, is_subsampled_plate
 from ppl_shrinkage.inference.svi.output_estimators import (
+    Drawing,
     LocalReparametrization,
     OutputEstimator,
     WeightSampling,
 )
-from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 from ppl_shrinkage.support.checks import check_count, check_instance, check_positive
+from ppl_shrinkage.support.lazy import Array, jax, jnp
+
+if TYPE_CHECKING:
+    from ppl_shrinkage.inference.svi.guide import EMGuide
+    from ppl_shrinkage.inference.svi.guided_run import GuidedRun
+    from ppl_shrinkage.inference.trace import Model
 
 
 class Terms(NamedTuple):
@@ -80,6 +91,8 @@ class Objective(ABC):
 
     def default_guide(self, model: Model) -> EMGuide:
         """The guide that `fit_svi` uses unless given another."""
+        from ppl_shrinkage.inference.svi.guide import EMGuide
+
         return EMGuide(model, point_estimates=self.takes_point_estimates)
 
     @property
@@ -87,7 +100,7 @@ class Objective(ABC):
         """Whether a weight that one observation uses several times gets a draw for each."""
         return False
 
-    def kl_weight_at(self, step: Any) -> Any:
+    def kl_weight_at(self, step: int | np.ndarray) -> np.ndarray:
         """The KL's weight at a step, or at an array of steps, counted from 0."""
         return self.kl_weight * np.minimum((step + 1) / max(1, self.warmup_steps), 1.0)
 
@@ -113,7 +126,9 @@ class Objective(ABC):
         )
         return fit + self.kl_weight * kl
 
-    def check_guide(self, guide: Any) -> None:
+    def check_guide(self, guide: EMGuide) -> None:
+        from ppl_shrinkage.inference.svi.guide import EMGuide
+
         if not isinstance(guide, EMGuide):
             raise TypeError(
                 f"{type(self).__name__} needs an EMGuide, but got {type(guide).__name__}. "
@@ -199,13 +214,15 @@ class ImportanceWeightedELBO(Objective):
 
     The fitted guide only proposes. Each of the fit's draws is one of `draws`, chosen by its weight,
     and it repeats them past 4,000. `guide`, `params`, the plots of weights and `prune` describe the
-    proposal, as do all the draws of a file of format version 1.
+    proposal.
     """
 
     draws: int = 10
     needs_full_batch: ClassVar[bool] = True
 
     def default_guide(self, model: Model) -> EMGuide:
+        from ppl_shrinkage.inference.svi.guide import EMGuide
+
         return EMGuide(model, refine_scales=True)
 
     def terms(self, step: Step) -> Terms:

@@ -48,7 +48,7 @@ def checked_optimizer(optimizer: Any) -> optax.GradientTransformation:
 
 
 def check_state(state: Any) -> None:
-    """An optimiser's state is what shows its parts, however they are chained."""
+    """Refuse an optimiser by its state, which shows its parts however they are chained."""
     for part in jax.tree.leaves(state, is_leaf=lambda part: type(part) in _REFUSED):
         if type(part) in _REFUSED:
             raise ValueError(f"{_REFUSED[type(part)]} Use another optimiser, such as optax.adam.")

@@ -5,18 +5,18 @@ lowers the gradient's variance. They are unbiased only where each observation's 
 one row of the layer's output: not after pooling, attention or normalisation across rows.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-
-import jax.numpy as jnp
-from jax import Array
 
 from ppl_shrinkage.model.layers.layer import Layer
 from ppl_shrinkage.model.layers.lookup import per_observation
 from ppl_shrinkage.model.priors.parametrizations import Scale
 from ppl_shrinkage.runtime.randomness import RandomStream
+from ppl_shrinkage.support.lazy import Array, jnp
 
 # Without it, an all-zero input row would take the gradient of √0.
 _TINY_VARIANCE = 1e-16
@@ -25,7 +25,7 @@ _TINY_VARIANCE = 1e-16
 class LayerCall(NamedTuple):
     layer: Layer
     inputs: Any
-    #: Of the weight, then of any bias.
+    #: The factor of the weight, then that of any bias.
     factors: Mapping[str, Any]
     #: Noise on the bias, as the inputs already hold theirs.
     bias_scale: Scale = 1.0
@@ -76,3 +76,12 @@ class Flipout(OutputEstimator):
         signs_out = per_observation(mean, call.layer.width, stream["signs out"].signs)
         changes = (factor.perturbation(stream[part]) for part, factor in call.factors.items())
         return mean + call._replace(inputs=call.inputs * signs_in).affine(changes) * signs_out
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """How an objective wants a run drawn. The defaults draw one function, as prediction needs."""
+
+    estimator: OutputEstimator = field(default_factory=WeightSampling)
+    noise_per_row: bool = False
+    sampled_kl: bool = False

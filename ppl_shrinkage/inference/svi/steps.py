@@ -11,10 +11,10 @@ import optax
 from jax import Array, lax
 
 from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.svi.batches import Plan
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.objectives import Objective, Step, Terms
 from ppl_shrinkage.inference.svi.optimizer import check_state
-from ppl_shrinkage.inference.svi.plans import Plan
 from ppl_shrinkage.model.factors import Params
 from ppl_shrinkage.runtime.randomness import RandomStream
 

@@ -13,6 +13,7 @@ from ppl_shrinkage.inference.record import Departure, Record
 from ppl_shrinkage.inference.source import Arrays
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi import padding
+from ppl_shrinkage.inference.svi.beta_nll import WeightRowsByNoise
 from ppl_shrinkage.inference.svi.collapse import warn_if_collapsed
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.importance import importance_resampled
@@ -20,7 +21,6 @@ from ppl_shrinkage.inference.svi.loop import TrainingLoop
 from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.inference.svi.optimizer import Adam
-from ppl_shrinkage.inference.svi.reweighting import WeightRowsByNoise
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.runtime.devices import is_on_cpu
 from ppl_shrinkage.storage.codec import description, is_ours
@@ -87,7 +87,7 @@ def train(
     inputs, wide_inputs = padding.with_columns(model, inputs, members, features, reserved_columns)
     # What the structure would tell is known of our own networks, so they are not traced for it.
     if structure is None and not is_ours(model):
-        structure = ModelStructure.of(guide, inputs)
+        structure = ModelStructure.of(model, inputs)
     departure = _departure(objective, guide, weights, beta_nll, structure)
     identity = _identity(model, guide, objective, optimizer, beta_nll)
     transformation = optimizer.at_unit_rate() if isinstance(optimizer, Adam) else optimizer

@@ -23,7 +23,10 @@ SCHEMA = {
         "frame_columns",
         "chain_states",
         "stopped_early",
+        "rows_digest",
+        "index_bounds",
     ),
+    "Diagnosis": entry("analysis.diagnostics:Diagnosis", "problems", "measures", "notes"),
     "Departure": entry("inference.record:Departure", "value"),
     "Pruned": entry(
         "inference.record:Pruned",

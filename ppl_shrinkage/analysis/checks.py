@@ -1,0 +1,170 @@
+"""The checks of `diagnose` that read a `Posterior`: its history, mixing, signal and influence."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl_shrinkage.analysis.arviz_versions import pareto_k, r_hat_and_effective_draws
+from ppl_shrinkage.analysis.diagnostics import Diagnosis
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.log import Check
+from ppl_shrinkage.inference.outcomes import NoForecastError, Outcomes
+from ppl_shrinkage.inference.posterior import Posterior, row_densities
+from ppl_shrinkage.inference.source import Key
+from ppl_shrinkage.inference.svi.collapse import ExplainedVariance, remedies, units_on
+from ppl_shrinkage.model.likelihoods.location_scale import GaussianLikelihood
+from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.model.priors.hyperpriors import HalfCauchy
+from ppl_shrinkage.model.priors.parametrizations import Hierarchical
+
+_MOST_R_HAT, _FEWEST_EFFECTIVE_DRAWS, _FEWEST_DRAWS = 1.05, 100, 4
+_MOST_PARETO_K, _MOST_SHARE_OVER_K = 0.7, 0.01
+_MOST_ROWS, _MOST_ROWS_FOR_MIXING, _DRAWS = 1024, 256, 100
+
+
+def run_checks(
+    fit: Posterior, data: tuple[Any, ...] = (), key: Key = 0, remedy: str = ""
+) -> Diagnosis:
+    """Run every check but that of calibration.
+
+    Args:
+        data: Rows with their targets. They are used only if the fit has no rows of its own.
+        remedy: What to tell a user who did not call `fit_svi`, if the fit explains too little.
+    """
+    are_training_rows = fit.record.has_rows
+    checks, notes = list(fit.log.checks()), list[str]()
+    if data and not fit.record.has_rows:
+        given = fit.on_rows(data, "diagnose")
+        fit, are_training_rows = given, fit.was_fitted_on(given.inputs)
+        if are_training_rows:
+            notes.append("These are the training rows, so their calibration can flatter the fit.")
+    if departure := fit.explain_departure():
+        notes.append(f"This fit is no posterior, as {departure}.")
+
+    if fit.record.has_rows:
+        checks += _checks_on_rows(fit, are_training_rows, key, remedy, notes)
+    else:
+        notes.append(
+            "Its predictions were not checked, as it keeps no rows. Pass rows and their targets."
+        )
+
+    on, units = units_on(fit) if fit.has_moments else (0, 0)
+    if units:
+        checks.append(Check("units_on", on / units, ""))
+    if on < units / 2:
+        notes.append(
+            f"Most hidden units are off: {on:g} of {units} are on. That is a fault only if signal "
+            "is called noise, and a wider network would not use more."
+        )
+    more = _remedies_in_the_model(fit)
+    checks = [c._replace(problem=c.problem and c.problem + more.get(c.name, "")) for c in checks]
+    return Diagnosis.of(checks, notes)
+
+
+def _checks_on_rows(
+    fit: Posterior, are_training_rows: bool, key: Key, remedy: str, notes: list[str]
+) -> list[Check]:
+    """Check the predictions on the fit's rows, and add to `notes` what could not be checked."""
+    structure = fit.structure
+    inputs = fit.inputs.at_most(_MOST_ROWS) if structure.takes_any_rows else fit.inputs
+    wanted: list[Callable[..., Iterator[Check]]]
+    wanted = [_mixing if fit.log.chain_length else partial(_signal, remedy=remedy)]
+    if structure.has_row_densities and not (fit.explain_departure() or structure.per_row_params):
+        if are_training_rows:
+            wanted.append(_influence)
+        else:
+            notes.append("The Pareto k were not checked, as they need the training rows.")
+    checks: list[Check] = []
+    for check in wanted:
+        try:
+            checks += check(fit, inputs, key)
+        except NoForecastError as error:
+            notes.append(f"Its predictions were not checked. {error}")
+    return checks
+
+
+class Mixing(NamedTuple):
+    """How well chains agree on their predictions, since a network's weights are not identified.
+
+    Each figure is the worst over the rows' means and noise scales, or class probabilities.
+    """
+
+    r_hat: float
+    effective_draws: float
+
+    @classmethod
+    def of(cls, fit: Posterior, inputs: Inputs) -> "Mixing":
+        names, positions = fit.structure.outcomes, fit.source.by_chain(fit.stacked_params)
+        responses = fit.map_draws(
+            lambda draw: Outcomes(draw.run(), names).response().ravel(), positions
+        )
+        return cls.of_draws(responses(inputs.at_most(_MOST_ROWS_FOR_MIXING)))
+
+    @classmethod
+    def of_draws(cls, draws: np.ndarray) -> "Mixing":
+        """Judge draws of shape (chains, draws, numbers)."""
+        draws = np.unique(draws[..., np.ptp(draws, axis=(0, 1)) > 0].astype(float), axis=-1)
+        if draws.size == 0:
+            return cls(np.inf, 0.0)  # no chain ever moved
+        # ArviZ gives one chain no R-hat, though its halves can disagree.
+        half = draws.shape[1] // 2
+        halves = np.concatenate([draws[:, :half], draws[:, -half:]])
+        r_hat, effective = r_hat_and_effective_draws(draws if len(draws) > 1 else halves)
+        return cls(float(r_hat.max()), float(np.nan_to_num(effective).min()))
+
+
+def _remedies_in_the_model(fit: Posterior) -> dict[str, str]:
+    """Give changes to the model, each by the name of the check that it would help."""
+    priors, advice = [layer.prior for layer in fit.structure.given.layers.values()], {}
+    if any(isinstance(p.parametrization, Hierarchical) and p.scale_priors() for p in priors):
+        advice["divergences"] = " Or use the expanded parametrization."
+    elif any(isinstance(h, HalfCauchy) for p in priors for h in p.scale_priors().values()):
+        advice["divergences"] = " Or use a lighter-tailed hyperprior, such as InverseGamma."
+    if len(priors) > 1:
+        advice["r_hat"] = advice["tree_depth"] = " Or use a narrower network."
+    if isinstance(fit.model, Network) and isinstance(fit.model.likelihood, GaussianLikelihood):
+        advice["pareto_k"] = " If they are outliers, use StudentTLikelihood."
+    return advice
+
+
+def _mixing(fit: Posterior, inputs: Inputs, key: Key) -> Iterator[Check]:
+    if (fit.log.chain_length or 0) < _FEWEST_DRAWS:
+        yield Check("effective_draws", 0.0, "The chains are too short to judge. Draw hundreds.")
+        return
+    r_hat, effective = Mixing.of(fit, inputs)
+    yield Check.of(
+        "r_hat",
+        r_hat,
+        not r_hat <= _MOST_R_HAT,
+        f"The chains disagree on the predictions or the noise (R-hat up to {r_hat:.2f}), so they "
+        "have not converged. Run them for longer.",
+    )
+    yield Check.of(
+        "effective_draws",
+        effective,
+        effective < _FEWEST_EFFECTIVE_DRAWS,
+        f"Some predictions or the noise rest on only {effective:.0f} effective draws, so their "
+        "intervals are rough. Run the chains for longer.",
+    )
+
+
+def _signal(fit: Posterior, inputs: Inputs, key: Key, remedy: str) -> Iterator[Check]:
+    return ExplainedVariance.of(fit, inputs, inputs.row_count, key).checks(remedy or remedies(fit))
+
+
+def _influence(fit: Posterior, inputs: Inputs, key: Key) -> Iterator[Check]:
+    positions = fit.source.by_chain(fit.stacked_params)
+    log_likelihoods = fit.map_draws(row_densities, positions, key)(inputs)
+    log_likelihoods = log_likelihoods[..., log_likelihoods.any(axis=(0, 1))]  # Masked rows have 0.
+    if positions.size < _DRAWS or log_likelihoods.size == 0:
+        return
+    is_bad = ~(pareto_k(log_likelihoods) <= _MOST_PARETO_K)
+    yield Check.of(
+        "pareto_k",
+        is_bad.mean(),
+        is_bad.mean() > _MOST_SHARE_OVER_K,
+        f"{is_bad.sum():,} of {len(is_bad):,} rows checked have a Pareto k above {_MOST_PARETO_K}: "
+        "the fit leans on them, so az.loo is unreliable. Score on held-out rows.",
+    )
