@@ -1,12 +1,15 @@
 """The public names. Each is a promise: programs written against it keep working."""
 
 from ppl_shrinkage.analysis.comparison import compare
+from ppl_shrinkage.analysis.diagnostics import diagnose
+from ppl_shrinkage.analysis.export import to_arviz
 from ppl_shrinkage.analysis.jensen.gap import jensen_gap
 from ppl_shrinkage.analysis.plots.history import plot_history
 from ppl_shrinkage.analysis.plots.noise import plot_noise_variances
 from ppl_shrinkage.analysis.plots.predictions import plot_calibration, plot_predictions
 from ppl_shrinkage.analysis.plots.shrinkage import plot_log_alpha, plot_relevance, plot_weights
-from ppl_shrinkage.analysis.questions import diagnose, prune, relevance, to_arviz
+from ppl_shrinkage.analysis.pruning.prune import prune
+from ppl_shrinkage.analysis.relevance import relevance
 from ppl_shrinkage.estimators.classifier import ShrinkageClassifier
 from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
 from ppl_shrinkage.inference.mcmc.fit import fit_mcmc, fit_nuts

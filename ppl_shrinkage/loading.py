@@ -14,7 +14,6 @@ from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.estimators.recipe.settings import MOST_DRAWS
 from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
 from ppl_shrinkage.inference.posterior import FILE_KIND, Posterior
-from ppl_shrinkage.inference.structure import site_shapes
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.storage.archive import ModelFileError, damaged, read_archive
@@ -58,18 +57,7 @@ def load(path: PathLike, model: Model | None = None) -> Any:
 
 
 def _checked(fit: Posterior) -> Posterior:
-    if isinstance(fit.model, Network) and fit.model.blocks > len(fit.stacked_params):
-        raise ValueError("This is not the model that was saved: it has more blocks than the file.")
-    saved = {name: value.shape for name, value in fit.source.pick(fit.stacked_params, 0).items()}
-    shapes = site_shapes(fit.source.guide(fit.model), fit.inputs)
-    wanted = shapes.latent_sites if fit.source.is_sampled else shapes.params
-    for name in sorted(saved.keys() | wanted.keys()):
-        if saved.get(name) != wanted.get(name):
-            raise ValueError(
-                f"This is not the model that was saved: {name!r} is "
-                f"{saved.get(name, 'absent')} in the file and {wanted.get(name, 'absent')} in "
-                "the model. Pass the model that was fitted."
-            )
+    fit.check_model()
     return fit
 
 

@@ -10,14 +10,14 @@ from scipy import stats
 from sklearn.base import clone, is_classifier
 from sklearn.linear_model import BayesianRidge, LogisticRegression
 
-from ppl_shrinkage.analysis.diagnostics import Diagnosis
+from ppl_shrinkage.analysis.diagnostics import Diagnosis, diagnose
 from ppl_shrinkage.analysis.forecasts import (
     INTERVAL_LEVELS,
     ClassForecast,
     Forecast,
     NumberForecast,
+    forecast,
 )
-from ppl_shrinkage.analysis.questions import diagnose, forecast
 from ppl_shrinkage.analysis.view import view_of
 from ppl_shrinkage.estimators.holdout import Holdout
 from ppl_shrinkage.estimators.predictor import Predictor

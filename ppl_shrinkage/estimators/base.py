@@ -16,8 +16,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ppl_shrinkage.analysis.questions import relevance, to_arviz
-from ppl_shrinkage.analysis.view import HasView
+from ppl_shrinkage.analysis.export import to_arviz
+from ppl_shrinkage.analysis.relevance import relevance
 from ppl_shrinkage.estimators.column_relevance import without_rows
 from ppl_shrinkage.estimators.explanation import explanation
 from ppl_shrinkage.estimators.predictor import Predictor
@@ -39,7 +39,7 @@ from ppl_shrinkage.tables.encoder import Encoder
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ShrinkageEstimator(BaseEstimator, HasView):
+class ShrinkageEstimator(BaseEstimator):
     inference: str = "svi"
     prior: str | Prior | None = None
     hidden: Sequence[int] | None = None
@@ -196,7 +196,7 @@ class ShrinkageEstimator(BaseEstimator, HasView):
             settings["cv"] = repr(self.cv)[:200]  # A file holds no code.
         write_archive(path, self._FILE_KIND, encode([settings, predictor]))
 
-    def __fit_view__(self) -> TableView:
+    def analysis_view(self) -> TableView:
         return TableView(
             self._predictor.posterior, self._predictor, self._table, self._targets, self._copy_with
         )

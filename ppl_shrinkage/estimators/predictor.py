@@ -24,9 +24,8 @@ from ppl_shrinkage.estimators.targets.base import (
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.source import Draw
-from ppl_shrinkage.inference.svi.guided_layer import Drawing
 from ppl_shrinkage.inference.svi.members import VariationalMembers
-from ppl_shrinkage.inference.svi.propagation import POINTS, MomentPropagation
+from ppl_shrinkage.inference.svi.output_estimators import Drawing
 from ppl_shrinkage.inference.trace import Run
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.tables.encoder import STAND_INS, Encoder

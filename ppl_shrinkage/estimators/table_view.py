@@ -7,7 +7,8 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.analysis.diagnostics import Diagnosis, run_checks
+from ppl_shrinkage.analysis.checks import run_checks
+from ppl_shrinkage.analysis.diagnostics import Diagnosis
 from ppl_shrinkage.analysis.export import CLASS, ROW, TARGET_AXIS, Export
 from ppl_shrinkage.analysis.forecasts import Forecast, NumberForecast
 from ppl_shrinkage.analysis.pruning.prune import pruned_copy
@@ -22,6 +23,7 @@ from ppl_shrinkage.runtime.randomness import as_key_data
 
 @dataclass(frozen=True)
 class TableView(View):
+    fitted: Any
     predictor: Predictor
     #: The user's X as a frame of the fit's columns.
     table: Callable[[Any], pd.DataFrame]
@@ -29,6 +31,10 @@ class TableView(View):
     observed: Callable[[Any, int], np.ndarray]
     #: A copy of the estimator that has another predictor.
     estimator_with: Callable[[Predictor], Any]
+
+    @property
+    def posterior(self) -> Any:
+        return self.fitted
 
     def arguments(self, *data: Any) -> tuple[Any, ...]:
         if not data:
@@ -54,13 +60,13 @@ class TableView(View):
     def held_out_relevance(self, data: tuple[Any, ...], key: Any) -> pd.DataFrame:
         return self.input_relevance((), key)
 
-    def diagnosis(self, held_out: Forecast | None, key: Any = 0) -> Diagnosis:
+    def diagnosis(self, data: Any, key: Any = 0) -> Diagnosis:
         is_ensemble = self.posterior.record.departure is Departure.ENSEMBLE
         remedy = "raise steps or hidden" if is_ensemble else "use several members, as by default"
-        return run_checks(self.posterior, held_out, key, f"To fit more, {remedy}.")
+        return run_checks(self.posterior, (), key, f"To fit more, {remedy}.")
 
-    def export(self, draws: int | None, key: Any) -> Export:
-        export = super().export(draws, key)
+    def export(self, data: Any, draws: int | None, key: Any) -> Export:
+        export = super().export((), draws, key)
         rows, target = self.predictor.rows, self.predictor.target
         export.coords |= {ROW: rows.positions, TARGET_AXIS: target.names}
         export.attributes["units_note"] = (

@@ -44,7 +44,7 @@ def test_a_released_file_predicts_as_it_did_and_survives_saving_again(name, tmp_
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ANSWERS)
 def test_a_released_file_gives_its_old_relevance_and_export(name, tmp_path):
-    load(SAVED / name).save(tmp_path / name)
+    load(SAVED / name).save(tmp_path / name, compact=False)
     assert_same(analyses(load(tmp_path / name)), ANSWERS[name]["analyses"])
 
 

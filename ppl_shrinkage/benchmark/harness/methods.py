@@ -8,7 +8,7 @@ from typing import Any, ClassVar, cast
 import pandas as pd
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.analysis.questions import forecast
+from ppl_shrinkage.analysis.forecasts import forecast
 from ppl_shrinkage.analysis.view import view_of
 from ppl_shrinkage.benchmark.harness.mixing import mixing_scores
 from ppl_shrinkage.benchmark.harness.splits import Scores, Split
@@ -69,7 +69,7 @@ class Regressor(Method):
         # As many as are behind its predictions, so that nothing more is compiled.
         draws = posterior.members * model.predictor_.draws_per_member
         scores["draw_mae"] = split.draw_mae(model.sample_functions(split.x_test, draws))
-        if posterior.source.is_sampled:
+        if posterior.log.chain_length:
             scores |= mixing_scores(posterior, Inputs.of(view.arguments(split.x_test)))
         return [scores]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ppl_shrinkage.analysis.arviz_versions import r_hat_and_effective_draws
-from ppl_shrinkage.analysis.mixing import Mixing
+from ppl_shrinkage.analysis.checks import Mixing
 from ppl_shrinkage.benchmark.harness.splits import Scores
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.analysis.questions import forecast
+from ppl_shrinkage.analysis.forecasts import forecast
 from ppl_shrinkage.benchmark.real_tables import GROUPED, TIMED, load_table
 from ppl_shrinkage.estimators.assessment import assess
 from ppl_shrinkage.estimators.holdout import GroupHoldout, Holdout, TimeHoldout

@@ -13,7 +13,7 @@ from jax import Array
 import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.datasets import load_concrete, standard_splits
 from ppl_shrinkage.benchmark.harness.splits import Split
-from ppl_shrinkage.inference.collapse import units_on
+from ppl_shrinkage.inference.svi.collapse import units_on
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
 
 _SPLITS = 5

@@ -28,8 +28,8 @@ def demo(
 
     import pandas as pd
 
+    from ppl_shrinkage.analysis.forecasts import forecast
     from ppl_shrinkage.analysis.plots.predictions import draw_predictions
-    from ppl_shrinkage.analysis.questions import forecast
     from ppl_shrinkage.benchmark.datasets import CONCRETE_CREDIT, load_concrete, standard_splits
     from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
 

@@ -13,7 +13,6 @@ from ppl_shrinkage.estimators.padding import padded_width, with_inputs, with_wid
 from ppl_shrinkage.estimators.predictor import Predictor
 from ppl_shrinkage.estimators.recipe.association import association_p_values, group_sums
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.svi.propagation import MembersAtTheirMeans
 from ppl_shrinkage.model.factors import at_centres
 from ppl_shrinkage.model.likelihoods.base import TARGET
 from ppl_shrinkage.runtime.compilation import padded_size
