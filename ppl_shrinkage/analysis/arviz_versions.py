@@ -18,7 +18,7 @@ def container(groups: Mapping[str, Any], attributes: Mapping[str, str]) -> Any:
 
 
 def pareto_k(log_likelihoods: np.ndarray) -> np.ndarray:
-    """Of each row, from its pointwise log-likelihood, of shape (chains, draws, rows)."""
+    """Estimate each row's Pareto k from log-likelihoods of shape (chains, draws, rows)."""
     values = _dataset(log_likelihoods)
     data = container({"posterior": values, "log_likelihood": values}, {})
     with warnings.catch_warnings(action="ignore"):  # of the very k that the caller reports
@@ -26,7 +26,7 @@ def pareto_k(log_likelihoods: np.ndarray) -> np.ndarray:
 
 
 def r_hat_and_effective_draws(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Split and rank-normalised, of each number in shape (chains, draws, numbers)."""
+    """Give both, split and rank-normalised, for draws of shape (chains, draws, numbers)."""
     arviz, values = _arviz(), _dataset(draws)
     with warnings.catch_warnings(action="ignore"):  # of chains that stand still
         return np.asarray(arviz.rhat(values)["y"]), np.asarray(arviz.ess(values)["y"])

@@ -97,7 +97,7 @@ class Export:
         export = cls(groups, _dims(fit, groups))
         export._describe(fit, positions, departure)
 
-        def read_prior(draw: Draw) -> Any:
+        def read_prior(draw: Draw) -> dict[str, dict[str, Any]]:
             return read(ReplayedRun({}, draw.stream).through(draw.inputs.bind(draw.model)))
 
         try:
@@ -166,7 +166,7 @@ class Export:
             )
 
     def _add_data(self, fit: Posterior) -> None:
-        def read(draw: Draw) -> Any:
+        def read(draw: Draw) -> dict[str, tuple[jax.Array, jax.Array]]:
             sites = {k: s for k, s in observed_sites(draw.run().sites).items() if not is_factor(s)}
             return {name: (site["value"], counted_targets(site)) for name, site in sites.items()}
 
@@ -213,7 +213,7 @@ def _read(run: Run, structure: ModelStructure) -> dict[str, dict[str, Any]]:
 
 
 def _named_arrays(fit: Posterior) -> Iterator[tuple[str, np.ndarray, bool]]:
-    """Each array argument, and whether it has rows. The first is called x, unless another is."""
+    """Name each array argument, and say if it has rows. The first is x, unless another is."""
     parameters = list(inspect.signature(fit.model).parameters.values())
     names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
     names += [f"argument_{i + 1}" for i in range(len(names), len(fit.inputs.rows))]

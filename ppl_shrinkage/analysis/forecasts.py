@@ -54,7 +54,7 @@ class NumberForecast:
         }
 
     def claim(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each row, a probability that the forecast states, and whether the event came true."""
+        """Give each row's stated probability of an event, and whether that came true."""
         inside = np.mean(np.abs(self.below - 0.5) <= COVERAGE / 2, axis=1)
         return np.full(len(inside), COVERAGE), inside
 

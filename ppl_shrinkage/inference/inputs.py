@@ -83,7 +83,7 @@ class Inputs:
         return lambda: model(*self.rows, **self.shared)
 
     def first_non_finite(self) -> str | None:
-        """Where the rows first hold NaN or infinity, in words."""
+        """Say where the rows first hold NaN or infinity."""
         for path, array in jax.tree.leaves_with_path(self.rows):
             bad = np.argwhere(~np.isfinite(array))
             if len(bad):

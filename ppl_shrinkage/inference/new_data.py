@@ -101,7 +101,7 @@ def warn_of_new_indices(
                 break
 
 
-def _size(value: Any) -> int | None:
+def _size(value: object) -> int | None:
     if isinstance(value, np.ndarray) and value.ndim:
         return len(value)
     return int(value) if isinstance(value, Integral) else None

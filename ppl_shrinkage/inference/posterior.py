@@ -62,7 +62,7 @@ class Posterior:
     model: Any
     # For the engine:
     source: Source
-    #: Each with a leading axis of members or chains.
+    #: Each parameter has a leading axis of members or chains.
     stacked_params: Arrays
     inputs: Inputs
     record: Record
@@ -416,7 +416,7 @@ class Posterior:
         return {**vars(self), "_structure": None}  # It may hold any exception of the model's.
 
     def _addresses(self, draws: int | np.ndarray, key: Key) -> np.ndarray:
-        """Each draw's number and position, on the last axis."""
+        """Give each draw's number and position, on the last axis."""
         if not isinstance(draws, np.ndarray):
             check_count("draws", draws)
             draws = self.source.spread(self.stacked_params, draws, np.asarray(as_key_data(key)))

@@ -179,7 +179,7 @@ def site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
 
 
 def first_impossible_target(guide: EMGuide, inputs: Inputs) -> str | None:
-    """Where an observed value first lies outside its distribution's support, in words."""
+    """Say where an observed value first lies outside its distribution's support."""
 
     def outside(inputs: Inputs) -> dict[str, Any]:
         run = guide.run(inputs.bind(guide.model), None, RandomStream(jnp.zeros(2, jnp.uint32)))

@@ -104,7 +104,7 @@ def jensen_gap(
 
 
 def _central_values(fit: Posterior) -> dict[str, Array]:
-    """Each layer's mean weights before any noise, and the medians of the other latent sites."""
+    """Give the layers' mean weights before any noise, and the other latent sites' medians."""
     fit = fit.mean_field("jensen_gap, unless it gets a model and one draw as values,")
     if fit.members > 1:
         raise ValueError("This needs one network, but it is an ensemble. Fit it with members=1.")
@@ -182,7 +182,7 @@ def _first_order(
 
 
 def _heavy_tail(at: AtFixedWeights, key_data: Array) -> str:
-    """Why E[log p] is -∞, if it is: log p falls like a power of ξ that has no expectation."""
+    """Say if E[log p] is -∞, because log p falls like a power of ξ that has no expectation."""
 
     def stretched(at: AtFixedWeights, key_data: Array, name: str, group: str) -> Array:
         noise = at.draw(RandomStream(key_data), per_row=True)

@@ -1,6 +1,8 @@
 """Predictions against what was observed."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import stats
@@ -9,6 +11,9 @@ from ppl_shrinkage.analysis.forecasts import ClassForecast, Forecast, NumberFore
 from ppl_shrinkage.analysis.plots.style import BLUE, GREY, ORANGE, Figure, literal, new_figure
 from ppl_shrinkage.analysis.view import Fit
 from ppl_shrinkage.inference.source import Key
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_ROWS_DRAWN, _MOST_PANELS, _MOST_CLASSES_NAMED = 500, 4, 20
 
@@ -67,7 +72,7 @@ def draw_calibration(predicted: Forecast) -> Figure:
     return figure
 
 
-def _coverage(axes: Any, predicted: NumberForecast) -> None:
+def _coverage(axes: Axes, predicted: NumberForecast) -> None:
     levels, rows = np.linspace(0, 1, 21), len(predicted.mean)
     lower, upper = np.divide(stats.binom.interval(0.95, rows, levels), rows)
     axes.fill_between(levels, lower, upper, color=GREY, alpha=0.3, lw=0, label="range of chance")
@@ -77,7 +82,7 @@ def _coverage(axes: Any, predicted: NumberForecast) -> None:
     axes.set(xlabel="Probability of the central interval", ylabel="Share of the rows inside it")
 
 
-def _reliability(axes: Any, predicted: ClassForecast) -> None:
+def _reliability(axes: Axes, predicted: ClassForecast) -> None:
     confidence = predicted.mean.max(axis=1)
     bins = np.minimum(confidence * 10, 9).astype(int)
     groups = [bins == number for number in np.unique(bins)]

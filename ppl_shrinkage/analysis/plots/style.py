@@ -16,7 +16,7 @@ _LONGEST_LABEL = 40
 def new_figure(
     width: float, height: float, panels: int = 1, rows: int = 1
 ) -> tuple[Figure, list[Any]]:
-    """With `panels` side by side in each row. The size is in inches."""
+    """Make a figure with `panels` side by side in each row. The size is in inches."""
     figure = _figure_class()(figsize=(width, height), layout="constrained")
     every = list(figure.subplots(rows, panels, squeeze=False).flat)
     for axes in every:

@@ -83,7 +83,7 @@ class Member:
         return list(filter(is_live, self.network.block_names))
 
     def live_units(self) -> list[np.ndarray]:
-        """For each signal, a mask of the units that reach the output."""
+        """Give, for each signal, a mask of the units that reach the output."""
         masks: list[np.ndarray] = []
         for signal in reversed(signals(self.network)):
             *blocks, last = signal.readers

@@ -101,7 +101,7 @@ class GibbsHMC(Sampler):
         masses: dict[str, Array],
         step_size: Array,
     ) -> tuple[Position, Position, dict[str, Array]]:
-        def kinetic(masses: Any, momenta: Position) -> Any:
+        def kinetic(masses: Position, momenta: Position) -> Any:
             return sum(jnp.sum(momenta[name] ** 2 / masses[name]) for name in momenta) / 2
 
         begin, leapfrog = velocity_verlet(potential, kinetic)

@@ -27,20 +27,20 @@ class MassRule:
     prior_precision: Scale = 0.0
     #: The factor on the data's curvature that the scales foretell.
     leverage: Scale = 1.0
-    #: Those of hidden units, which swap roles and so share one curvature.
+    #: The axes of hidden units, which swap roles and so share one curvature.
     shared_axes: tuple[int, ...] = ()
 
     def mass(self, curvature: Array) -> Array:
         return self.prior_precision + self.leverage * curvature
 
     def curvature(self, value: Array, gradient: Array) -> Array:
-        """One noisy estimate, from the gradient of the log density."""
+        """Make one noisy estimate of the curvature, from the gradient of the log density."""
         squares = (gradient + self.prior_precision * value) ** 2
         return jnp.mean(squares / self.leverage, self.shared_axes, keepdims=True)
 
 
 def mass_rules(layers: Sequence[ScaledLayer], position: Position) -> dict[str, MassRule]:
-    """For the sites that trajectories move: all but those layers' scales."""
+    """Give a rule for each site that trajectories move, which is all but the layers' scales."""
     scales = {scaled.site(group) for scaled in layers for group in scaled.hyperpriors}
     rules = {name: MassRule() for name in position if name not in scales}
     for index, scaled in enumerate(layers):

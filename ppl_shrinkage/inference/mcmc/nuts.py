@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import numpy as np
 import numpyro
 from jax import Array
+from numpyro.infer.hmc import HMCState
 
 from ppl_shrinkage.inference.mcmc.sampler import LogDensity, Position, Sampler, check_target_accept
 from ppl_shrinkage.inference.source import Arrays
@@ -32,12 +33,12 @@ class NUTS(Sampler):
             raise ValueError("A tree depth above 20 is a million steps a draw. Lower it.")
         check_target_accept(self.target_accept)
 
-    def init(self, position: Position, log_density: LogDensity, warmup: int) -> Any:
+    def init(self, position: Position, log_density: LogDensity, warmup: int) -> HMCState:
         return self._kernel(log_density).init(jax.random.key(0), warmup, position)
 
     def step(
-        self, key: Array, state: Any, log_density: LogDensity, warmup: int
-    ) -> tuple[Any, Position, dict[str, Array]]:
+        self, key: Array, state: HMCState, log_density: LogDensity, warmup: int
+    ) -> tuple[HMCState, Position, dict[str, Array]]:
         kernel = self._kernel(log_density)
         kernel.init(key, warmup, state.z)  # It sets the kernel up. XLA drops what it computes.
         state = kernel.sample(state._replace(rng_key=key), (), {})
@@ -69,7 +70,7 @@ class NUTS(Sampler):
     def derived_statistics(self, history: Arrays) -> Arrays:
         return {"tree_depth": np.ceil(np.log2(history["n_steps"] + 1)).astype(int)}
 
-    def _kernel(self, log_density: LogDensity) -> Any:
+    def _kernel(self, log_density: LogDensity) -> numpyro.infer.NUTS:
         return numpyro.infer.NUTS(
             potential_fn=lambda position: -log_density(position),
             step_size=_FIRST_STEP_SIZE,

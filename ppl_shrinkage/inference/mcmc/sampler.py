@@ -61,7 +61,7 @@ class Sampler(ABC):
 
     @property
     def name(self) -> str:
-        """For an export, and in lower case for `Posterior.inference`."""
+        """The sampler's name in an export, which `Posterior.inference` gives in lower case."""
         return type(self).__name__
 
     @abstractmethod
@@ -75,14 +75,14 @@ class Sampler(ABC):
         """The next state, its position, and any scalar statistics for the history."""
 
     def problems(self, history: Mapping[str, np.ndarray]) -> Mapping[str, tuple[float, str]]:
-        """For `diagnose`, from statistics of shape (chains, draws).
+        """Judge statistics of shape (chains, draws), for `diagnose`.
 
-        By each check's name: the number that it judged, and what is wrong, or "" if nothing is.
+        Each check's name maps to the number that it judged, and to what is wrong, or else "".
         """
         return {}
 
     def derived_statistics(self, history: Arrays) -> Arrays:
-        """Any more that ArviZ should get."""
+        """Compute any further statistics that ArviZ should get."""
         return {}
 
 
@@ -93,7 +93,7 @@ def chain_lengths(sampler: Sampler, total: int | None) -> dict[str, int]:
     return {"warmup": warmup, "draws": (total or usual) - warmup}
 
 
-def check_target_accept(value: Any) -> None:
+def check_target_accept(value: float) -> None:
     if not (is_number(value) and 0 < value < 1):
         raise ValueError(f"target_accept must lie strictly between 0 and 1, but is {value!r}.")
 

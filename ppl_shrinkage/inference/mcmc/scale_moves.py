@@ -69,7 +69,7 @@ def _moves(scaled: ScaledLayer) -> Iterator[tuple[Move, int]]:
 def draw_given_weights(
     scaled: ScaledLayer, group: str, stream: RandomStream, position: Position
 ) -> tuple[Position, Array]:
-    """All of a group's scales from their conditional, with the applied weights held."""
+    """Draw all of a group's scales from their conditional, with the applied weights held."""
     hyperprior, parts = scaled.hyperpriors[group], scaled.layer.grouped_parts
     squares = {part: scaled.standard(position, part) ** 2 for part in parts}
     counts = scaled.sum_by_group(group, jax.tree.map(jnp.ones_like, squares))
@@ -86,7 +86,7 @@ def draw_given_weights(
 def stretch(
     scaled: ScaledLayer, group: str, stream: RandomStream, position: Position
 ) -> tuple[Position, Array]:
-    """One scale and its weights together (interweaving; Yu and Meng, 2011).
+    """Move one scale and its weights together (interweaving; Yu and Meng, 2011).
 
     It frees a group that is switched off, whose weights and scale otherwise pin each other.
     """

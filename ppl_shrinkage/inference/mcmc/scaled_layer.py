@@ -47,7 +47,7 @@ class ScaledLayer:
         return self.hyperpriors[group].to_scale(jnp.exp(position[self.site(group)])) ** 2
 
     def sum_by_group(self, group: str, by_part: Mapping[str, Array]) -> Array:
-        """For each of the group's scales, the sum over the weights that it multiplies."""
+        """Sum, for each of the group's scales, over the weights that it multiplies."""
 
         def weighted_sum(scales: Array) -> Array:
             terms = (self.layer.product(part, {group: scales}) * v for part, v in by_part.items())
@@ -56,7 +56,7 @@ class ScaledLayer:
         return jax.grad(weighted_sum)(jnp.ones(self.layer.shape(group)))
 
     def log_prior_change(self, old: Position, new: Position) -> Array:
-        """Of this layer's scales and the weights under them, as densities of the position."""
+        """Give the change in the log prior of the scales and their weights, on the real line."""
         change = -self.log_volume_change(old, new)
         for part in self.layer.grouped_parts:
             change -= jnp.sum(self.standard(new, part) ** 2 - self.standard(old, part) ** 2) / 2
@@ -78,7 +78,7 @@ class ScaledLayer:
 
 
 def scaled_layers(log_density: LogDensity, position: Position) -> list[ScaledLayer]:
-    """In the model's order, less any under `handlers.scale`, which changes the conditionals."""
+    """List the layers in order, but none under `handlers.scale`, which alters conditionals."""
     sites = log_density.sites(position)
     tags = {n: s["infer"][TAG] for n, s in sites.items() if n in position and TAG in s["infer"]}
     return [

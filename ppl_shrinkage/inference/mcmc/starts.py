@@ -22,7 +22,7 @@ _START_STD = 0.3
 
 
 def random_start(model: Model, key_data: Array, inputs: Inputs) -> Position:
-    """A point like a variational fit's first draw."""
+    """Draw a point like a variational fit's first draw."""
     guide = EMGuide(model, init_std=_START_STD)
     return _position(guide.run(inputs.bind(model), None, RandomStream(key_data)))
 
@@ -30,7 +30,7 @@ def random_start(model: Model, key_data: Array, inputs: Inputs) -> Position:
 def starts(
     model: Model, init: Posterior | None, keys: np.ndarray, inputs: Inputs
 ) -> list[Position]:
-    """One for each key: at random, or a draw of `init`."""
+    """Give one starting point for each key, at random or from a draw of `init`."""
     if init is None:
         start = Compiled(partial(random_start, model))
         return [start(key_data, inputs) for key_data in keys]

@@ -36,7 +36,7 @@ class BatchStream:
 
 
 def batch_weights(weights: np.ndarray, batch_size: int) -> np.ndarray:
-    """Each row's weight times N / B, which makes a batch's sum unbiased for the whole sum."""
+    """Multiply the weights by N / B, which makes a batch's sum unbiased for the whole sum."""
     return weights * np.count_nonzero(weights, axis=-1, keepdims=True) / batch_size
 
 

@@ -103,7 +103,7 @@ class GuidedLayer:
         return factor.kl(prior_variance)
 
     def output(self, inputs: Array) -> Array | None:
-        """None leaves it to the layer, which applies the sites' values."""
+        """Draw the layer's output, or give None to have the layer apply its sites' values."""
         bias_scale: Scale = 1.0
         if self._noise is not None and isinstance(self.layer.prior.parametrization, Expanded):
             # Noise on each weight for each row would multiply the memory by the batch size.

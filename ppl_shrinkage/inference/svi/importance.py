@@ -80,7 +80,7 @@ def importance_resampled(
 def _terms(
     fit: Posterior, positions: np.ndarray, inputs: Inputs, weights: np.ndarray | None, key: Key
 ) -> np.ndarray:
-    """Each draw's `Terms`, then the log hyperprior, of which their KL holds the negative."""
+    """Give each draw's fit term, its KL term, and the log hyperprior that the KL subtracts."""
     source, group_size = _members_of(fit), positions.shape[-1]
 
     def read(draw: Draw, weights: Array | None) -> Array:

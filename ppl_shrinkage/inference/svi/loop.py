@@ -15,7 +15,7 @@ from ppl_shrinkage.inference.svi.divergence import check_finite, check_no_blow_u
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.inference.svi.padding import for_minibatches
-from ppl_shrinkage.inference.svi.steps import TeamSteps
+from ppl_shrinkage.inference.svi.steps import TeamSteps, TrainingState
 from ppl_shrinkage.runtime.compilation import Compiled
 from ppl_shrinkage.runtime.devices import spread_over_devices, team_count
 from ppl_shrinkage.runtime.parallel import Report, side_by_side
@@ -127,7 +127,12 @@ class TrainingLoop:
         return Trained(params, {"fit": fit.mean(1), "kl": kl.mean(1), "kl_weight": kl_weight})
 
     def _run_team(
-        self, state: Any, weights: Any, planner: Planner, steps: int, report: Report
+        self,
+        state: TrainingState,
+        weights: jax.Array | None,
+        planner: Planner,
+        steps: int,
+        report: Report,
     ) -> tuple[Arrays, np.ndarray]:
         history, done, chunk = np.empty((steps, 2, self._team)), 0, 4
         while done < steps:

@@ -34,7 +34,7 @@ class _PerObservation(Objective):
 
     @abstractmethod
     def reduce(self, log_likelihoods: Array) -> Array:
-        """From shape (draws, rows) to each observation's value."""
+        """Reduce an array of shape (draws, rows) to each observation's value."""
 
     def check_guide(self, guide: EMGuide) -> None:
         super().check_guide(guide)

@@ -141,7 +141,7 @@ class Objective(ABC):
             )
 
     def departure(self, guide: EMGuide) -> Departure | None:
-        """Why a fit by this objective does not approximate the posterior, if it does not."""
+        """Say why a fit by this objective does not approximate the posterior, if it does not."""
         if guide.family.point_estimates:
             return Departure.POINT_ESTIMATES
         return None if self.kl_weight == 1 else Departure.TEMPERED

@@ -40,14 +40,16 @@ def cosine_adam(learning_rate: float) -> optax.GradientTransformation:
     return optax.chain(clip_spikes(), optax.adam(learning_rate), _cosine_decay())
 
 
-def checked_optimizer(optimizer: Any) -> optax.GradientTransformation:
+def checked_optimizer(
+    optimizer: optax.GradientTransformation | optax.MultiSteps,
+) -> optax.GradientTransformation:
     if isinstance(optimizer, optax.MultiSteps):
         optimizer = optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
     check_instance("optimizer", optimizer, optax.GradientTransformation, "an Optax optimiser")
     return optimizer
 
 
-def check_state(state: Any) -> None:
+def check_state(state: optax.OptState) -> None:
     """Refuse an optimiser by its state, which shows its parts however they are chained."""
     for part in jax.tree.leaves(state, is_leaf=lambda part: type(part) in _REFUSED):
         if type(part) in _REFUSED:
@@ -57,7 +59,14 @@ def check_state(state: Any) -> None:
 def _cosine_decay() -> optax.GradientTransformation:
     """It reads the share of steps done from the loop, so a new step count compiles nothing."""
 
-    def update(updates: Any, state: Any, params: Any = None, *, done: Array, **_: Any) -> Any:
+    def update(
+        updates: optax.Updates,
+        state: optax.OptState,
+        params: optax.Params = None,
+        *,
+        done: Array,
+        **_: Any,
+    ) -> tuple[optax.Updates, optax.OptState]:
         return optax.tree.scale(0.5 + 0.5 * jnp.cos(jnp.pi * done), updates), state
 
     return optax.GradientTransformationExtraArgs(lambda _: (), update)
@@ -71,7 +80,9 @@ def clip_spikes() -> optax.GradientTransformation:
     running norm starts low and climbs geometrically, as the first step is the likeliest spike.
     """
 
-    def update(gradient: Any, typical: Array, params: Any = None) -> tuple[Any, Array]:
+    def update(
+        gradient: optax.Updates, typical: Array, params: optax.Params = None
+    ) -> tuple[optax.Updates, Array]:
         norm = optax.tree.norm(gradient)
         clipped = jnp.minimum(norm, _SPIKE * typical)
         factor = jnp.where(norm == 0, 1.0, clipped / norm)

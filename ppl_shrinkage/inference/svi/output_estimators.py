@@ -40,12 +40,12 @@ class LayerCall(NamedTuple):
 class OutputEstimator(ABC):
     @abstractmethod
     def draw(self, call: LayerCall, stream: RandomStream) -> Array:
-        """One draw of the layer's output."""
+        """Draw the layer's output once."""
 
 
 @dataclass(frozen=True)
 class WeightSampling(OutputEstimator):
-    """One draw of the weights for the whole batch. It is right for any program."""
+    """Draw the weights once for the whole batch. It is right for any program."""
 
     def draw(self, call: LayerCall, stream: RandomStream) -> Array:
         return call.affine(factor.sample(stream[part]) for part, factor in call.factors.items())

@@ -41,14 +41,15 @@ def with_columns(
     reserved: int | None,
 ) -> tuple[Inputs, Inputs]:
     """Give the model's inputs, and the same with any columns of zeros. They share their memory."""
-    if features is None and reserved is None:
+    adds_columns = reserved is not None and _takes_zero_columns(model, members)
+    if features is None and not adds_columns:
         return inputs, inputs
     x, *others = inputs.rows
     features = features or np.asarray
     first_row = features(x[:1])
     width = columns = first_row.shape[1]
-    if reserved is not None and _takes_zero_columns(model, members):
-        width = _COLUMN_STEP * math.ceil(max(1, columns, reserved) / _COLUMN_STEP)
+    if adds_columns:
+        width = _COLUMN_STEP * math.ceil(max(1, columns, reserved or 0) / _COLUMN_STEP)
     table = _aligned_zeros(len(x), width, x.dtype if x.dtype.kind == "f" else first_row.dtype)
     for first in range(0, len(x), _ROWS_AT_A_TIME):
         rows = slice(first, first + _ROWS_AT_A_TIME)

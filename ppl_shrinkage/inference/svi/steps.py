@@ -18,6 +18,8 @@ from ppl_shrinkage.inference.svi.optimizer import check_state
 from ppl_shrinkage.model.factors import Params
 from ppl_shrinkage.runtime.randomness import RandomStream
 
+TrainingState = tuple[Params, optax.OptState]
+
 
 @dataclass(frozen=True)
 class TeamSteps:
@@ -29,37 +31,41 @@ class TeamSteps:
     team: int
     plan_steps: int
 
-    def start(self, key_data: Array, table: Inputs) -> Any:
+    def start(self, key_data: Array, table: Inputs) -> Params:
         if self.batch_size is not None:
             first_rows = np.arange(self.batch_size) % table.row_count
             table = table.map_rows(lambda array: array[first_rows])
 
-        def start(key_data: Array) -> Any:
+        def start(key_data: Array) -> Params:
             run = self.guide.run(table.bind(self.guide.model), None, RandomStream(key_data))
             # Weak types would change after one step, and compile the loop a second time.
             return jax.tree.map(lambda value: jnp.asarray(value, float), run.params)
 
         return self._over_members(start)(key_data)
 
-    def start_optimizers(self, params: Params) -> Any:
+    def start_optimizers(self, params: Params) -> optax.OptState:
         check_state(state := self._over_members(self.optimizer.init)(params))
         return state
 
     def advance(
         self,
-        state: Any,
+        state: TrainingState,
         table: Inputs,
-        weights: Any,
+        weights: Array | None,
         plan: Plan,
         first: Array,
         stop: Array,
         steps: Array,
-    ) -> tuple[Any, Array]:
+    ) -> tuple[TrainingState, Array]:
         """Take steps `first` to `stop`. They are run-time values, so one program serves all."""
 
         # The loop is inside: a lone member's axis in its state would have XLA copy that each step.
-        def advance(state: Any, weights: Any, plan: Plan) -> tuple[Any, Array]:
-            def step(number: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+        def advance(
+            state: TrainingState, weights: Array | None, plan: Plan
+        ) -> tuple[TrainingState, Array]:
+            def step(
+                number: Array, carry: tuple[TrainingState, Array]
+            ) -> tuple[TrainingState, Array]:
                 slot = number % self.plan_steps
                 planned = jax.tree.map(lambda array: array[slot], plan)
                 state, terms = self._update(table, number, steps, carry[0], weights, planned)
@@ -75,11 +81,17 @@ class TeamSteps:
         return self._over_members(advance)(state, weights, plan)
 
     def _update(
-        self, table: Inputs, number: Array, steps: Array, state: Any, weights: Any, plan: Plan
-    ) -> tuple[Any, Terms]:
+        self,
+        table: Inputs,
+        number: Array,
+        steps: Array,
+        state: TrainingState,
+        weights: Array | None,
+        plan: Plan,
+    ) -> tuple[TrainingState, Terms]:
         params, optimizer_state = state
         batch = table
-        if plan.rows is not None:
+        if plan.rows is not None and weights is not None:
             batch = table.map_rows(lambda array: array.at[plan.rows].get(mode="promise_in_bounds"))
             weights = weights.at[plan.rows].get(mode="promise_in_bounds")
 
