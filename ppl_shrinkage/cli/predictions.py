@@ -12,10 +12,10 @@ from ppl_shrinkage.predict.explain import explain
 from ppl_shrinkage.predict.model import FittedModel
 from ppl_shrinkage.predict.outputs import output_names, prediction_table
 from ppl_shrinkage.tables.cells import as_text
-from ppl_shrinkage.tables.parser import Parser
+from ppl_shrinkage.tables.parsing import Parser
 from ppl_shrinkage.tables.read.table import Table
 from ppl_shrinkage.tables.reading import Reading
-from ppl_shrinkage.tables.spelling.labels import MISSING_WORDS, NO_VALUE
+from ppl_shrinkage.tables.spelling import MISSING_WORDS, NO_VALUE
 
 # What a spreadsheet would evaluate: these first characters, unless a plain number follows.
 _FORMULA = r"^(?![-+][\d.,]+(?:[eE][-+]?\d+)?$)(?=\s*[-+=@]|[\t\r])"

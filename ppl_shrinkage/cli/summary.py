@@ -18,7 +18,7 @@ from ppl_shrinkage.estimators.assessment import Assessment
 from ppl_shrinkage.estimators.holdout import TimeHoldout
 from ppl_shrinkage.tables.columns import Number
 from ppl_shrinkage.tables.encoder import Encoder
-from ppl_shrinkage.tables.kinds import Kind
+from ppl_shrinkage.tables.parsing import Kind
 
 _MOST_LINES = 30
 _SCORE_NAMES = {

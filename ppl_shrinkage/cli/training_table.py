@@ -8,7 +8,7 @@ import pandas as pd
 
 from ppl_shrinkage.cli.choices import TargetKind
 from ppl_shrinkage.estimators.holdout import GroupHoldout, Holdout, TimeHoldout
-from ppl_shrinkage.estimators.recipe.split import group_numbers
+from ppl_shrinkage.estimators.splits import group_numbers
 from ppl_shrinkage.tables.cells import as_text, refuse_missing
 from ppl_shrinkage.tables.parsing import Cells, Kind, Parser, kind_of
 from ppl_shrinkage.tables.privacy import covering_range

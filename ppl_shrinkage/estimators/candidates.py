@@ -29,8 +29,7 @@ from ppl_shrinkage.predict.targets.numbers import (
 from ppl_shrinkage.predict.targets.positive import PositiveTarget
 from ppl_shrinkage.support.checks import check_choice, check_instance
 from ppl_shrinkage.tables import cells
-from ppl_shrinkage.tables.doubts import warn_of_a_code
-from ppl_shrinkage.tables.scaling import describe_wild_values
+from ppl_shrinkage.tables.scaling import describe_wild_values, warn_of_a_code
 
 #: It leaves the choice to the default, but among densities alone.
 CONTINUOUS = "continuous"

@@ -12,7 +12,7 @@ from ppl_shrinkage.predict.model import FittedModel
 from ppl_shrinkage.predict.outputs import output_names
 from ppl_shrinkage.predict.targets.classes import ClassTarget
 from ppl_shrinkage.tables.columns import Category, numbers_of
-from ppl_shrinkage.tables.kinds import TIME_DTYPE, Kind
+from ppl_shrinkage.tables.parsing import TIME_DTYPE, Kind
 
 _ROWS, _POINTS, _DRAWS = 64, 24, 96
 _MOST_CATEGORIES, _MOST_CURVES = 12, 5

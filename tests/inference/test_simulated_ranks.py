@@ -9,7 +9,7 @@ from numpyro.distributions import biject_to
 from scipy import stats
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.benchmark.studies import ranks
+from benchmarks.studies import ranks
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.mcmc.sampler import LogDensity
 

@@ -7,7 +7,7 @@ from numpyro import handlers
 from scipy import optimize, stats
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.benchmark.studies import horseshoe
+from benchmarks.studies import horseshoe
 from tests.helpers import initial_params, line, terms
 
 

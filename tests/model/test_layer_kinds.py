@@ -11,7 +11,7 @@ from numpyro import handlers
 from numpyro.contrib.control_flow import scan
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.benchmark.studies import sequences
+from benchmarks.studies import sequences
 from ppl_shrinkage.model.layers import conv
 from tests.helpers import initial_params, terms
 

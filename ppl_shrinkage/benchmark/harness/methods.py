@@ -10,15 +10,15 @@ import pandas as pd
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.analysis.arviz_versions import r_hat_and_effective_draws
-from ppl_shrinkage.analysis.mixing import Mixing
-from ppl_shrinkage.analysis.questions import forecast
+from ppl_shrinkage.analysis.checks import Mixing
+from ppl_shrinkage.analysis.forecasts import forecast
 from ppl_shrinkage.analysis.view import view_of
 from ppl_shrinkage.benchmark.harness.splits import Scores, Split
-from ppl_shrinkage.estimators.targets.numbers import NumberTarget
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.mcmc.sampler import chain_lengths
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.model.likelihoods.numbers import MEAN
+from ppl_shrinkage.predict.targets.numbers import NumberTarget
 from ppl_shrinkage.storage.codec import encode
 
 TEST_DRAWS = 500
@@ -78,11 +78,10 @@ class Regressor(Method):
         # If many targets share a value, a very narrow density there would inflate the
         # log-likelihood. The smallest standard deviation is recorded to expose that.
         scores: Scores = {**predictive.scores(), "least_std": _narrowest_component(model, split)}
-        posterior, view = model.predictor_.posterior, view_of(model)
-        # Using as many draws as the predictions did avoids another compilation.
-        draws = posterior.members * model.predictor_.draws_per_member
+        view, network = view_of(model), model.table_fit_.model.network
+        posterior, draws = view.posterior, network.members * network.draws_per_member
         scores["draw_mae"] = split.draw_mae(model.sample_functions(split.x_test, draws))
-        if posterior.source.is_sampled:
+        if posterior.log.chain_length:
             scores |= mixing_scores(posterior, Inputs.of(view.arguments(split.x_test)))
         return [scores]
 
@@ -96,10 +95,9 @@ def _narrowest_component(model: ps.ShrinkageRegressor, split: Split) -> float:
     """Return the smallest predictive standard deviation, or mixture scale, of any test row."""
     if not isinstance(model.likelihood_, ps.MixtureLikelihood):
         return float(model.predict(split.x_test, return_std=True)[1].min())
-    scales = model.predictor_.over_rows(
-        pd.DataFrame(split.x_test), lambda mixture: mixture.scale.min(0)
-    )
-    return float(scales.min() * cast(NumberTarget, model.predictor_.target).scaling.unit.item())
+    fitted = model.table_fit_.model
+    scales = fitted.over_rows(pd.DataFrame(split.x_test), lambda block: block.encoded.scale.min(0))
+    return float(scales.min() * cast(NumberTarget, fitted.target).scaling.unit.item())
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.datasets import Dataset
-from ppl_shrinkage.estimators.targets.numbers import NumberTarget
+from ppl_shrinkage.predict.targets.numbers import NumberTarget
 from ppl_shrinkage.tables.scaling import Standardiser
 
 Scores = dict[str, float | None]

@@ -13,7 +13,7 @@ from ppl_shrinkage.predict.distributions import Categorical
 from ppl_shrinkage.predict.targets.base import Observations, Target
 from ppl_shrinkage.predict.targets.numbers import read_numbers
 from ppl_shrinkage.tables import cells
-from ppl_shrinkage.tables.spelling.labels import warn_of_twins
+from ppl_shrinkage.tables.spelling import warn_of_twins
 
 MOST_CLASSES = 1000
 

@@ -14,8 +14,7 @@ from ppl_shrinkage.predict.calibration.variance import MixtureOfDraws, VarianceC
 from ppl_shrinkage.predict.distributions import NumberDistribution, StudentTMixture
 from ppl_shrinkage.predict.targets.base import Observations, Target
 from ppl_shrinkage.tables import cells
-from ppl_shrinkage.tables.kinds import Kind
-from ppl_shrinkage.tables.parser import Parser
+from ppl_shrinkage.tables.parsing import Kind, Parser
 from ppl_shrinkage.tables.reading import Origin, Reading
 from ppl_shrinkage.tables.scaling import Standardiser
 
