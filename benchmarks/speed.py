@@ -19,8 +19,8 @@ from benchmarks.studies.lenet import LeNet5
 from ppl_shrinkage.benchmark.datasets import load_concrete
 from ppl_shrinkage.benchmark.harness.stock_numpyro import CONCENTRATION, RATE, build_svi
 from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.svi.loop import TrainingLoop
 from ppl_shrinkage.inference.svi.objectives import Objective
-from ppl_shrinkage.inference.svi.training import TrainingLoop
 
 WIDTH, WIDE, BATCH_SIZE = 50, 512, 32
 _ROW = "{:<14}{:>6}  {:<24}{:>7}{:>7}{:>7}{:>11}{:>12}   {}"
@@ -89,6 +89,7 @@ def time_case(case: Case, steps: int, repeats: int) -> dict[str, Any]:
     steps, (x, y) = max(1, steps // case.step_divisor), case.data()
     optimizer, key_data = optax.adam(1e-3), np.zeros(2, np.uint32)
     guide = case.objective.default_guide(case.network)
+    # It times the loop beneath `train`, which would trace an Optax optimiser again at each call.
     loop = TrainingLoop(guide, case.objective, optimizer, Inputs.of((x, y)), None, BATCH_SIZE)
     runs: dict[str, Callable[[], Any]] = {"ours": partial(loop.run, key_data, steps, False)}
     first = {"ours": _seconds(runs["ours"])}

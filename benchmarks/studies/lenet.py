@@ -16,7 +16,7 @@ import ppl_shrinkage as ps
 from benchmarks.fashion_mnist import load_fashion
 from ppl_shrinkage.inference.fitted_module import switched_off
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
-from ppl_shrinkage.model.factors import at_centres
+from ppl_shrinkage.model.factors import at_centres, mean_name
 from ppl_shrinkage.model.layers.layer import WEIGHT
 from ppl_shrinkage.model.likelihoods.classes import LOGITS
 
@@ -96,9 +96,10 @@ def scores(fit: ps.Posterior, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
     """Score the network at its mean weights, with those that are switched off set to 0."""
     params, kept = at_centres(fit.stacked_params), {}
     for name, layer in fit.structure.given.layers.items():
-        is_off = switched_off(fit.params, name, layer).get(WEIGHT, np.False_)
+        is_off = switched_off(fit.moments("Scoring"), name, layer).get(WEIGHT, np.False_)
         kept[name] = ~np.broadcast_to(is_off, layer.weight_shape)
-        params[f"{name}_weight.mean"] = params[f"{name}_weight.mean"] * kept[name]
+        mean = mean_name(f"{name}_{WEIGHT}")
+        params[mean] = params[mean] * kept[name]
     logits = fit.map_draws(lambda draw: draw.run().sites[LOGITS]["value"], 1)
     blocks = np.array_split(x, -(-len(x) // _ROWS_AT_A_TIME))
     test_logits = np.concatenate(

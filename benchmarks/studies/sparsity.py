@@ -3,27 +3,25 @@
 import tempfile
 import timeit
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 import ppl_shrinkage as ps
 from benchmarks.fashion_mnist import load_fashion
 from ppl_shrinkage.analysis.pruning.surgery import Member
-from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.estimators.posterior import fitted_network
 from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
-from ppl_shrinkage.model.likelihoods.classes import PROBABILITIES
+from ppl_shrinkage.predict.calibration.temperature import MixtureOfLogits
 
-_BATCH_SIZE, _LEARNING_RATE, _DENSE_LEARNING_RATE, _DRAWS = 200, 0.004, 0.001, 16
+_BATCH_SIZE, _LEARNING_RATE, _DENSE_LEARNING_RATE = 200, 0.004, 0.001
 _PRIORS = {"sparse-vd": ps.SparseVD(), "weight-ard": ps.WeightARD()}
 # The true bound, at 1, keeps too many weights for the goal.
 _KL_WEIGHT, _TIMES_FEWER_WEIGHTS = 1.7, 50
 _TOLERANCES = (0.001, 0.003, 0.006, 0.01, 0.02)
-_ROWS_AT_A_TIME = 256
+_ROWS_AT_A_TIME = 1024
 
 
 def measure(folder: Path, epochs: int, seed: int) -> Iterator[dict[str, Any]]:
@@ -62,26 +60,25 @@ def measure(folder: Path, epochs: int, seed: int) -> Iterator[dict[str, Any]]:
 def _row(name: str, fit: ps.Posterior, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
     """Score and time the model after saving it and loading it again."""
     with tempfile.TemporaryDirectory() as folder:
-        fit.save(path := Path(folder) / "model.zip", compact=True)
+        fit.save(path := Path(folder) / "model.zip")
         fit, size = ps.load(path), path.stat().st_size
     network: Any = fit.model
-    draws = 1 if fit.guide.family.point_estimates else _DRAWS
-    columns, params = list(network.columns or range(x.shape[1])), jax.device_put(fit.stacked_params)
-    narrow = replace(fit, model=replace(network, columns=None))
-    probabilities = narrow.map_draws(lambda draw: draw.run().sites[PROBABILITIES]["value"], draws)
+    columns, key_data = list(network.columns or range(x.shape[1])), np.zeros(2, np.uint32)
+    # As an estimator serves it: Gaussian weights pass on their moments, and need no draws.
+    served = fitted_network(fit, key_data, 1, propagates=not fit.has_point_estimates)
 
     def predict() -> np.ndarray:
-        blocks = np.array_split(x.take(columns, axis=1), -(-len(x) // _ROWS_AT_A_TIME))
-        by_block = [probabilities(Inputs((block,)), params=params).mean(axis=0) for block in blocks]
-        return np.concatenate(by_block).argmax(axis=1)
+        blocks = np.array_split(x, -(-len(x) // _ROWS_AT_A_TIME))
+        by_block = (served.parameters(block.take(columns, axis=1)) for block in blocks)
+        classes = MixtureOfLogits().distribution
+        return np.concatenate([classes(block).mean.argmax(axis=1) for block in by_block])
 
-    matrices = map(Member.of(network, fit.params).weights, network.layer_names)
+    matrices = map(Member.each_of(fit)[0].weights, network.layer_names)
     return {
         "prior": name,
         "test error": float(np.mean(predict() != y)),
         "weights": fit.pruned.weights_after if fit.pruned else sum(m.size for m in matrices),
         "widths": "-".join(map(str, [len(columns), *network.hidden])),
         "file bytes": size,
-        "draws": draws,
         "ms to predict": 1000 * min(timeit.repeat(predict, number=1, repeat=5)),
     }

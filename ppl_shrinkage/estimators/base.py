@@ -217,12 +217,12 @@ class ShrinkageEstimator(BaseEstimator):
     # Copies stay in this process, so they keep the rows.
     def __copy__(self) -> Self:
         copy = object.__new__(type(self))
-        vars(copy).update(vars(self))
+        copy.__dict__ = dict(vars(self))
         return copy
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         copy = object.__new__(type(self))
-        vars(copy).update(deepcopy(vars(self), memo))
+        copy.__dict__ = deepcopy(dict(vars(self)), memo)
         return copy
 
     def __sklearn_tags__(self) -> Any:

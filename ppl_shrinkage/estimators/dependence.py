@@ -59,9 +59,17 @@ def _grid(values: pd.Series, column: Any) -> pd.Series:
     if isinstance(column, Category):
         return pd.Series(column.labels[:_MOST_CATEGORIES], dtype=object)
     ordered = values.dropna().sort_values()
-    ranks = np.round(np.linspace(0.02, 0.98, _POINTS) * (len(ordered) - 1)).astype(int)
-    grid = ordered.iloc[ranks].drop_duplicates()
-    return grid if len(grid) > 1 else ordered.iloc[[0, -1]]
+    ranks = np.round(np.linspace(0.02, 0.98, _POINTS) * (len(ordered) - 2)).astype(int)
+    grid = _midpoints(ordered, ranks).drop_duplicates()
+    return grid if len(grid) > 1 else _midpoints(ordered, np.array([0, len(ordered) - 2]))
+
+
+def _midpoints(ordered: pd.Series, ranks: np.ndarray) -> pd.Series:
+    """Go halfway to the next row, so that the plot shows no value that only one row has."""
+    if ordered.dtype.kind in "biu":
+        ordered = ordered.astype(float)
+    lower, upper = (ordered.iloc[at].reset_index(drop=True) for at in (ranks, ranks + 1))
+    return lower + (upper - lower) / 2
 
 
 def _places(values: pd.Series) -> np.ndarray:

@@ -50,8 +50,8 @@ def decode(node: Any) -> Any:
     match node:
         case list():
             return [decode(item) for item in node]
-        case {"type": tag, **fields}:
-            return _build(tag, fields)
+        case {"type": tag}:
+            return _build(tag, {name: field for name, field in node.items() if name != "type"})
         case {"class": tag}:
             return SCHEMA[tag].cls
         case {"namedtuple": [name, fields, items]}:

@@ -5,7 +5,7 @@ annotations` if it names their classes in its annotations.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 __all__ = [
     "Array",
@@ -19,6 +19,10 @@ __all__ = [
     "optimize",
     "stats",
 ]
+
+#: An array of NumPy's or of JAX's, and anything that can be made into one.
+Array: TypeAlias = Any
+ArrayLike: TypeAlias = Any
 
 
 class _LazyModule:
@@ -37,11 +41,9 @@ if TYPE_CHECKING:
     import jax.numpy as jnp
     import numpyro
     import numpyro.distributions as dist
-    from jax import Array, lax
-    from jax.typing import ArrayLike
+    from jax import lax
     from scipy import integrate, optimize, stats
 else:
-    Array = ArrayLike = Any
     jax, jnp, lax = map(_LazyModule, ("jax", "jax.numpy", "jax.lax"))
     numpyro, dist = map(_LazyModule, ("numpyro", "numpyro.distributions"))
     integrate, optimize, stats = (

@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from ppl_shrinkage.estimators.targets.counts import CountPredictive
-from ppl_shrinkage.estimators.targets.student_t import StudentTMixture
-from ppl_shrinkage.estimators.targets.ties import gap_between_ties, piled_bounds
 from scipy import stats
 
 import ppl_shrinkage as ps
+from ppl_shrinkage.estimators.candidates import piled_bounds
+from ppl_shrinkage.predict.distributions import NegativeBinomialMixture, StudentTMixture
+from ppl_shrinkage.predict.targets.numbers import gap_between_ties
 from tests.helpers import regressor
 
 KINDS = {
@@ -182,7 +182,9 @@ def test_quantiles_of_mixed_counts_are_those_of_their_summed_masses():
     r = (means / spreads) ** 2
     cdf = stats.nbinom.cdf(np.arange(200)[:, None], r, r / (r + means)).mean(axis=1)
     for level in (0.05, 0.4, 0.66, 0.7, 0.99):
-        assert CountPredictive(rates).quantile(level).item() == np.searchsorted(cdf, level)
+        assert NegativeBinomialMixture(rates).quantiles(
+            np.array([level])
+        ).item() == np.searchsorted(cdf, level)
 
 
 def test_piles_and_gaps():

@@ -22,9 +22,9 @@ def model(table):
 
 def propagated_and_drawn(model):
     """Each member's means at some rows, of shape (members, points or draws, rows, 1)."""
-    predictor = model.predictor_
-    drawn = replace(predictor, propagates=False, draws_per_member=2000)
-    return (next(p.draws_by_block(predictor.rows.x[:100]))[1][0] for p in (predictor, drawn))
+    network, x = model.table_fit_.model.network, model.table_fit_.rows.x[:100]
+    drawn = replace(network, propagates=False, draws_per_member=2000)
+    return (each.parameters(x)["mean"] for each in (network, drawn))
 
 
 def test_propagation_is_exact_for_one_layer_of_linear_units(table):
@@ -34,7 +34,6 @@ def test_propagation_is_exact_for_one_layer_of_linear_units(table):
     np.testing.assert_allclose(points.std(axis=1), draws.std(axis=1), rtol=0.08)
 
 
-@pytest.mark.usefixtures("fully_optimised")
 def test_the_default_s_propagated_moments_are_near_those_of_many_draws(model):
     points, draws = propagated_and_drawn(model)
     assert points.shape[1] == 2
@@ -52,20 +51,24 @@ def test_only_steps_that_the_user_chose_can_be_too_few(model, table):
 
 def test_given_draws_are_drawn(table):
     model = ps.ShrinkageRegressor(draws=40, steps=30, random_state=0).fit(*table)
-    (mean, _) = next(model.predictor_.draws_by_block(model.predictor_.rows.x))[1]
+    mean = model.table_fit_.model.network.parameters(model.table_fit_.rows.x)["mean"]
     assert mean.shape[:2] == (8, 5)
 
 
 def test_a_row_s_answer_is_the_same_in_any_company(model, table):
     crowd = np.tile(table[0], (15, 1))
     together, alone = model.predict_interval(crowd)[-1:], model.predict_interval(crowd[-1:])
-    np.testing.assert_allclose(together, alone, atol=1e-6)
+    np.testing.assert_array_equal(together, alone)
 
 
-def test_a_wild_cell_is_read_as_one_at_the_fence(model, table):
+def test_a_wild_cell_is_read_as_one_at_the_limit(model, table):
     low, high = table[0][:, 1].min(), table[0][:, 1].max()
     rows = np.zeros((3, 3))
-    rows[:, 1] = [high + 0.5 * (high - low), high + (high - low), 1e4]
+    rows[:, 1] = [
+        high + 0.5 * (high - low),
+        high + 1.3 * (high - low),
+        1e4,
+    ]  # The range is rounded outwards.
     with pytest.warns(UserWarning, match="far outside"):
         within, at, beyond = model.predict(rows)
     assert within < at == pytest.approx(beyond, rel=1e-4)

@@ -10,7 +10,7 @@ from sklearn import model_selection as selection
 from sklearn.pipeline import make_pipeline
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.estimators.splits import RowsByMember
+from ppl_shrinkage.estimators.splits import Folds
 from tests.helpers import classifier, line, regressor, rmse
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column")
@@ -46,7 +46,7 @@ def test_intervals_hold_on_new_groups_only_when_it_is_told_of_them():
     assert coverage(regressor(hidden=(50,)).fit(x, y), *new) < 0.8
     assert by_animal().relevance()["selected"][:2].tolist() == [True, False]
     assert "birth" not in " ".join(
-        n for n in by_animal().predictor_.encoder.feature_names if "=" in n
+        n for n in by_animal().table_fit_.model.encoder.feature_names if "=" in n
     )
 
 
@@ -64,7 +64,7 @@ def test_later_rows_calibrate_it_and_the_final_members_still_learn_from_them(tmp
         regressor(cv=cv, screen=False).fit(x, y) for cv in (selection.TimeSeriesSplit(), None)
     )
     assert np.median(width(timed, x)) > 3 * np.median(width(plain, x))
-    assert np.array_equal(timed.predictor_.rows.positions, np.arange(600))
+    assert np.array_equal(timed.table_fit_.rows.positions, np.arange(600))
     assert rmse(timed.predict(x[-60:]), y[-60:]) < 0.6 * y.std()
     timed.save(tmp_path / "model.zip")
     with pytest.raises(ValueError, match=r"TimeSeriesSplit.* set_params"):
@@ -94,12 +94,12 @@ def test_groups_are_routed():
 )
 def test_no_member_is_scored_on_a_group_that_it_saw(cv, scored, refits):
     rows, groups = np.arange(120), np.arange(120) // 6
-    split = RowsByMember.of(cv, (rows[:, None], rows, groups), rows, 8, {0: groups})
+    split = Folds.of_splitter(cv, (rows[:, None], rows, groups), rows, 8, {0: groups})
     for member, seen in enumerate(split.seen):
-        assert seen.any() and not np.isin(groups[split.folds == member], groups[seen]).any()
-    assert np.array_equal(split.unknown[:, 0], split.folds < 8)
-    assert (scored or np.sum(split.folds < 8), split.wastes_rows) == (
-        np.sum(split.folds < 8),
+        assert seen.any() and not np.isin(groups[split.scorers == member], groups[seen]).any()
+    assert np.array_equal(split.is_unknown[:, 0], split.scorers < 8)
+    assert (scored or np.sum(split.scorers < 8), split.wastes_rows) == (
+        np.sum(split.scorers < 8),
         refits,
     )
 

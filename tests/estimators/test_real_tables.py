@@ -125,10 +125,10 @@ def test_ramps_let_it_follow_a_staircase_and_are_left_out_for_a_line():
     x = rng.uniform(size=(3000, 2))
     steps = np.floor(8 * x[:, 0]) % 2 + np.floor(8 * x[:, 1]) % 3
     model = regressor(steps=1000).fit(x[:1000], steps[:1000] + 0.3 * rng.normal(size=1000))
-    assert "x0 ramp 2" in model.predictor_.encoder.feature_names
+    assert "x0 ramp 2" in model.table_fit_.model.encoder.feature_names
     assert rmse(model.predict(x[1000:]), steps[1000:]) < 0.55
     straight = regressor(steps=1000).fit(*line(500, noise=1))
-    assert straight.predictor_.encoder.feature_names == ["x0"]
+    assert straight.table_fit_.model.encoder.feature_names == ["x0"]
 
 
 def test_tables_past_the_limits_are_refused_before_any_work():

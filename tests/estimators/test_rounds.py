@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from ppl_shrinkage.estimators.recipe.base import MOST_ROWS_KEPT
-from ppl_shrinkage.estimators.recipe.folds import DealtSplit, Folds, cross_fit, left_out
-from ppl_shrinkage.estimators.rows import Rows
-from ppl_shrinkage.estimators.targets.classes import ClassTarget
 from scipy import special
 
 from ppl_shrinkage import BernoulliLikelihood, GaussianLikelihood
+from ppl_shrinkage.estimators.recipe.out_of_fold import cost_of, predict_out_of_fold
 from ppl_shrinkage.estimators.recipe.rounds import Rounds
+from ppl_shrinkage.estimators.splits import Folds, deal
+from ppl_shrinkage.estimators.table_fit import MOST_ROWS_KEPT, Rows
+from ppl_shrinkage.predict.targets.classes import ClassTarget
 from ppl_shrinkage.predict.targets.numbers import NumberTarget
 from ppl_shrinkage.tables.features import Features
 
@@ -34,10 +34,20 @@ class Predictions:
         positions, y = np.arange(len(self.y)), self.y[:, None]
         return Rows(0 * y, y, np.ones(len(y)), positions % len(self.outputs), positions, positions)
 
-    def draws_by_block(self, x):
+    @property
+    def model(self):
+        return self
+
+    def parameters(self, x):
         for rows in np.array_split(np.arange(len(x)), 2):
             outputs = self.outputs[:, None, rows, None]
-            yield rows, (outputs, np.ones_like(outputs))[: 1 + (self.target is NUMBERS)]
+            numbers = {"mean": outputs, "noise_scale": np.ones_like(outputs)}
+            yield rows, numbers if self.target is NUMBERS else {"logits": outputs}
+
+
+def left_out(predictions):
+    rows = predictions.rows
+    return predict_out_of_fold(predictions, rows, Folds(None, rows.folds))
 
 
 def ensemble(shared, own, members=8, rows=8000):
@@ -55,7 +65,7 @@ def test_each_row_is_summarised_by_the_member_that_left_it_out():
 def test_an_ensemble_costs_what_its_mean_would_as_one_member():
     members = ensemble(0.7, 0.8)
     mean = Predictions(np.tile(members.outputs.mean(axis=0), (8, 1)), members.y)
-    found, wanted = (NUMBERS.trial_cost(left_out(p)) for p in (members, mean))
+    found, wanted = (cost_of(NUMBERS, left_out(p)) for p in (members, mean))
     assert found == pytest.approx(wanted, abs=0.06)  # One member costs 0.63 more.
 
 
@@ -66,7 +76,7 @@ def test_so_does_an_ensemble_of_classifiers():
     y = (rng.uniform(size=len(truth)) < special.expit(truth)).astype(int)
     logits = truth + 0.6 * rng.normal(size=(8, len(y)))
     found, wanted, alone = (
-        target.trial_cost(left_out(Predictions(np.broadcast_to(outputs, logits.shape), y, target)))
+        cost_of(target, left_out(Predictions(np.broadcast_to(outputs, logits.shape), y, target)))
         for outputs in (logits, logits.mean(axis=0), logits[0])
     )
     assert abs(found - wanted) < 0.25 * (alone - wanted)
@@ -77,7 +87,7 @@ def race(errors, members=8, with_ramps=None, sure=(0, 1)):
     made = []
 
     def train(features, round_, start):
-        number = round_.length.bit_length() - 1
+        number = round_.steps_factor.bit_length() - 1
         made.append((len(features.sources), number))
         predictions = ensemble(*errors[len(features.sources)][number], members)
         predictions.trial = made[-1]
@@ -85,7 +95,7 @@ def race(errors, members=8, with_ramps=None, sure=(0, 1)):
 
     rounds = Rounds(train, PLAIN)
     best = rounds.best(rounds.opening(PLAIN, with_ramps), PLAIN, np.array(sure))
-    return made, best.predictor.trial
+    return made, best.fit.trial
 
 
 @pytest.mark.parametrize(("members", "winner"), [(2, 1), (8, 2)])
@@ -108,7 +118,7 @@ def test_inputs_that_trail_closely_stay_in_the_race_and_others_do_not():
     assert race({2: far, 4: ramps}, with_ramps=WITH_RAMPS)[1] == (4, 1)
 
 
-def test_doubtful_inputs_go_where_they_add_nothing():
+def test_marginal_inputs_go_where_they_add_nothing():
     errors = [(1.0, 0.0), (2.0, 0.0)]
     assert race({2: errors, 1: errors}, sure=[0])[1] == (1, 0)
 
@@ -121,15 +131,16 @@ def test_a_dropped_input_returns_on_a_clean_table():
 
 def test_members_of_a_large_table_leave_out_only_the_rows_that_are_scored():
     zeros = np.zeros(100_000)
-    rows, seen = cross_fit(Rows(*[zeros] * 6), zeros, 8, np.random.default_rng(0))
-    assert np.array_equal(~seen, rows.folds == np.arange(8)[:, None])
+    seen = (folds := Folds.dealt(zeros, 8, np.random.default_rng(0))).seen
+    assert np.array_equal(~seen, folds.scorers == np.arange(8)[:, None])
     assert 0.95 * MOST_ROWS_KEPT < np.sum(~seen) <= MOST_ROWS_KEPT
 
 
 @given(st.lists(st.integers(0, 3), min_size=2, max_size=40), st.integers(2, 9))
 def test_folds_leave_each_row_out_once_and_share_each_class_evenly(labels, count):
     labels = np.array(labels)
-    seen, unseen = Folds.of(DealtSplit(count, np.random.default_rng(0)), labels, labels)
+    folds = Folds.dealt(labels, count, np.random.default_rng(0))
+    seen, unseen = folds.seen, folds.scorers == np.arange(count)[:, None]
     assert (unseen.sum(axis=0) == 1).all()
     assert (seen != unseen).all()
     assert all(np.ptp(unseen[:, labels == label].sum(axis=1)) <= 1 for label in labels)
@@ -137,5 +148,5 @@ def test_folds_leave_each_row_out_once_and_share_each_class_evenly(labels, count
 
 def test_a_share_of_the_rows_is_unseen_exactly():
     labels = np.arange(100) % 4 == 0
-    (held,) = Folds.of(DealtSplit(1, np.random.default_rng(0), Fraction(8, 25)), labels, labels)[1]
+    (held,) = deal(labels, 1, Fraction(8, 25), np.random.default_rng(0))
     assert (held.sum(), held[labels].sum()) == (32, 8)

@@ -79,4 +79,4 @@ class GaussianProcess(Method):
             mean, epistemic_std, (TEST_DRAWS, len(mean))
         )
         scores = split.score(mean[None], std[None])
-        return [scores | {"draw_mae": split.draw_mae(split.scale.restore(draws))}]
+        return [scores | {"draw_mae": split.draw_mae(split.scale.decode(draws))}]

@@ -8,6 +8,9 @@ import numpy as np
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.datasets import Dataset
+from ppl_shrinkage.estimators.export import forecast_of_blocks
+from ppl_shrinkage.model.likelihoods.numbers import MEAN, NOISE_SCALE
+from ppl_shrinkage.predict.targets.base import Observations
 from ppl_shrinkage.predict.targets.numbers import NumberTarget
 from ppl_shrinkage.tables.scaling import Standardiser
 
@@ -49,12 +52,13 @@ class Split:
         The components' means and standard deviations are in standardised units, with the shape
         (components, test rows). `are_draws` says whether the means are posterior draws.
         """
-        draws = tuple(
+        mean, scale = (
             a.astype(float)[None, ..., None] for a in np.broadcast_arrays(location, noise)
         )
-        everything = [(np.arange(len(self.y_test)), self.scale.uncalibrated().predictive(draws))]
-        forecast = self.scale.forecast(everything, self.y_test[:, None])
-        draw_mae = self.draw_mae(self.scale.restore(location)) if are_draws else None
+        mixture = self.scale.uncalibrated().distribution({MEAN: mean, NOISE_SCALE: scale})
+        blocks = [(np.arange(len(self.y_test)), self.scale.predictive(mixture))]
+        forecast = forecast_of_blocks(self.scale, blocks, Observations.of(self.y_test[:, None]))
+        draw_mae = self.draw_mae(self.scale.decode(location)) if are_draws else None
         return {**forecast.scores(), "draw_mae": draw_mae}
 
     def draw_mae(self, functions: np.ndarray) -> float:

@@ -80,7 +80,7 @@ class ComponentCalibration(FittedCalibration):
 
     @classmethod
     def fit(cls, rows: OutOfFold, target: Any) -> Self:
-        def at(point: np.ndarray) -> Self:
+        def at(point: np.ndarray) -> Any:
             df, noise_factor, weight_factor = np.exp(point).tolist()
             return cls(2 + df, noise_factor, weight_factor, target.likelihood.smallest_scale)
 

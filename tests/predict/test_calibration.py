@@ -1,17 +1,20 @@
 import numpy as np
 import pytest
-from ppl_shrinkage.estimators.targets.base import LeftOut
-from ppl_shrinkage.estimators.targets.mixture import ComponentCalibration, Components
-from ppl_shrinkage.estimators.targets.student_t import StudentTMixture
-from ppl_shrinkage.estimators.targets.variances import Moments, VarianceCalibration
 from scipy import stats
 
-from ppl_shrinkage import GaussianLikelihood
-from ppl_shrinkage.predict.targets.numbers import NumberTarget
+from ppl_shrinkage import GaussianLikelihood, MixtureLikelihood
+from ppl_shrinkage.estimators.recipe.out_of_fold import calibrate
+from ppl_shrinkage.predict.calibration.base import OutOfFold
+from ppl_shrinkage.predict.calibration.mixture import ComponentCalibration, Components
+from ppl_shrinkage.predict.calibration.variance import Moments, VarianceCalibration
+from ppl_shrinkage.predict.distributions import StudentTMixture
+from ppl_shrinkage.predict.targets.numbers import MixtureTarget, NumberTarget
+
+NUMBERS = NumberTarget(["y"], GaussianLikelihood(), None)
 
 
-def left_out(moments, y, luck=0.0):
-    return LeftOut(moments, y, np.ones(len(y)), np.full_like(y, luck))
+def left_out(moments, y, between=0.0):
+    return OutOfFold(moments, y, np.ones(len(y)), np.full_like(y, between))
 
 
 def test_it_recovers_the_scale_and_the_tail_that_made_the_errors():
@@ -20,9 +23,9 @@ def test_it_recovers_the_scale_and_the_tail_that_made_the_errors():
     zeros = np.zeros_like(noise_variance)
     truth = stats.t(df=5, scale=3 * np.sqrt(noise_variance))
     moments = Moments(zeros, noise_variance, zeros, zeros)
-    calibration = VarianceCalibration.fit(left_out(moments, truth.rvs(random_state=rng)))
+    calibration = VarianceCalibration.fit(left_out(moments, truth.rvs(random_state=rng)), NUMBERS)
     np.testing.assert_allclose(calibration.df, 5, rtol=0.15)
-    ratios = calibration.around(moments).quantile(0.95) / truth.ppf(0.95)
+    ratios = calibration.around(moments).quantiles(np.array([0.95])) / truth.ppf(0.95)
     np.testing.assert_allclose(np.quantile(ratios, [0.1, 0.9]), 1, atol=0.04)
 
 
@@ -30,36 +33,40 @@ def test_an_ensemble_s_intervals_are_those_of_its_mean_and_not_of_one_member():
     rng = np.random.default_rng(0)
     y, members = rng.normal(size=(20_000, 1)), 0.7 * rng.normal(size=(8, 20_000, 1))
     ones, zeros = np.ones_like(y), np.zeros_like(y)
-    rows = left_out(Moments(members[0], ones, zeros, zeros), y, luck=0.7**2 * 7 / 8)
-    single = VarianceCalibration.fit(rows)
+    rows = left_out(Moments(members[0], ones, zeros, zeros), y, between=0.7**2 * 7 / 8)
+    single = VarianceCalibration.fit(rows, NUMBERS)
 
     def coverage(calibration):
-        below = calibration.around(Moments(members.mean(0), ones, zeros, members.var(0))).below(y)
+        below = calibration.around(Moments(members.mean(0), ones, zeros, members.var(0))).pit(y)
         return np.mean(np.abs(below - 0.5) < 0.45)
 
     assert coverage(single) > 0.96
-    assert 0.895 < coverage(single.for_the_mean(rows)) < 0.925
+    assert 0.895 < coverage(single.for_ensemble(rows, NUMBERS)) < 0.925
 
 
 @pytest.mark.parametrize(("most", "expected"), [(np.inf, 9), (1.0, 1)])
-def test_the_doubt_is_stretched_to_fit_the_errors_but_not_past_its_cap(most, expected):
+def test_the_weight_variance_is_stretched_to_fit_the_errors_but_not_past_its_cap(most, expected):
     rng = np.random.default_rng(0)
-    doubt = rng.lognormal(sigma=2, size=(4000, 1))
-    y, ones = rng.normal(scale=np.sqrt(1 + 9 * doubt)), np.ones_like(doubt)
-    rows = left_out(Moments(0 * ones, ones, doubt, 0 * ones), y)._replace(most_weight_factor=most)
-    parts = Components(*(values[..., None] for values in (ones, 0 * ones, ones, doubt)))
+    variance = rng.lognormal(sigma=2, size=(4000, 1))
+    y, ones = rng.normal(scale=np.sqrt(1 + 9 * variance)), np.ones_like(variance)
+    rows = left_out(Moments(0 * ones, ones, variance, 0 * ones), y)._replace(
+        most_weight_factor=most
+    )
+    parts = Components(*(values[..., None] for values in (ones, 0 * ones, ones, variance)))
     for fit in (
-        VarianceCalibration.fit(rows),
-        ComponentCalibration.fit(rows._replace(summary=parts), 0),
+        VarianceCalibration.fit(rows, NUMBERS),
+        ComponentCalibration.fit(
+            rows._replace(summary=parts), MixtureTarget(["y"], MixtureLikelihood(), None)
+        ),
     ):
         assert fit.weight_factor == pytest.approx(expected, rel=0.15)
 
 
-def calibrated_stds(y, mean, noise_variance, luck=0.0):
+def calibrated_stds(y, mean, noise_variance, between=0.0):
     zeros = np.zeros_like(y)
     moments = Moments(mean, noise_variance, zeros, zeros)
-    rows = left_out(moments, y, luck**2)
-    predictive = NumberTarget(["y"], GaussianLikelihood(), None).calibrate(rows).around(moments)
+    rows = left_out(moments, y, between**2)
+    predictive = calibrate(NUMBERS, rows).around(moments)
     return np.sqrt(predictive.aleatoric_variance + predictive.epistemic_variance)
 
 
@@ -71,7 +78,7 @@ def test_a_rounded_target_gets_no_spikes_on_its_steps(step):
     # A fifth of the rows are memorised, as duplicates would be.
     is_memorised = rng.uniform(size=truth.shape) < 0.2
     mean, variance = np.where(is_memorised, y, truth), np.where(is_memorised, 1e-4, 0.33)
-    stds = calibrated_stds(step * y, step * mean, step**2 * variance, luck=0.3 * step) / step
+    stds = calibrated_stds(step * y, step * mean, step**2 * variance, between=0.3 * step) / step
     assert stats.uniform.std() <= stds.min() < 0.32
 
 
