@@ -311,6 +311,8 @@ class Category(Column, Uncached):
     shares: list[float]
     #: How many labels were too rare to keep.
     rare_count: int = 0
+    #: Whether a prediction takes an unknown label as one of the rare ones, instead of imputing it.
+    pools_unknown: bool = False
 
     @classmethod
     def of(cls, counts: pd.Series) -> "Category":
@@ -320,7 +322,9 @@ class Category(Column, Uncached):
         # That a cell was empty gives away no value.
         labels = list(counts.index[is_common | (counts.index == "")])
         shares = (counts.iloc[:dummies] / counts.sum()).tolist()
-        return cls(labels, shares, len(counts) - len(labels))
+        # One row is too few to learn the effect of the pool from.
+        pools_unknown = bool(counts.drop(labels).sum() > 1)
+        return cls(labels, shares, len(counts) - len(labels), pools_unknown)
 
     @property
     def kind(self) -> Kind:

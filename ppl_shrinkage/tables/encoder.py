@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ IMPUTATIONS = 32
 _CELLS_AT_A_TIME = 2**20
 _AS_ANY_VALUE = "Each is taken as any of the training values, which adds to the uncertainty."
 _AS_THE_AVERAGE = "Each is taken as the average, and the intervals do not widen for that."
+_AS_A_RARE_LABEL = "Each is taken as one of the rare ones, and the intervals do not widen for that."
 _FRAME = Origin("X")
 _REASONS_TO_WARN = (Reason.IDENTIFIER, Reason.FREE_TEXT, Reason.RARE_LABELS)
 
@@ -44,10 +45,17 @@ class Encoder(Uncached):
 
     @classmethod
     def of(cls, table: pd.DataFrame, labels: Collection[Hashable] = ()) -> Self:
-        """Fit an encoder with every input as a feature. The columns in `labels` are categories."""
+        """Fit an encoder with every input as a feature.
+
+        The columns in `labels` name groups. They are categories, whose unknown labels are always
+        imputed, since the intervals must hold for a new group.
+        """
         parser = Parser(_FRAME, Reading())
         parsed = parser.values(parser.cells(table), dict.fromkeys(labels, Kind.LABEL))
         columns = [column_for(name, kind, values) for name, (kind, values) in parsed.items()]
+        for at, (name, column) in enumerate(zip(parsed, columns, strict=True)):
+            if name in labels and isinstance(column, Category):
+                columns[at] = replace(column, pools_unknown=False)
         layout = InputLayout(columns)
         check_size(len(table), layout.width, "With a column for each category, X")
 
@@ -122,7 +130,7 @@ class Encoder(Uncached):
         """Return the features that a fit trains on: float32 of shape (rows, features).
 
         In a column whose rare labels were pooled, an unknown label counts as one of them, without
-        a warning. Predictions use `chunks`, which warns of it and marks it for imputation.
+        a warning. Predictions use `chunks`, which warns of it.
         """
         x = np.empty((len(table), len(self.features.sources)), np.float32)
         for start, chunk, _ in self._chunks(table, warns_of_rare_labels=False):
@@ -139,12 +147,15 @@ class Encoder(Uncached):
     def label_numbers(self, table: pd.DataFrame) -> dict[int, np.ndarray]:
         """Return each row's category, by the position of its column.
 
-        A row with an unknown label gets a negative number of its own, as it matches no other row.
+        Unknown labels are -1 where they are pooled. Elsewhere each such row gets a negative number
+        of its own, as it matches no other row.
         """
         positions = [at for at, column in enumerate(self.columns) if isinstance(column, Category)]
-        unmatched, numbers = -1 - np.arange(len(table)), {}
+        numbers = {}
         for at, (name, values) in zip(positions, self._parsed(table, positions), strict=True):
-            measures = self.columns[at].measure(values, name)
+            column = cast(Category, self.columns[at])
+            measures = column.measure(values, name)
+            unmatched = -1 if column.pools_unknown else -1 - np.arange(len(table))
             numbers[at] = np.where(np.isnan(measures), unmatched, measures).astype(int)
         return numbers
 
@@ -192,7 +203,7 @@ class Encoder(Uncached):
             column.measure(values, name)
             for column, (name, values) in zip(columns, parsed, strict=True)
         ]
-        remedy = _AS_ANY_VALUE if len(self.imputations) > 1 else _AS_THE_AVERAGE
+        as_imputed = _AS_ANY_VALUE if len(self.imputations) > 1 else _AS_THE_AVERAGE
         warned_far: set[int] = set()
         warned_unknown: set[int] = set()
         size = max(256, _CELLS_AT_A_TIME // max(256, len(self.features.sources), layout.width))
@@ -206,10 +217,11 @@ class Encoder(Uncached):
             for at, row in _first_rows(is_unknown, warned_unknown):
                 column, (name, values) = columns[at], parsed[at]
                 if warns_of_rare_labels or not (isinstance(column, Category) and column.rare_count):
+                    remedy = as_imputed if layout.imputes[at, 0] else _AS_A_RARE_LABEL
                     _warn(name, f"{column.describe_unknown(values, start + row)}. {remedy}")
             unknown = np.zeros((stop - start, len(self.columns)), bool)
             if warned_unknown:
-                unknown[:, self._read] = is_unknown.T
+                unknown[:, self._read] = (is_unknown & layout.imputes).T
             yield start, self._features_of_read_columns.of(layout.inputs(measures)), unknown
 
 

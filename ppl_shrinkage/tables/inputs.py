@@ -45,6 +45,10 @@ class InputLayout:
             [isinstance(c, Category) and not c.rare_count for c in columns], bool
         )
 
+        #: Whether each column's unknown values are imputed, with shape (columns, 1).
+        self.imputes = np.array(
+            [not (isinstance(c, Category) and c.pools_unknown) for c in columns], bool
+        )[:, None]
         self._had_gaps = np.isin(np.arange(len(columns)), self._column_of[self._flags])[:, None]
         limits = [c.number.limits if c.number else (-np.inf, np.inf) for c in columns]
         self._lowest, self._highest = _as_columns(limits, 2)

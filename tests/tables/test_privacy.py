@@ -120,16 +120,27 @@ def test_no_rare_label_is_kept(counts, more_labels):
         assert set(re.findall(r"<label \d+>", stored)) == set(labels[counts >= 3])
 
 
-def test_rare_labels_are_pooled_at_the_fit_and_imputed_at_prediction():
+def test_an_unknown_label_joins_the_pool_of_rare_ones():
     table = pd.DataFrame({"a": list("xxxxyyypqq")})
-    encoder = Encoder.of(table)
+    encoder = decode(encode(Encoder.of(table)))
     assert encoder.columns[0].description == "4 categories, the 2 rarest pooled"
     np.testing.assert_allclose(encoder.encode(table)[-3:], [[-0.8, -0.6]] * 3)
-    assert len(set(encoder.label_numbers(table)[0])) == 5
-    with pytest.warns(UserWarning, match="not seen in training, or in fewer than 3 .* 'q'"):
+    assert encoder.label_numbers(table)[0][-3:].tolist() == [-1] * 3
+    with pytest.warns(UserWarning, match="or in fewer than 3 .* 'q'. .* one of the rare ones"):
+        ((_, x, unknown),) = encoder.chunks(pd.DataFrame({"a": ["q", "new"]}))
+    np.testing.assert_allclose(x, [[-0.8, -0.6]] * 2)
+    assert not unknown.any()
+
+
+@pytest.mark.parametrize(("labels", "groups"), [("xxxxyyypqq", ["a"]), ("xxxxyyyq", [])])
+def test_an_unknown_label_is_imputed_among_groups_or_if_one_row_was_rare(labels, groups):
+    table = pd.DataFrame({"a": list(labels)})
+    encoder = Encoder.of(table, groups)
+    assert (encoder.encode(table)[-1] < 0).all()
+    assert len(set(encoder.label_numbers(table)[0])) == len(labels) - 5
+    with pytest.warns(UserWarning, match="or in fewer than 3 .* 'q'. .* adds to the uncertainty"):
         ((_, _, unknown),) = encoder.chunks(pd.DataFrame({"a": ["x", "q", "new"]}))
     assert unknown[:, 0].tolist() == [False, True, True]
-    assert len(np.unique(encoder.imputed_features, axis=0)) == 3
 
 
 def test_a_wild_training_value_is_neither_clipped_nor_warned_of():

@@ -30,5 +30,5 @@ SCHEMA = {
     ),
     "Date": entry("tables.columns:Date", "time", "cycles", "zone"),
     "TimeOfDay": entry("tables.columns:TimeOfDay", "time"),
-    "Category": entry("tables.columns:Category", "labels", "shares", "rare_count"),
+    "Category": entry("tables.columns:Category", "labels", "shares", "rare_count", "pools_unknown"),
 }
