@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -129,14 +129,19 @@ class TableView(View):
 
     def summarise_rows(self) -> None:
         """Work out, and keep in the fit, what must still be answered once the rows are gone."""
-        self._column_relevance()
-        with suppress(ValueError):  # A check that cannot be made must not cost the model.
-            self.diagnosis((), 0)
+        for summarise in (self._column_relevance, partial(self.diagnosis, (), 0)):
+            with suppress(ValueError, MemoryError):  # Its failure must not cost the model.
+                summarise()
         if not self.fit.record.rows_digest:
             digest = self.posterior.without_rows().record.rows_digest
             self.fit.record = replace(self.fit.record, rows_digest=digest)
 
     def _column_relevance(self) -> dict[str, np.ndarray]:
+        if self.fit.relevance is None and self.fit.rows is None:
+            raise ValueError(
+                "The columns' relevance could not be measured when this model was saved, and it "
+                "holds no rows to measure it on. Fit it again, and call relevance to see why."
+            )
         if self.fit.relevance is None:
             from ppl_shrinkage.estimators.relevance import column_relevance
 

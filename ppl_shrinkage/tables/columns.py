@@ -22,6 +22,8 @@ from ppl_shrinkage.tables.scaling import Standardiser, warn_of_a_code
 from ppl_shrinkage.tables.spelling import DAY, SEVERAL_OFFSETS, LabelIndex, label_key, warn_of_twins
 
 MOST_DUMMIES = 128
+# Fewer rows with rare labels say too little of their pooled effect to predict a new label by it.
+_FEWEST_POOLED_ROWS = 10
 MOST_CATEGORIES = 100_000
 _SHARE_DISTINCT_IN_AN_IDENTIFIER = 0.95
 _IDENTIFIER_NAME = re.compile(
@@ -322,8 +324,7 @@ class Category(Column, Uncached):
         # That a cell was empty gives away no value.
         labels = list(counts.index[is_common | (counts.index == "")])
         shares = (counts.iloc[:dummies] / counts.sum()).tolist()
-        # One row is too few to learn the effect of the pool from.
-        pools_unknown = bool(counts.drop(labels).sum() > 1)
+        pools_unknown = bool(counts.drop(labels).sum() >= _FEWEST_POOLED_ROWS)
         return cls(labels, shares, len(counts) - len(labels), pools_unknown)
 
     @property

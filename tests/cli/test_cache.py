@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from ppl_shrinkage.cli import cache
-from tests.storage.answers import ROWS, SAVED
 
 
 @pytest.fixture
@@ -31,14 +30,16 @@ def test_a_cache_that_cannot_be_made_is_done_without(environment, tmp_path):
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it moves the cache by XDG_CACHE_HOME")
 def test_a_second_run_compiles_nothing_and_answers_the_same(tmp_path):
-    ROWS.to_csv(tmp_path / "rows.csv", index=False)
+    (tmp_path / "t.csv").write_text("x,y\n" + "".join(f"{i},{2 * i}\n" for i in range(20)))
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "JAX_EXPLAIN_CACHE_MISSES": "1"}
     del environment["JAX_COMPILATION_CACHE_DIR"]
     del environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"]
-    arguments = ["predict", SAVED / "format2-ensemble.zip", tmp_path / "rows.csv"]
+    arguments = "fit t.csv --target y --out m --members 1 --steps 50 --holdout 0".split()
     command = [sys.executable, "-m", "ppl_shrinkage", *arguments]
     first, second = (
-        subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
+        subprocess.run(
+            command, capture_output=True, text=True, check=True, env=environment, cwd=tmp_path
+        )
         for _ in range(2)
     )
     assert "COMPILATION CACHE MISS" in first.stderr

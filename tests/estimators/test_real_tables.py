@@ -139,8 +139,8 @@ def test_tables_past_the_limits_are_refused_before_any_work():
         regressor().fit(labels, np.zeros(len(labels)))
 
 
-def test_a_ramp_that_two_rows_climb_stays_small():
-    ages = np.r_[1, 1, np.resize([3, 7, 28, 90], 1000)].astype(np.float32)[:, None]
+def test_a_ramp_that_three_rows_climb_stays_small():
+    ages = np.r_[1, 1, 1, np.resize([3, 7, 28, 90], 1000)].astype(np.float32)[:, None]
     ramps = Features.plain(np.arange(1)).with_ramps(ages, 8, 256).of(ages)[:, 1:]
     assert ramps.shape[1] == 4
     assert np.abs(ramps).max() <= 5

@@ -153,7 +153,7 @@ def fit(
     typer.echo(summary.describe_table(data, encoder))
     typer.echo("Fitting the model...", err=True)
     estimator.fit_prepared(replace(problem, encoder=encoder))
-    typer.echo("Measuring each column's relevance...", err=True)
+    typer.echo("Measuring each column's relevance, and saving...", err=True)
     estimator.save(out, compact=not keep_rows)
     typer.echo(f"Saved the model to {out}", err=True)
     if data.task is choices.TargetKind.REGRESSION:
