@@ -137,8 +137,11 @@ def test_a_fit_gives_the_module_back_with_the_useless_input_at_0(library, tmp_pa
         assert type(module) is type(small(library)) and rmse(output, y / 2) < 0.25
         assert np.array_equal(jax.vmap(module)(x * np.float32([1, 0]))[:, 0], output)
     assert not np.allclose(*outputs[1:])
-    assert ps.relevance(fit)["selected"].tolist() == [True, False]
-    assert ps.relevance(fit, of="units", layer="net.layers.0")["selected"].tolist() == [True, False]
+    assert ps.relevance(fit, x, y)["selected"].tolist() == [True, False]
+    assert ps.relevance(fit, x, y, of="units", layer="net.layers.0")["selected"].tolist() == [
+        True,
+        False,
+    ]
 
 
 def test_a_module_of_means_comes_from_a_model_that_has_a_positive_site_too():
