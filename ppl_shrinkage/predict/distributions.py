@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from ppl_shrinkage.model.likelihoods.clipping import clipped_moments
+from ppl_shrinkage.support.arrays import log_softmax
 
 #: Float32 holds every whole number up to here.
 LARGEST_COUNT = 2**24
@@ -258,8 +259,7 @@ class Categorical:
     @classmethod
     def mixing(cls, logits: np.ndarray) -> Self:
         """Mix components evenly, given their logits in shape (components, rows, classes)."""
-        shifted = logits - logits.max(axis=-1, keepdims=True)
-        logs = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+        logs = log_softmax(logits)
         largest = logs.max(axis=0)
         return cls(largest + np.log(ordered_mean(np.exp(logs - largest))))
 

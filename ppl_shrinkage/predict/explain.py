@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from ppl_shrinkage.predict.model import FittedModel, in_order
 from ppl_shrinkage.predict.outputs import output_names
@@ -98,6 +97,6 @@ def _explained_value(predictive: Any) -> np.ndarray:
     logs = predictive.encoded.log_probabilities
     is_top = np.arange(logs.shape[1]) == logs.argmax(axis=1)[:, None]
     # 1 - p would round to 0 for a class that is all but certain.
-    top_rest = special.logsumexp(np.where(is_top, -np.inf, logs), axis=1, keepdims=True)
+    top_rest = np.logaddexp.reduce(np.where(is_top, -np.inf, logs), axis=1, keepdims=True)
     rest = np.where(is_top, top_rest, np.log1p(-np.exp(np.where(is_top, -np.inf, logs))))
     return (logs - rest)[:, int(logs.shape[1] == 2) :]

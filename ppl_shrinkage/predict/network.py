@@ -23,8 +23,9 @@ MOST_DRAWS = 100_000
 #: Under propagation, so many points stand for each member's draws.
 POINTS = 2
 _SIGNS = np.array([1, -1], np.float32)[:, None, None]
-# Rows are multiplied in tiles of one size, so that a row rounds alike whatever its company.
-_SMALL_TILE, _LARGE_TILE, _MOST_WEIGHTS_FOR_SMALL_TILES = 8, 64, 2**15
+# Rows are multiplied in tiles of this many, so that a row rounds alike whatever its company.
+# Within a larger tile, OpenBLAS rounds a row by its place.
+_TILE = 8
 # Hidden values of about this many numbers stay in a core's cache.
 _VALUES_AT_A_TIME = 2**16
 _MOST_WEIGHTS_AT_A_TIME, _MOST_WEIGHTS_KEPT = 2**18, 2**26
@@ -162,7 +163,7 @@ class FittedNetwork:
     def _forward(self, x: np.ndarray, apply_layer: ApplyLayer, copies: int) -> np.ndarray:
         """Run the network on a few rows at a time. Each hidden value exists in so many `copies`."""
         widest = max(layer.width for layer in self.sites.layers.values())
-        size = _LARGE_TILE * max(1, _VALUES_AT_A_TIME // (_LARGE_TILE * copies * widest))
+        size = _TILE * max(8, _VALUES_AT_A_TIME // (_TILE * copies * widest))
         parts = [
             self.network.outputs(x[at : at + size], apply_layer) for at in range(0, len(x), size)
         ]
@@ -188,15 +189,13 @@ def linear_layers(weights: Arrays) -> ApplyLayer:
 def matmul(inputs: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Multiply (..., rows, inputs) by (..., inputs, outputs), with rounding that is a row's own."""
     *leading, rows, columns = inputs.shape
-    is_small = columns * weight.shape[-1] <= _MOST_WEIGHTS_FOR_SMALL_TILES
-    tile = _SMALL_TILE if is_small else _LARGE_TILE
-    tiles = -(-rows // tile)
-    if rows % tile:
-        inputs, given = np.zeros((*leading, tiles * tile, columns), inputs.dtype), inputs
+    tiles = -(-rows // _TILE)
+    if rows % _TILE:
+        inputs, given = np.zeros((*leading, tiles * _TILE, columns), inputs.dtype), inputs
         inputs[..., :rows, :] = given
-    tiled = np.ascontiguousarray(inputs).reshape(*leading, tiles, tile, columns)
+    tiled = np.ascontiguousarray(inputs).reshape(*leading, tiles, _TILE, columns)
     product = tiled @ weight[..., None, :, :]
-    return product.reshape(*product.shape[:-3], tiles * tile, -1)[..., :rows, :]
+    return product.reshape(*product.shape[:-3], tiles * _TILE, -1)[..., :rows, :]
 
 
 def _stacked(draws: Iterable[Arrays]) -> Arrays:

@@ -28,11 +28,15 @@ def sigmoid(x: Any) -> Any:
 
 
 def softmax(x: Any) -> Any:
-    return special.softmax(x, axis=-1) if is_numpy(x) else jax.nn.softmax(x)
+    return np.exp(log_softmax(x)) if is_numpy(x) else jax.nn.softmax(x)
 
 
 def log_softmax(x: Any) -> Any:
-    return special.log_softmax(x, axis=-1) if is_numpy(x) else jax.nn.log_softmax(x)
+    if not is_numpy(x):
+        return jax.nn.log_softmax(x)
+    # SciPy's looks JAX up among the loaded modules, and fails where its import is blocked.
+    shifted = x - x.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
 
 
 def normal_cdf(x: Any) -> Any:

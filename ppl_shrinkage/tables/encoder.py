@@ -77,10 +77,6 @@ class Encoder(Uncached):
             styles={name: str(parser.styles[key]) for name, key in keys if key in parser.styles},
         )
 
-    def with_every_input(self) -> Self:
-        """Return an encoder whose features are the inputs of the columns that this one holds."""
-        return replace(self, features=Features.plain(np.arange(len(self._input_columns))))
-
     def without_unread_columns(self) -> Self:
         """Return an encoder with the same features, which holds nothing of any other column."""
         read = set(self._read)

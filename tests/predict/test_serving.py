@@ -21,7 +21,8 @@ def answers(model, x):
     found = {name: getattr(model, name)(x) for name in names if hasattr(model, name)}
     if hasattr(model, "sample_functions"):
         found["functions"] = model.sample_functions(x, 3)
-    found["density"] = model.log_predictive_density(x, found["predict"] if "predict_proba" in found else found["predict_interval"][..., 1])
+    y = found["predict"] if "predict_proba" in found else found["predict_interval"][..., 1]
+    found["density"] = model.log_predictive_density(x, y)
     return found | {"settings": repr(model)}
 """
 
@@ -53,6 +54,8 @@ def test_every_answer_is_the_same_with_jax_blocked(tmp_path):
     for number, model in enumerate(models()):
         model.save(tmp_path / str(number))
         cases.append((tmp_path / str(number), new))
+    handmade.regressor(np.eye(60, 2), Y).save(tmp_path / "of an array")
+    cases.append((tmp_path / "of an array", np.eye(2)))
     (tmp_path / "cases").write_bytes(pickle.dumps(cases))
     code = f"""
 import pickle, ppl_shrinkage as ps

@@ -121,19 +121,19 @@ def test_no_rare_label_is_kept(counts, more_labels):
 
 
 def test_an_unknown_label_joins_the_pool_of_rare_ones():
-    table = pd.DataFrame({"a": list("xxxxyyypqq")})
+    table = pd.DataFrame({"a": list("xxxxyyy" * 5 + "aabbccdpqq")})
     encoder = decode(encode(Encoder.of(table)))
-    assert encoder.columns[0].description == "4 categories, the 2 rarest pooled"
-    np.testing.assert_allclose(encoder.encode(table)[-3:], [[-0.8, -0.6]] * 3)
+    assert encoder.columns[0].description == "8 categories, the 6 rarest pooled"
+    np.testing.assert_allclose(encoder.encode(table)[-3:], [[-40 / 45, -30 / 45]] * 3, rtol=1e-6)
     assert encoder.label_numbers(table)[0][-3:].tolist() == [-1] * 3
     with pytest.warns(UserWarning, match="or in fewer than 3 .* 'q'. .* one of the rare ones"):
         ((_, x, unknown),) = encoder.chunks(pd.DataFrame({"a": ["q", "new"]}))
-    np.testing.assert_allclose(x, [[-0.8, -0.6]] * 2)
+    np.testing.assert_allclose(x, [[-40 / 45, -30 / 45]] * 2, rtol=1e-6)
     assert not unknown.any()
 
 
-@pytest.mark.parametrize(("labels", "groups"), [("xxxxyyypqq", ["a"]), ("xxxxyyyq", [])])
-def test_an_unknown_label_is_imputed_among_groups_or_if_one_row_was_rare(labels, groups):
+@pytest.mark.parametrize(("labels", "groups"), [("xxxxyyyaabbccdpqq", ["a"]), ("xxxxyyypqq", [])])
+def test_an_unknown_label_is_imputed_among_groups_or_if_few_rows_were_rare(labels, groups):
     table = pd.DataFrame({"a": list(labels)})
     encoder = Encoder.of(table, groups)
     assert (encoder.encode(table)[-1] < 0).all()

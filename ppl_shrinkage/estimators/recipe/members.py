@@ -58,7 +58,7 @@ def train_members(
         key_data=training_key,
         steps=steps,
         objective=objective,
-        optimizer=Adam(),
+        optimizer=Adam(flat=True),
         learning_rate=learning_rate,
         kl_weight=kl_weight,
         batch_size=settings.batch_size,
