@@ -22,8 +22,9 @@ from ppl_shrinkage.tables.scaling import Standardiser, warn_of_a_code
 from ppl_shrinkage.tables.spelling import DAY, SEVERAL_OFFSETS, LabelIndex, label_key, warn_of_twins
 
 MOST_DUMMIES = 128
-# Fewer rows with rare labels say too little of their pooled effect to predict a new label by it.
-_FEWEST_POOLED_ROWS = 10
+# An unknown label is predicted by the rare labels' pooled effect if so many rows have those, or
+# such a share. Otherwise too little is known of that effect, and an unknown label is likely new.
+_ENOUGH_POOLED_ROWS, _ENOUGH_POOLED_SHARE = 10, 0.01
 MOST_CATEGORIES = 100_000
 _SHARE_DISTINCT_IN_AN_IDENTIFIER = 0.95
 _IDENTIFIER_NAME = re.compile(
@@ -324,7 +325,8 @@ class Category(Column, Uncached):
         # That a cell was empty gives away no value.
         labels = list(counts.index[is_common | (counts.index == "")])
         shares = (counts.iloc[:dummies] / counts.sum()).tolist()
-        pools_unknown = bool(counts.drop(labels).sum() >= _FEWEST_POOLED_ROWS)
+        enough = np.clip(_ENOUGH_POOLED_SHARE * counts.sum(), 2, _ENOUGH_POOLED_ROWS)
+        pools_unknown = bool(counts.drop(labels).sum() >= enough)
         return cls(labels, shares, len(counts) - len(labels), pools_unknown)
 
     @property

@@ -132,12 +132,15 @@ def test_an_unknown_label_joins_the_pool_of_rare_ones():
     assert not unknown.any()
 
 
-@pytest.mark.parametrize(("labels", "groups"), [("xxxxyyyaabbccdpqq", ["a"]), ("xxxxyyypqq", [])])
+@pytest.mark.parametrize(
+    ("labels", "groups"),
+    [("xxxxyyyaabbccdpqq", ["a"]), ("xxxxyyy" * 50 + "pqq", []), ("xxxxyyyq", [])],
+)
 def test_an_unknown_label_is_imputed_among_groups_or_if_few_rows_were_rare(labels, groups):
     table = pd.DataFrame({"a": list(labels)})
     encoder = Encoder.of(table, groups)
     assert (encoder.encode(table)[-1] < 0).all()
-    assert len(set(encoder.label_numbers(table)[0])) == len(labels) - 5
+    assert len(set(encoder.label_numbers(table)[0])) == 2 + len(labels.strip("xy"))
     with pytest.warns(UserWarning, match="or in fewer than 3 .* 'q'. .* adds to the uncertainty"):
         ((_, _, unknown),) = encoder.chunks(pd.DataFrame({"a": ["x", "q", "new"]}))
     assert unknown[:, 0].tolist() == [False, True, True]
