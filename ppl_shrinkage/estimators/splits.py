@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import GroupKFold, check_cv
 
 from ppl_shrinkage.estimators.table_fit import MOST_ROWS_KEPT
 from ppl_shrinkage.predict.targets.base import Target
@@ -116,6 +115,9 @@ class Folds:
 
 
 def _splitter(cv: Any, groups: np.ndarray | None, members: int) -> Any:
+    # It takes a tenth of a second to import, which opening a saved model should not pay.
+    from sklearn.model_selection import GroupKFold, check_cv
+
     if isinstance(cv, str):
         raise ValueError(
             f"cv must be a splitter or a number of folds, but it is the text {cv!r}. A saved model "
