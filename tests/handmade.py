@@ -28,17 +28,19 @@ def random_weights(network, inputs, members=2, seed=0):
     return FactorWeights(params, MEAN_FIELD)
 
 
-def with_random_weights(estimator, X, y, propagates=False):
-    """The estimator as if fitted: its encoder and its target are real, and its weights are not."""
-    problem = estimator.prepare(X, y)
+def fit_table(problem, seed=0, propagates=False):
+    """Stands in for the recipe. The encoder and the target are real, and the weights are not."""
     network, target = problem.settings.network, problem.candidates[0].target
     inputs, columns = problem.rows.x.shape[1], len(problem.encoder.names)
     fitted = FittedNetwork(network, random_weights(network, inputs), inputs, KEY, 8, propagates)
     model = FittedModel(problem.encoder, fitted, target.uncalibrated(), target)
     relevance = {"relevance": np.ones(columns), "selected": np.ones(columns, bool)}
-    estimator.table_fit_ = TableFit(
-        model, Record({}, 0.0, len(y)), None, relevance, Diagnosis({}, {}, [])
-    )
+    record = Record({}, 0.0, len(problem.rows))
+    return TableFit(model, record, problem.rows, relevance, Diagnosis({}, {}, []))
+
+
+def with_random_weights(estimator, X, y, propagates=False):
+    estimator.table_fit_ = fit_table(estimator.prepare(X, y), propagates=propagates).without_rows()
     return estimator
 
 

@@ -4,15 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl_shrinkage.estimators.recipe.settings import SAMPLERS
 from ppl_shrinkage.estimators.table_fit import TableFit
 from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.mcmc.gibbs_hmc import GibbsHMC
+from ppl_shrinkage.inference.mcmc.nuts import NUTS
+from ppl_shrinkage.inference.mcmc.sampler import Sampler
 from ppl_shrinkage.inference.mcmc.stored import StoredChains
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.source import Source
 from ppl_shrinkage.inference.svi.members import ResampledMembers, VariationalMembers
 from ppl_shrinkage.predict.network import FittedNetwork
 from ppl_shrinkage.predict.weights import FactorWeights, ResampledWeights, SampledWeights, Weights
+
+#: By the value of an estimator's `inference`.
+SAMPLERS: dict[str, Sampler] = {"mcmc": GibbsHMC(), "nuts": NUTS()}
 
 
 def fitted_network(

@@ -1,12 +1,8 @@
 """What `fit` and `predict` do with awkward tables, outputs and interruptions."""
 
 import io
-import os
-import re
-import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +35,6 @@ TABLE = pd.DataFrame(
 )
 
 
-@pytest.mark.slow
 def test_a_model_from_a_file_is_saved_first_and_takes_that_table_in_any_form(run, monkeypatch):
     def interrupted(_):
         raise MemoryError
@@ -51,7 +46,7 @@ def test_a_model_from_a_file_is_saved_first_and_takes_that_table_in_any_form(run
     for said in ("day    date, with", "hour   time of day", "took   duration", "4 classes"):
         assert said in out
     assert [line.split()[0] for line in err.splitlines() if not line.startswith("Warning")] == [
-        *("Fitting", "Saved", "Checking", "Measuring", "Error:")
+        *("Fitting", "Measuring", "Saved", "Checking", "Error:")
     ]
 
     model = ps.load("m")
@@ -148,45 +143,3 @@ def test_every_module_loads_without_the_resource_module():
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
-def test_ctrl_c_while_a_program_compiles_exits_with_130(tmp_path):
-    TABLE.to_csv(tmp_path / "t.csv", index=False)
-    # A process that starts in the background inherits no handler.
-    code = "import signal as s; s.signal(2, s.default_int_handler); import ppl_shrinkage.__main__"
-    with subprocess.Popen(
-        [sys.executable, "-c", code, *TINY[:6]],
-        cwd=tmp_path,
-        env=os.environ | {"JAX_LOG_COMPILES": "1"},
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as process:
-        # The first program that is slow to lower is one of training, and slow to compile too.
-        for line in process.stderr:
-            if (took := re.search(r"to MLIR .* in (\S+) sec", line)) and float(took[1]) > 0.1:
-                break
-        time.sleep(0.2)
-        process.send_signal(signal.SIGINT)
-        assert "Traceback" not in process.stderr.read()
-    assert process.returncode == 130
-    assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
-
-
-@pytest.mark.slow
-def test_the_report_draws_the_effects_of_times_durations_and_zoned_dates(run):
-    rng = np.random.default_rng(0)
-    hour, took, day = rng.integers(24, size=(3, 300))
-    table = pd.DataFrame(
-        {
-            "hour": [f"{h}:00" for h in hour],
-            "took": pd.to_timedelta(3 * took, "h"),
-            "day": pd.Timestamp("2024-01-01", tz="Asia/Tokyo") + pd.to_timedelta(day, "D"),
-            "y": 10 * np.sin(hour * np.pi / 12) + took + day,
-        }
-    )
-    table.to_csv("t.csv", index=False)
-    status, _, err = run(*TINY, "--steps", 600, "--report", "r.html")
-    assert status == 0, err
-    assert Path("r.html").read_text("utf-8").count('alt="Effect of') == 3

@@ -27,7 +27,7 @@ def test_released_estimator_files_open_whole_and_survive_saving_again(name, tmp_
     np.testing.assert_allclose(model.predict_interval(ROWS), EXPECTED["intervals"][name], atol=1e-4)
     assert (model.target_names_, model.n_features_in_, model.hidden) == (["price"], 2, (3,))
 
-    model.save(tmp_path / "again")
+    model.save(tmp_path / "again", compact=False)
     again = ps.load(tmp_path / "again")
     assert again.get_params() == model.get_params()
     assert again.predict_uncertainty(ROWS).equals(model.predict_uncertainty(ROWS))

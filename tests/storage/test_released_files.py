@@ -37,7 +37,7 @@ def test_every_file_has_its_answers():
 def test_a_released_file_predicts_as_it_did_and_survives_saving_again(name, tmp_path):
     fit = load(SAVED / name)
     assert_same(predictions(fit), ANSWERS[name]["predictions"])
-    fit.save(tmp_path / name)
+    fit.save(tmp_path / name, compact=False)
     assert predictions(load(tmp_path / name)) == predictions(fit)
 
 
@@ -55,3 +55,10 @@ def test_the_chains_of_a_released_file_go_on():
     old, new = fit.params["noise"], longer.params["noise"]
     np.testing.assert_array_equal(new[:, :-4], old)
     assert np.all(np.ptp(new[:, -4:], axis=1) > 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ANSWERS)
+def test_a_released_file_predicts_the_same_once_saved_without_its_rows(name, tmp_path):
+    (fit := load(SAVED / name)).save(tmp_path / name)
+    assert predictions(load(tmp_path / name)) == predictions(fit)

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl_shrinkage.inference.mcmc.gibbs_hmc import GibbsHMC
-from ppl_shrinkage.inference.mcmc.nuts import NUTS
+from ppl_shrinkage.estimators.posterior import SAMPLERS
 from ppl_shrinkage.inference.mcmc.sampler import Sampler
 from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.model.network import Network
@@ -27,7 +26,6 @@ ENSEMBLE_PRIOR = ARD(InverseGamma(3.0, 0.3))
 SINGLE_PRIOR = ARD()
 #: The default number of members, and the least number of folds.
 MEMBERS = 8
-SAMPLERS: dict[str, Sampler] = {"mcmc": GibbsHMC(), "nuts": NUTS()}
 _PRIORS = {
     "ard": ARD,
     "add": ADD,

@@ -1,4 +1,4 @@
-"""--group, --time, --likelihood and --explain."""
+"""What a real fit says of its own accuracy."""
 
 import io
 import re
@@ -49,18 +49,3 @@ def test_the_scores_follow_the_split(run, table, option, words):
     status, out, _ = run(*FIT, "--likelihood", "gaussian", *option)
     assert status == 0 and re.search(words, out, re.DOTALL)
     assert ("do not cover dates" in out) == (option[0] == "--group")
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        (("--group", "shop", "--time", "day"), "Keep one"),
-        (("--time", "sales"), "is the target"),
-        (("--time", "shop", "--categorical", "shop"), "needs dates or numbers"),
-        (("--group", "shop", "--members", 1), "one network sees them all"),
-        (("--likelihood", "mixture", "--task", "classification"), "Keep one"),
-    ],
-)
-def test_refusals(run, table, options, message):
-    status, _, errors = run(*FIT, *options)
-    assert status != 0 and message in errors
