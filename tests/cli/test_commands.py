@@ -50,7 +50,6 @@ def test_predict_writes_the_same_to_a_file(run):
         ("predict MODEL t.csv --out p.xlsx", "writes CSV"),
         ("benchmark --dataset yatch", "must be one of boston"),
         ("benchmark --dataset yacht --data-dir .", "yacht.txt does not exist. Save https"),
-        ("measure sparsity --data-dir .", "dataset-fashion-mnist"),
         ("demo --out plot.pdf", "must end in .png"),
     ],
 )

@@ -1,4 +1,4 @@
-"""--group, --time, --likelihood and --explain."""
+"""What `fit` refuses of --group, --time and --likelihood."""
 
 import numpy as np
 import pandas as pd

@@ -93,7 +93,7 @@ def test_it_is_saved_and_exported_in_the_target_s_units(kind, tmp_path):
     loaded = ps.load(tmp_path / "model.zip")
     assert loaded.likelihood_ == model.likelihood_
     assert np.array_equal(loaded.predict_interval(x[:9]), model.predict_interval(x[:9]))
-    export = loaded.to_arviz(draws=200)
+    export = loaded.to_arviz(x, y, draws=200)
     np.testing.assert_allclose(export.observed_data["y"], y, atol=1e-5 * y.max())
     for draws in (export.posterior["mean"], export.posterior_predictive["y"]):
         assert np.std(draws.mean(("chain", "draw")) - model.predict(x)) < 0.1 * y.std()

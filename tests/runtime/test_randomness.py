@@ -5,7 +5,6 @@ import pytest
 from jax.extend.random import threefry_2x32
 from scipy import stats
 
-from ppl_shrinkage.runtime import randomness
 from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data, threefry
 
 STREAM = RandomStream(np.array([7, 11], np.uint32))
@@ -26,7 +25,7 @@ def test_an_accelerator_gets_the_same_numbers_without_a_branch(monkeypatch):
 
     on_cpu = STREAM.normal((5,))
     assert has_branch() == (jax.default_backend() == "cpu")
-    monkeypatch.setattr(randomness, "is_on_cpu", lambda: False)
+    monkeypatch.setattr("ppl_shrinkage.runtime.devices.is_on_cpu", lambda: False)
     assert not has_branch()
     np.testing.assert_allclose(STREAM.normal((5,)), on_cpu, rtol=1e-6)
 
