@@ -13,6 +13,7 @@ from ppl_shrinkage.predict.outputs import output_names
 from ppl_shrinkage.predict.targets.classes import ClassTarget
 from ppl_shrinkage.tables.columns import Category, numbers_of
 from ppl_shrinkage.tables.parsing import TIME_DTYPE, Kind
+from ppl_shrinkage.tables.privacy import microaggregated
 
 _ROWS, _POINTS, _DRAWS = 64, 24, 96
 _MOST_CATEGORIES, _MOST_CURVES = 12, 5
@@ -58,18 +59,22 @@ def draw_dependence(model: FittedModel, table: pd.DataFrame, name: str) -> Figur
 def _grid(values: pd.Series, column: Any) -> pd.Series:
     if isinstance(column, Category):
         return pd.Series(column.labels[:_MOST_CATEGORIES], dtype=object)
-    ordered = values.dropna().sort_values()
-    ranks = np.round(np.linspace(0.02, 0.98, _POINTS) * (len(ordered) - 2)).astype(int)
-    grid = _midpoints(ordered, ranks).drop_duplicates()
-    return grid if len(grid) > 1 else _midpoints(ordered, np.array([0, len(ordered) - 2]))
-
-
-def _midpoints(ordered: pd.Series, ranks: np.ndarray) -> pd.Series:
-    """Go halfway to the next row, so that the plot shows no value that only one row has."""
-    if ordered.dtype.kind in "biu":
-        ordered = ordered.astype(float)
-    lower, upper = (ordered.iloc[at].reset_index(drop=True) for at in (ranks, ranks + 1))
-    return lower + (upper - lower) / 2
+    known = values.dropna()
+    first = known.iloc[:1].repeat(_POINTS).reset_index(drop=True)
+    is_time = known.dtype == TIME_DTYPE or known.dtype.kind in "mM"
+    # Times are placed by their distance from one of them, which works for every kind.
+    numbers = (
+        (known - known.iloc[0]).to_numpy("m8[us]").astype(float)
+        if is_time
+        else known.to_numpy(float)
+    )
+    # The plot must show no value that only one or two rows have.
+    ordered = microaggregated(numbers)
+    grid = ordered[np.round(np.linspace(0.02, 0.98, _POINTS) * (len(ordered) - 1)).astype(int)]
+    grid = np.unique(grid if np.ptp(grid) else ordered[[0, -1]])
+    if not is_time:
+        return pd.Series(grid)
+    return first[: len(grid)] + pd.Series(grid.astype("m8[us]"))
 
 
 def _places(values: pd.Series) -> np.ndarray:

@@ -24,7 +24,7 @@ class Holdout:
         return {}, {}
 
     def choose(self, strata: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Return a mask of about so many rows."""
+        """Return a mask of about this many rows."""
         return deal(strata, 1, Fraction(count, len(strata)), rng)[0]
 
 

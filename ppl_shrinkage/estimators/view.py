@@ -129,9 +129,12 @@ class TableView(View):
 
     def summarise_rows(self) -> None:
         """Work out, and keep in the fit, what must still be answered once the rows are gone."""
-        for summarise in (self._column_relevance, partial(self.diagnosis, (), 0)):
-            with suppress(ValueError, MemoryError):  # Its failure must not cost the model.
+        for summarise in (self._column_relevance, partial(self.diagnosis, (), 0), self._hash_rows):
+            # A failure, or a server that has no JAX, must not cost the model.
+            with suppress(ValueError, MemoryError, ImportError):
                 summarise()
+
+    def _hash_rows(self) -> None:
         if not self.fit.record.rows_digest:
             digest = self.posterior.without_rows().record.rows_digest
             self.fit.record = replace(self.fit.record, rows_digest=digest)

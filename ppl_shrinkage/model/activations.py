@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppl_shrinkage.support.arrays import is_numpy, namespace
-from ppl_shrinkage.support.lazy import jax
+from ppl_shrinkage.support.lazy import jax, jnp
 
 _GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
@@ -45,6 +45,13 @@ def elu(x: Any) -> Any:
 
 def tanh(x: Any) -> Any:
     return namespace(x).tanh(x)
+
+
+def on_either_array(activation: Callable[[Any], Any], x: Any) -> Any:
+    """Apply a user's activation, which may rely on getting a JAX array of shape (rows, units)."""
+    if not is_numpy(x):
+        return activation(x)
+    return np.asarray(activation(jnp.asarray(x.reshape(-1, x.shape[-1])))).reshape(x.shape)
 
 
 ACTIVATIONS: dict[str, Callable[[Any], Any]] = {

@@ -5,11 +5,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from ppl_shrinkage.model.activations import ACTIVATIONS
+from ppl_shrinkage.model.activations import ACTIVATIONS, on_either_array
 from ppl_shrinkage.model.layers.dense import dense
 from ppl_shrinkage.model.layers.layer import Layer
 from ppl_shrinkage.model.likelihoods.base import TARGET, Likelihood
@@ -88,7 +89,9 @@ class Network:
 
     @property
     def activate(self) -> Callable[[Array], Array]:
-        return self.activation if callable(self.activation) else ACTIVATIONS[self.activation]
+        if callable(self.activation):
+            return partial(on_either_array, self.activation)
+        return ACTIVATIONS[self.activation]
 
     @property
     def hidden_names(self) -> list[str]:

@@ -20,7 +20,7 @@ Parameters = dict[str, np.ndarray]
 ApplyLayer = Callable[[str, np.ndarray], np.ndarray]
 
 MOST_DRAWS = 100_000
-#: Under propagation, so many points stand for each member's draws.
+#: Under propagation, this many points stand for each member's draws.
 POINTS = 2
 _SIGNS = np.array([1, -1], np.float32)[:, None, None]
 # Rows are multiplied in tiles of this many, so that a row rounds alike whatever its company.
@@ -161,7 +161,7 @@ class FittedNetwork:
         return sum((layer.inputs + 1) * layer.width for layer in self.sites.layers.values())
 
     def _forward(self, x: np.ndarray, apply_layer: ApplyLayer, copies: int) -> np.ndarray:
-        """Run the network on a few rows at a time. Each hidden value exists in so many `copies`."""
+        """Run the network on a few rows at a time. Each hidden value has this many `copies`."""
         widest = max(layer.width for layer in self.sites.layers.values())
         size = _TILE * max(8, _VALUES_AT_A_TIME // (_TILE * copies * widest))
         parts = [

@@ -9,7 +9,7 @@ import numpy as np
 #: A value or a label is rare if fewer rows than this have it, and a model never keeps it.
 FEWEST_ROWS = 3
 _STEPS_IN_A_RANGE = 20
-_MOST_GUESSED_COUNTS = 2
+_MOST_GUESSED_COUNTS, _FINE_STEP = 2, 1 / 8
 # A mean this close to a row's value, as a share of its group's width, counts as that value.
 _TOO_CLOSE = 0.02
 
@@ -67,16 +67,18 @@ def safe_moments(values: np.ndarray, center: float, spread: float) -> tuple[floa
     """Return the mean and standard deviation, made coarse if they could be solved for a value.
 
     That is so when only one or two rows have rare values: two equations give two unknowns.
-    It also takes the counts of the other values, which can be guessed only if those are few.
+    The counts of the other values must be guessed too. Where there are more than two of those,
+    only exact moments could confirm a guess, so a finer rounding is enough.
     """
     _, counts = np.unique(values, return_counts=True)
     is_rare = counts < FEWEST_ROWS
-    if not 0 < counts[is_rare].sum() < FEWEST_ROWS or (~is_rare).sum() > _MOST_GUESSED_COUNTS:
+    if not 0 < counts[is_rare].sum() < FEWEST_ROWS:
         return center, spread
     if not spread:
         return 0.0, 0.0
-    spread = 2.0 ** round(np.log2(spread))
-    return spread * round(center / spread), spread
+    step = _FINE_STEP if (~is_rare).sum() > _MOST_GUESSED_COUNTS else 1.0
+    spread = 2.0 ** (step * round(np.log2(spread) / step))
+    return step * spread * round(center / spread / step), spread
 
 
 def _nearest(candidates: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import ppl_shrinkage as ps
+from ppl_shrinkage.estimators.dependence import draw_dependence
+from tests import handmade
 from tests.helpers import regressor
 from tests.storage.answers import ROWS, SAVED
 
@@ -89,3 +91,20 @@ def test_a_released_file_keeps_its_rows_until_it_is_saved_without_them(tmp_path)
     assert ps.load(tmp_path / "model").explain(ROWS).sum(axis=1).to_numpy() == pytest.approx(
         old.predict(ROWS)
     )
+
+
+@pytest.mark.parametrize("likelihood", ["gaussian", "negative-binomial", "censored", "mixture"])
+def test_the_one_target_that_is_not_0_cannot_be_solved_for(likelihood):
+    def stored(value):
+        y = np.where(np.arange(240) == 5, value, 0.0)
+        return repr(ps.ShrinkageRegressor(likelihood=likelihood).prepare(X, y).candidates[0].target)
+
+    assert stored(1234) == stored(1240)
+
+
+@pytest.mark.parametrize("unit", [1.0, pd.Timedelta("1h")])
+def test_a_report_s_curve_shows_no_lone_value(unit):
+    fees = pd.Series([0] * 60 + [10] * 39 + [4321]) * unit
+    table = pd.DataFrame({"fee": fees[::-1]})
+    figure = draw_dependence(handmade.regressor(table, Y[:100]).table_fit_.model, table, "fee")
+    assert figure.axes[0].lines[0].get_xdata().tolist() == [0, 10]

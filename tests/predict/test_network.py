@@ -24,6 +24,7 @@ NETWORKS = {
     "blocks alone": ps.Network(hidden=(), blocks=2, prior=ps.ARDADD(), activation="elu"),
     "two targets": ps.Network(hidden=(4, 3), likelihood=ps.StudentTLikelihood(NOISY), targets=2),
     "known noise": ps.Network(hidden=(4,), likelihood=ps.GaussianLikelihood(ps.FixedNoise(0.3))),
+    "own activation": ps.Network(hidden=(4,), activation=lambda h: h.at[:, 0].multiply(2)),
     "counts": ps.Network(hidden=(4,), likelihood=ps.NegativeBinomialLikelihood(NOISY, 4.0, 8.0)),
     "censored": ps.Network(hidden=(4,), likelihood=ps.CensoredLikelihood(), activation="silu"),
     "mixture": ps.Network(hidden=(4,), likelihood=ps.MixtureLikelihood(), activation="tanh"),

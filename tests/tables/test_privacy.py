@@ -78,6 +78,13 @@ def test_no_rare_value_can_be_recovered(values, as_dates):
         assert not np.isclose(recovered(encoder)[:, None], rare, rtol=1e-6, atol=0).any()
 
 
+def test_the_moments_do_not_move_with_one_rare_value_among_several_common_ones():
+    def column(rare):
+        return Encoder.of(pd.DataFrame({"a": [*np.resize([1, 2, 3, 4], 119), rare]})).columns[0]
+
+    assert column(7.31415) == column(7.4)
+
+
 def test_the_moments_cannot_be_solved_for_a_single_rare_value():
     first, second = (fitted(pd.DataFrame({"a": [0] * 40 + [v]})) for v in (57.3, 55.1))
     assert first.columns == second.columns

@@ -222,7 +222,7 @@ def _train_round(
 
 
 def _scored_rows(rows: Rows, folds: Folds, members: int, features: Features) -> Rows:
-    """Return the rows that the first so many members leave out, with their features."""
+    """Return the rows that this many members leave out, with their features."""
     return with_features(replace(rows, folds=folds.scorers).take(folds.scorers < members), features)
 
 

@@ -44,7 +44,7 @@ class Sizes(NamedTuple):
     #: The steps of the first round, if there are several.
     steps: int
     learning_rate: float
-    #: There are at most so many ramps for each input, and so many features in all.
+    #: There are at most this many ramps for each input, and this many features in all.
     ramps: int = 0
     features: int = 0
 
@@ -84,7 +84,7 @@ class Settings:
 
 
 def settings_of(estimator: Any, target: Target, rows: int, has_split: bool) -> Settings:
-    """Check an estimator's arguments, and fill in the defaults for a table of so many rows."""
+    """Check an estimator's arguments, and fill in the defaults for a table of this many rows."""
     _check_arguments(estimator)
     is_ensemble = estimator.inference == "svi" and estimator.members != 1
     if has_split and not is_ensemble:

@@ -30,7 +30,7 @@ class OutOfFold(NamedTuple):
 
 
 class Calibration(ABC):
-    """The way from a network's parameters to a distribution, which a `Target` then reads."""
+    """It turns a network's parameters into a distribution, which a `Target` then reads."""
 
     @abstractmethod
     def distribution(self, parameters: Parameters) -> Any:

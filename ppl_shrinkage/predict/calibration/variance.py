@@ -139,11 +139,12 @@ def _rounding_variance(y: np.ndarray, predicted: np.ndarray) -> float:
     """Return the variance that rounding a target to its steps adds.
 
     If many targets share a value, a very narrow density there would otherwise inflate the score.
-    Where the fit tells nearly every row's step, the steps are exact levels, and nothing is added.
+    Where the fit predicts the right step for nearly every row, the steps are exact levels, and
+    nothing is added.
     """
     step = float(min(np.diff(np.unique(y)), default=0))
-    is_told = np.abs(y - predicted) <= step / 2
-    return 0.0 if is_told.mean() >= _NEARLY_EVERY_ROW else step**2 / 12
+    is_right = np.abs(y - predicted) <= step / 2
+    return 0.0 if is_right.mean() >= _NEARLY_EVERY_ROW else step**2 / 12
 
 
 def _fit_column(rows: OutOfFold, target: Any, column: int, lowest_floor: float) -> np.ndarray:

@@ -34,7 +34,7 @@ class Observations:
 
 @dataclass(frozen=True)
 class Target(ABC):
-    """The way between a user's targets and the values that the network is trained on."""
+    """It encodes a user's targets for the network, and decodes the network's predictions."""
 
     names: list[str]
     #: The network's likelihood, which is in encoded units.

@@ -16,7 +16,7 @@ from ppl_shrinkage.predict.distributions import (
     StudentTMixture,
 )
 from ppl_shrinkage.predict.targets.base import Observations
-from ppl_shrinkage.predict.targets.numbers import NumberTarget, with_noise_times
+from ppl_shrinkage.predict.targets.numbers import NumberTarget, scaling_of, with_noise_times
 from ppl_shrinkage.tables.scaling import Standardiser
 
 
@@ -34,9 +34,9 @@ class CountTarget(NumberTarget):
     def of(
         cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False
     ) -> Self:
-        moments = Standardiser.of(training.values, training.weights)
-        if likelihood == NegativeBinomialLikelihood(likelihood.noise) and moments.center.item():
-            # Round numbers let like tables share compiled code.
+        moments = scaling_of(training)
+        if likelihood == NegativeBinomialLikelihood(likelihood.noise) and moments.center.item() > 0:
+            # They are rounded to powers of two, so that similar tables share compiled code.
             sizes = np.r_[moments.center, moments.center + moments.spread]
             typical, linear_from = (2 ** np.log2(sizes).round()).tolist()
             likelihood = replace(likelihood, typical=typical, linear_from=linear_from)
@@ -79,7 +79,7 @@ class CensoredTarget(NumberTarget):
     def of(
         cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False
     ) -> Self:
-        scaling = Standardiser.of(training.values, training.weights)
+        scaling = scaling_of(training)
         if not scaling.spread.item():
             raise ValueError("The target is constant, so nothing tells its noise from a bound.")
         bounds = likelihood.low, likelihood.high

@@ -15,6 +15,7 @@ from ppl_shrinkage.predict.distributions import NumberDistribution, StudentTMixt
 from ppl_shrinkage.predict.targets.base import Observations, Target
 from ppl_shrinkage.tables import cells
 from ppl_shrinkage.tables.parsing import Kind, Parser
+from ppl_shrinkage.tables.privacy import safe_moments
 from ppl_shrinkage.tables.reading import Origin, Reading
 from ppl_shrinkage.tables.scaling import Standardiser
 
@@ -78,7 +79,7 @@ class NumberTarget(Target):
         cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False
     ) -> Self:
         """Build the target of these observations, given a likelihood in the user's units."""
-        scaling = Standardiser.of(training.values, training.weights)
+        scaling = scaling_of(training)
         return cls(
             names, with_noise_times(likelihood, 1 / scaling.unit), scaling, is_chosen=is_chosen
         )
@@ -133,8 +134,10 @@ class MixtureTarget(NumberTarget):
     def of(
         cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False
     ) -> Self:
-        scaling = Standardiser.of(training.values, training.weights)
-        smallest = max(likelihood.smallest_scale, gap_between_ties(training.values) / 2)
+        scaling = scaling_of(training)
+        # It is rounded, as it may be the distance to a value that only one row has.
+        gap = float(f"{gap_between_ties(training.values):.2g}")
+        smallest = max(likelihood.smallest_scale, gap / 2)
         encoded = replace(likelihood, smallest_scale=smallest / scaling.unit.item())
         return cls(names, encoded, scaling, is_chosen=is_chosen)
 
@@ -145,6 +148,14 @@ class MixtureTarget(NumberTarget):
     def users_likelihood(self) -> Any:
         smallest = self.likelihood.smallest_scale * self.scaling.unit.item()
         return replace(self.likelihood, smallest_scale=smallest)
+
+
+def scaling_of(training: Observations) -> Standardiser:
+    """Return the targets' means and spreads, made coarse where they would give a row away."""
+    exact = Standardiser.of(training.values, training.weights)
+    by_target = zip(training.values.T, exact.center, exact.spread, strict=True)
+    moments = [safe_moments(y, mean, std) if std else (mean, std) for y, mean, std in by_target]
+    return Standardiser(*np.array(moments).T)
 
 
 def read_numbers(frame: pd.DataFrame) -> np.ndarray:
