@@ -49,7 +49,7 @@ def workers_asked_for() -> int | None:
 
 
 def share_the_gpu() -> None:
-    """For a worker process, before JAX starts: it would claim most of the GPU's memory."""
+    """Call it in a worker before JAX starts, or JAX would claim most of the GPU's memory."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 

@@ -95,7 +95,7 @@ class RandomStream:
         return self._generate(shape, _to_normal).astype(float)
 
     def gamma(self, concentration: Array) -> Array:
-        """Of rate 1 (Marsaglia and Tsang, 2000). JAX's sampler loops over elements on a CPU."""
+        """Draw at rate 1 (Marsaglia and Tsang, 2000), as JAX's sampler is slow on a CPU."""
         shape, offset = (_GAMMA_TRIES, *concentration.shape), concentration + 2 / 3
         normal = self["normal"].normal(shape)
         cube = (1 + normal / jnp.sqrt(9 * offset)) ** 3

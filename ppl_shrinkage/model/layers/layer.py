@@ -142,7 +142,7 @@ class Layer:
         return product
 
     def pool(self, squares: Mapping[str, Array]) -> tuple[Array, Any]:
-        """From each part's squares to the arguments of `Prior.m_step`. A scaled bias is a unit."""
+        """Turn each part's squares into `Prior.m_step`'s arguments. A scaled bias is a unit."""
         if ENTRY in self.prior.scale_priors():
             return squares[WEIGHT] / self.base_std(WEIGHT) ** 2, 1
         sums = squares[WEIGHT].sum(self.axes_within_a_unit)

@@ -14,7 +14,7 @@ class Lookup:
     """One-hot rows, each held as the place of its one entry and that entry's value."""
 
     codes: Array
-    #: Of the codes' shape, and a last axis of 1.
+    #: They have the codes' shape, and a last axis of 1.
     values: Array
 
     def __mul__(self, factors: Array) -> Lookup:

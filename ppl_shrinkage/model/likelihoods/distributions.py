@@ -49,12 +49,12 @@ class ClippedNormal(WithSpread):
         z = (value - self.location) / self.noise
         is_low, is_high = value == self.low, value == self.high
         on_a_bound = log_ndtr(jnp.where(is_low, z, -z))
-        found = jnp.where(is_low | is_high, on_a_bound, norm.logpdf(z) - jnp.log(self.noise))
-        return jnp.where((value >= self.low) & (value <= self.high), found, -jnp.inf)
+        log_density = jnp.where(is_low | is_high, on_a_bound, norm.logpdf(z) - jnp.log(self.noise))
+        return jnp.where((value >= self.low) & (value <= self.high), log_density, -jnp.inf)
 
 
 class NegativeBinomial(WithSpread):
-    """Unlike NumPyro's, it stays accurate in float32 as it nears the Poisson."""
+    """A negative binomial that, unlike NumPyro's, stays accurate in float32 as it nears the Poisson."""
 
     support = constraints.nonnegative_integer
     pytree_data_fields = ("log_mean", "concentration")

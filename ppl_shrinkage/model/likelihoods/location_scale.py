@@ -125,7 +125,7 @@ class LocationScale(NumberLikelihood):
     @property
     @abstractmethod
     def degrees_of_freedom(self) -> float:
-        """Of the Student-t that this likelihood is; infinite for a Gaussian."""
+        """The degrees of freedom of its Student-t, which are infinite for a Gaussian."""
 
     @abstractmethod
     def distribution(self, mean: Array, scale: Array) -> dist.Distribution: ...

@@ -98,4 +98,4 @@ class MixtureLikelihood(NumberLikelihood):
         count = self.components
         targets = (numbers.shape[-1] - count) // (2 + 2 * count)
         _, weights, *rest = np.split(numbers, np.cumsum([2 * targets, count, count * targets]), -1)
-        return weights.clip(min=1e-30), *(own.reshape(*weights.shape, targets) for own in rest)
+        return weights.clip(min=1e-30), *(part.reshape(*weights.shape, targets) for part in rest)

@@ -21,7 +21,7 @@ _KNOWN = (eqx.nn.Linear, eqx.nn.Embedding, eqx.nn.StateIndex, *_CELLS, *_CONVOLU
 
 
 def parameters_of(module: eqx.Module) -> Parameters:
-    """Keyed by their paths."""
+    """Key the parameters by their paths."""
     leaves, structure = jax.tree.flatten_with_path(module)
     named = [(_path(keys), leaf) for keys, leaf in leaves]
     arrays: dict[Hashable, Parameter] = {

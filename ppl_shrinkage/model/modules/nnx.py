@@ -17,7 +17,7 @@ from ppl_shrinkage.model.modules.parameters import (
 
 
 def parameters_of(module: nnx.Module) -> Parameters:
-    """Keyed by their variables' identity, since tied weights are one variable in two places."""
+    """Key the parameters by identity, since tied weights are one variable in two places."""
     copy = nnx.clone(module)
     variables, arrays, layers = dict[Hashable, Any](), dict[Hashable, Parameter](), []
     for keys, node in nnx.iter_graph(copy):

@@ -11,7 +11,7 @@ from jax import Array
 
 @dataclass(frozen=True)
 class Layout:
-    """From a library's way to store a layer's weights to ours: (*window, inputs, outputs).
+    """How a library stores a layer's weights, whose order here is (*window, inputs, outputs).
 
     Args:
         stored: Their shape in the library.
@@ -65,7 +65,7 @@ class Parameters(NamedTuple):
     #: Every floating-point parameter, once.
     arrays: dict[Hashable, Parameter]
     layers: list[ModuleLayer]
-    #: From new values of the arrays to a copy of the module that holds them.
+    #: Given new values of the arrays, it makes a copy of the module that holds them.
     rebuild: Callable[[Mapping[Hashable, Array]], Any]
 
 

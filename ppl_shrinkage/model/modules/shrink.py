@@ -40,15 +40,19 @@ def shrink(name: str, module: Module, *, prior: Prior | Mapping[str, Prior]) -> 
             `{"encoder": ARD(), "*": FixedScale()}`. A path covers all that is below it, and may
             hold shell wildcards.
     """
-    found, values = _parameters_of(module), dict[Hashable, Array]()
-    for own, own_prior in zip(found.layers, _priors(found.layers, prior), strict=True):
-        if own.weight not in values:
-            values |= _draw_layer(f"{name}.{own.path}".rstrip("."), own, own_prior, found, values)
-    for key, (path, given) in found.arrays.items():
+    parameters, values = _parameters_of(module), dict[Hashable, Array]()
+    for layer, layer_prior in zip(
+        parameters.layers, _priors(parameters.layers, prior), strict=True
+    ):
+        if layer.weight not in values:
+            values |= _draw_layer(
+                f"{name}.{layer.path}".rstrip("."), layer, layer_prior, parameters, values
+            )
+    for key, (path, given) in parameters.arrays.items():
         if key not in values:
             values[key] = _draw(f"{name}.{path}", given, given)
-    typed = {key: value.astype(found.arrays[key].value.dtype) for key, value in values.items()}
-    message = {"type": MODULE, "module_name": name, "value": found.rebuild(typed)}
+    typed = {key: value.astype(parameters.arrays[key].value.dtype) for key, value in values.items()}
+    message = {"type": MODULE, "module_name": name, "value": parameters.rebuild(typed)}
     return apply_stack(message)["value"]
 
 
@@ -69,10 +73,10 @@ def _priors(layers: list[ModuleLayer], prior: Prior | Mapping[str, Prior]) -> li
         raise ValueError("The module has no linear, convolution or embedding layer to shrink.")
     by_pattern = prior if isinstance(prior, Mapping) else {"*": prior}
     matches = [
-        [own for own in by_pattern if fnmatchcase(path, own) or fnmatchcase(path, f"{own}.*")]
+        [key for key in by_pattern if fnmatchcase(path, key) or fnmatchcase(path, f"{key}.*")]
         for path in paths
     ]
-    if idle := by_pattern.keys() - {own for found in matches for own in found}:
+    if idle := by_pattern.keys() - {key for keys in matches for key in keys}:
         raise ValueError(f"No layer's path matches {min(idle)!r}. The paths are {paths}.")
     if not all(matches):
         raise ValueError(f'No prior is given for {paths[matches.index([])]!r}. Add it, or "*".')
@@ -80,19 +84,27 @@ def _priors(layers: list[ModuleLayer], prior: Prior | Mapping[str, Prior]) -> li
 
 
 def _draw_layer(
-    name: str, own: ModuleLayer, prior: Prior, found: Parameters, drawn: Mapping[Hashable, Array]
+    name: str,
+    layer: ModuleLayer,
+    prior: Prior,
+    parameters: Parameters,
+    drawn: Mapping[Hashable, Array],
 ) -> dict[Hashable, Array]:
     check_layer(name, prior)
-    weight = own.layout.to_ours(found.arrays[own.weight].value)
-    bias = found.arrays[own.bias].value if own.bias in found.arrays.keys() - drawn.keys() else None
+    weight = layer.layout.to_ours(parameters.arrays[layer.weight].value)
+    bias = (
+        parameters.arrays[layer.bias].value
+        if layer.bias in parameters.arrays.keys() - drawn.keys()
+        else None
+    )
     # That of a grouped convolution or of stacked layers is no row of the weights.
     is_a_row = bias is not None and bias.size == weight.shape[-1]
     start = {WEIGHT: weight} | ({BIAS: jnp.ravel(bias)} if bias is not None and is_a_row else {})
     parts = Layer(name, weight.shape, weight.ndim - 2, prior, None, is_a_row, start).tensors()
-    values = {own.weight: own.layout.to_stored(parts[0])}
+    values = {layer.weight: layer.layout.to_stored(parts[0])}
     if bias is not None:
         value = parts[1] if is_a_row else _draw(f"{name}_{BIAS}", jnp.zeros_like(bias), bias)
-        values[own.bias] = value.reshape(bias.shape)
+        values[layer.bias] = value.reshape(bias.shape)
     return values
 
 
