@@ -62,7 +62,7 @@ def _of_classes(data: TrainingTable, assessment: Any) -> list[str]:
 
 
 def _comparison(lead: float, margin: float) -> str:
-    """Of the straight line."""
+    """Say how the straight line compares, given the model's lead over it."""
     return "about the same" if abs(lead) <= margin else "worse" if lead > 0 else "better"
 
 

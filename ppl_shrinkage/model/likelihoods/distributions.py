@@ -54,7 +54,7 @@ class ClippedNormal(WithSpread):
 
 
 class NegativeBinomial(WithSpread):
-    """A negative binomial that, unlike NumPyro's, stays accurate in float32 as it nears the Poisson."""
+    """A negative binomial that, unlike NumPyro's, stays accurate in float32 near the Poisson."""
 
     support = constraints.nonnegative_integer
     pytree_data_fields = ("log_mean", "concentration")
