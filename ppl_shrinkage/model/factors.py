@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -62,9 +62,11 @@ class Gaussian:
         xp = namespace(self.mean)
         return Gaussian(xp.where(where, 0.0, self.mean), xp.where(where, NO_SPREAD, self.log_std))
 
-    def plus(self, mean: np.ndarray, variance: np.ndarray) -> Gaussian:
-        """Add an independent term with these moments."""
+    def plus_product(self, inputs: np.ndarray, weights: Factor) -> Gaussian:
+        """Add `inputs @ weights`, which is independent of this."""
         xp, dtype = namespace(self.mean), self.mean.dtype
+        mean = inputs @ np.asarray(weights.mean)
+        variance = inputs**2 @ np.asarray(weights.variance, float)
         log_std = 0.5 * xp.log(xp.exp(2.0 * self.log_std.astype(float)) + variance)
         return Gaussian((self.mean + mean).astype(dtype), log_std.astype(dtype))
 
@@ -109,6 +111,39 @@ class MultiplicativeGaussian(Gaussian):
         return self.learned_log_alpha
 
 
+@dataclass(frozen=True)
+class Correlated(Gaussian):
+    """One array's share of a Gaussian over several. `log_std` gives its marginal spread.
+
+    Attributes:
+        deviations: Draws less the mean, along a leading axis. The other arrays' go with them.
+    """
+
+    deviations: Array
+
+    def params(self, site: str) -> dict[str, Any]:
+        return super().params(site) | {f"{site}.deviations": self.deviations}
+
+    def switched_off(self, where: np.ndarray | bool) -> Correlated:
+        marginal = super().switched_off(where)
+        deviations = namespace(self.deviations).where(where, 0.0, self.deviations)
+        return Correlated(marginal.mean, marginal.log_std, deviations)
+
+    def plus_product(self, inputs: np.ndarray, weights: Factor) -> Correlated:
+        """Add `inputs @ weights`, for weights of the same Gaussian."""
+        inputs = inputs.astype(self.mean.dtype)
+        deviations = self.deviations + inputs @ cast(Correlated, weights).deviations
+        log_std = 0.5 * np.log(np.mean(deviations**2, axis=0) + _TINY_SQUARE)
+        return Correlated(self.mean + inputs @ weights.mean, log_std, deviations)
+
+    def perturbation(self, stream: RandomStream) -> Array:
+        """Mix the stored draws. Give every array the same stream, and they stay correlated."""
+        count = len(self.deviations)
+        return namespace(self.deviations).tensordot(
+            stream.normal((count,)) / math.sqrt(count), self.deviations, 1
+        )
+
+
 class Point(NamedTuple):
     """A point estimate. Its "KL" is its negative log prior."""
 
@@ -128,9 +163,9 @@ class Point(NamedTuple):
     def switched_off(self, where: np.ndarray | bool) -> Point:
         return Point(namespace(self.mean).where(where, 0.0, self.mean))
 
-    def plus(self, mean: np.ndarray, variance: np.ndarray) -> Point:
-        """Add a term's mean. A point has no variance to add to."""
-        return Point((self.mean + mean).astype(self.mean.dtype))
+    def plus_product(self, inputs: np.ndarray, weights: Factor) -> Point:
+        """Add the mean of `inputs @ weights`. A point has no variance to add to."""
+        return Point((self.mean + inputs @ np.asarray(weights.mean)).astype(self.mean.dtype))
 
     def sample(self, stream: RandomStream) -> Array:
         return self.mean
@@ -188,6 +223,20 @@ def refinement_name(layer: str, group: str) -> str:
     return f"{layer}_{group}.log_refinement"
 
 
+def variance_name(group: str) -> str:
+    """The name of the parameter that holds the variance of `{layer}_{group}`, where one is kept."""
+    return f"{group}.variance"
+
+
+def group_variances(params: Mapping[str, Any]) -> dict[str, Any]:
+    """The variances among the parameters, by `{layer}_{group}`."""
+    return {site_of(k): v for k, v in params.items() if k == variance_name(site_of(k))}
+
+
+def means_among(params: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in params.items() if name == mean_name(site_of(name))}
+
+
 def site_of(parameter: str) -> str:
     """The site that a factor's parameter describes."""
     return parameter.rpartition(".")[0]
@@ -195,12 +244,13 @@ def site_of(parameter: str) -> str:
 
 def factors_of(params: Mapping[str, Any]) -> dict[str, Factor]:
     """The factor of each site that has one among the parameters."""
-    sites = (site_of(name) for name in params if name == mean_name(site_of(name)))
-    return {site: factor_of(params, site) for site in sites}
+    return {site: factor_of(params, site) for site in map(site_of, means_among(params))}
 
 
 def factor_of(params: Mapping[str, Any], site: str) -> Factor:
     mean = params[mean_name(site)]
+    if f"{site}.deviations" in params:
+        return Correlated(mean, params[f"{site}.log_std"], params[f"{site}.deviations"])
     if f"{site}.log_alpha" in params:
         return MultiplicativeGaussian.of(mean, params[f"{site}.log_alpha"])
     return Gaussian(mean, params[f"{site}.log_std"]) if f"{site}.log_std" in params else Point(mean)
@@ -208,8 +258,10 @@ def factor_of(params: Mapping[str, Any], site: str) -> Factor:
 
 def at_centres(params: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Make the factors so narrow that every draw is the mean."""
+    narrowest = {"log_std": NO_SPREAD, "log_alpha": NO_SPREAD, "deviations": 0.0}
+    kinds = {name: name.rpartition(".")[2] for name in params}
     return {
-        name: np.full_like(value, NO_SPREAD) if name.endswith((".log_std", ".log_alpha")) else value
+        name: np.full_like(value, narrowest[kinds[name]]) if kinds[name] in narrowest else value
         for name, value in params.items()
     }
 

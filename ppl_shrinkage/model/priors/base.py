@@ -7,11 +7,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-import numpy as np
-
 from ppl_shrinkage.model.priors.hyperpriors import Hyperprior, ScalePrior
 from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Expanded, Parametrization, Scale
+from ppl_shrinkage.support.arrays import namespace
 from ppl_shrinkage.support.checks import check_instance, check_positive
 from ppl_shrinkage.support.lazy import Array, dist
 
@@ -91,7 +90,8 @@ class Prior(ABC):
         if others:
             raise ValueError(f"{self!r} has several kinds of group, so give it its own m_step.")
         if group in (BLOCK, GLOBAL):
-            moments, counts = moments.sum(), int(np.broadcast_to(counts, moments.shape).sum())
+            counts = namespace(counts).broadcast_to(counts, moments.shape).sum()
+            moments = moments.sum()
         return {group: cast(Hyperprior, hyperprior).m_step(moments, counts)}
 
     def outside_blocks(self) -> Prior:

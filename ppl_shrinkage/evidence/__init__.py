@@ -1,0 +1,1 @@
+"""The Gauss-Newton algebra behind the evidence, on NumPy's arrays or JAX's."""

@@ -1,0 +1,1 @@
+"""EM on the scales, with a Gauss-Newton covariance over the weights: linearised Laplace."""

@@ -1,0 +1,103 @@
+"""EM for one member: the mode and its Gaussian, then the scales, until the evidence stops rising."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_shrinkage.inference.laplace.gaussian import LocalGaussian
+from ppl_shrinkage.inference.laplace.mode import move_hyperparameters, move_weights
+from ppl_shrinkage.inference.laplace.program import Point, Program
+from ppl_shrinkage.inference.laplace.scales import Scales
+
+_ADAM_STEPS, _ADAM_RATE = 400, 0.02
+# The likelihood counts this many times in the warm-up, or the prior would switch hidden units off
+# before they have learned anything.
+_TEMPERING = 30.0
+_FIRST_DAMPING = 30.0
+_PATIENCE = 4
+#: In nats. Of two iterates within it, the later is kept, being nearer to the fixed point.
+_TIE = 0.01
+_LEAST_GAIN = 0.01
+# The leverages cost as much as all the rest of a step, and their pattern changes slowly.
+_STEPS_BETWEEN_LEVERAGES = 4
+
+
+class Iterate(NamedTuple):
+    point: Point
+    scales: Scales
+
+    def gaussian(self, program: Program) -> LocalGaussian:
+        return LocalGaussian(program, self.point, self.scales.by_weight)
+
+    @property
+    def precisions(self) -> np.ndarray:
+        """Of each weight's prior. The user's get 0, as the objective holds their own priors."""
+        precisions = np.zeros_like(self.point.weights)
+        precisions[: len(self.scales.by_weight)] = 1 / self.scales.by_weight
+        return precisions
+
+
+class Step(NamedTuple):
+    log_likelihood: float
+    log_evidence: float
+    log_hyperprior: float
+
+    @property
+    def score(self) -> float:
+        return self.log_evidence + self.log_hyperprior
+
+
+def warm_up(program: Program, start: Iterate) -> Iterate:
+    """Train the weights by Adam. From scratch, Gauss-Newton steps stall on a ReLU's kinks."""
+    weights = program.adam(start.point, start.precisions, _ADAM_STEPS, _ADAM_RATE, _TEMPERING)
+    return start._replace(point=move_hyperparameters(program, start.point._replace(weights=weights)))
+
+
+def run_em(
+    program: Program, start: Iterate, most_steps: int, report: Callable[[int], None]
+) -> tuple[Iterate | None, list[Step]]:
+    """Give the best iterate, or None if none was finite, and each step's scores.
+
+    The updates ignore that the Jacobian follows the weights, so the evidence can fall.
+    """
+    iterate, best, steps, damping = start, None, list[Step](), _FIRST_DAMPING
+    for index in range(most_steps):
+        try:
+            gaussian = iterate.gaussian(program)
+            log_hyperprior = gaussian.log_hyperprior + float(iterate.scales.log_hyperprior)
+            step = Step(gaussian.log_likelihood, gaussian.log_evidence(), log_hyperprior)
+            if not np.isfinite(step).all():
+                break
+            steps.append(step)
+            report(1)
+            if step.score > max(earlier.score for earlier in steps) - _TIE:
+                best = iterate
+            if _has_levelled_off(steps) or len(steps) == most_steps:
+                break
+            iterate = _with_new_scales(program, iterate, gaussian, index)
+            point, damping = move_weights(
+                program, iterate.point, iterate.precisions, gaussian, damping
+            )
+        except np.linalg.LinAlgError:  # The noise has fallen below what float64 can resolve.
+            break
+        iterate = iterate._replace(point=point)
+        del gaussian  # Its matrices must go before the next one's are made.
+    return best, steps
+
+
+def _with_new_scales(
+    program: Program, iterate: Iterate, gaussian: LocalGaussian, index: int
+) -> Iterate:
+    point = gaussian.charged(index % _STEPS_BETWEEN_LEVERAGES == 0)
+    # The M-step needs weights at the mode, which the start is not.
+    if index == 0:
+        return iterate._replace(point=point)
+    scales = program.m_step(point.weights**2, gaussian.determined, iterate.scales.by_group)
+    return Iterate(move_hyperparameters(program, point), scales)
+
+
+def _has_levelled_off(steps: list[Step]) -> bool:
+    scores = [step.score for step in steps]
+    earlier = max(scores[:-_PATIENCE], default=-np.inf)
+    return max(scores) < earlier + _LEAST_GAIN

@@ -1,0 +1,168 @@
+"""Fit a NumPyro model by the evidence."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+from scipy import special
+
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.laplace import starts
+from ppl_shrinkage.inference.laplace.em import Iterate, Step, run_em, warm_up
+from ppl_shrinkage.inference.laplace.linearised import LinearisedMembers
+from ppl_shrinkage.inference.laplace.member import Member, member_at
+from ppl_shrinkage.inference.laplace.program import Data, Program
+from ppl_shrinkage.inference.laplace.refusals import check_structure
+from ppl_shrinkage.inference.laplace.survey import survey_of
+from ppl_shrinkage.inference.new_data import frame_columns
+from ppl_shrinkage.inference.posterior import Posterior, check_layers_match, checked_members
+from ppl_shrinkage.inference.record import Departure, Record
+from ppl_shrinkage.inference.scores import Evidence, LeaveOneOut
+from ppl_shrinkage.inference.source import Arrays, Key
+from ppl_shrinkage.inference.structure import ModelStructure
+from ppl_shrinkage.inference.svi.divergence import DivergenceError, check_data
+from ppl_shrinkage.inference.svi.guide import EMGuide
+from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.runtime.devices import is_on_cpu
+from ppl_shrinkage.runtime.parallel import enable_x64
+from ppl_shrinkage.runtime.progress import progress_bar
+from ppl_shrinkage.runtime.randomness import as_key_data
+from ppl_shrinkage.support.checks import check_count, checked_weights
+
+
+def fit_laplace(
+    model: Model,
+    *data: Any,
+    key: Key,
+    steps: int = 60,
+    weights: ArrayLike | None = None,
+    members: int | None = None,
+    init: Posterior | None = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+    progress: bool | None = None,
+) -> Posterior:
+    """Fit `model(*data, **model_kwargs)` by EM on the scales, with a correlated Gaussian.
+
+        fit = fit_laplace(Network(hidden=(50,), activation="gelu"), x, y, key=0)
+        print(fit.evidence(), fit.leave_one_out())
+
+    The weights get the Gauss-Newton covariance at their mode (MacKay, 1992), and predictions go
+    through the network linearised there. So the fit is unsure away from its data, where `fit_svi`
+    is not. The scales and the noise maximise the evidence. It is exact for a linear Gaussian model.
+
+    It takes every row at once. The weights or the observations must number at most 8,000, and the
+    weights at most 200,000. The defaults suit standardised inputs and targets. A second fit of the
+    same shapes compiles nothing.
+
+    Args:
+        model: A NumPyro model whose observed sites have a Fisher information that we know. Any
+            other is refused, as are `Dropout`, the per-weight priors, `numpyro.param` and latent
+            sites with a value for each row.
+        *data: As for `fit_svi`.
+        key: A JAX key, or an integer seed.
+        steps: The most updates of the scales. It stops sooner once the evidence is level.
+        weights: Shape (rows,). A row's log-likelihood counts this many times.
+        members: Separate fits to mix evenly, which predicts better; by default 1, or `init`'s.
+        init: A fit of this model by `fit_laplace` or `fit_svi`. On the same rows, the fit goes on
+            from it. On others it starts from its weights, with any that are off drawn afresh.
+        model_kwargs: Keyword arguments that the model gets whole.
+        progress: Whether to show a bar on standard error; by default, only on a terminal.
+
+    Raises:
+        DivergenceError: The evidence was not finite at the start.
+    """
+    began = time.perf_counter()
+    check_count("steps", steps)
+    members, frames = checked_members(members, init, model), frame_columns(data, model_kwargs)
+    if init is None:
+        inputs = Inputs.of(data, model_kwargs)
+    else:
+        inputs, frames = init.new_inputs(data, model_kwargs), frames | init.record.frame_columns
+    row_weights = None if weights is None else checked_weights("weights", weights, inputs.row_count)
+    structure = ModelStructure.of(model, inputs)
+    check_structure(structure)
+    if row_weights is not None:
+        structure.check_rows_are_separable()
+    if init is not None:
+        check_layers_match(init, structure)
+
+    rngs = np.random.default_rng(np.asarray(as_key_data(key))).spawn(members)
+    keys = np.array([rng.integers(2**32, size=2, dtype=np.uint32) for rng in rngs])
+    values = starts.random_values(model, inputs, keys)
+    survey = survey_of(model, structure.given.layers, values[0], inputs)
+    program = Program(model, structure.given.layers, survey, Data(inputs, row_weights))
+
+    fitted, histories = [], []
+    # On an accelerator the algebra runs on JAX's arrays, and it needs float64. The model keeps the
+    # caller's precision.
+    is_double = jax.config.read("jax_enable_x64") or not is_on_cpu()
+    with enable_x64(is_double), progress_bar(None, "Fitting", "step", progress) as bar:
+        for index, rng in enumerate(rngs):
+            start = _start(program, values[index], init and init.member(index), rng)
+            best, history = run_em(program, start, steps, bar.update)
+            if best is None:
+                raise _could_not_start(model, inputs)
+            fitted.append(member_at(program, best, start, rng))
+            histories.append(history)
+
+    record = Record(
+        _mean_history(histories),
+        seconds=0.0,
+        row_count=inputs.row_count,
+        stopped_early=max(map(len, histories)) < steps,
+    )
+    if row_weights is not None and not np.allclose(row_weights, 1):
+        record = replace(record, departure=Departure.WEIGHTED_ROWS)
+    elif not structure.is_tempered:
+        record = replace(record, evidence=_evidence(fitted), leave_one_out=_leave_one_out(fitted))
+    outcomes = list(dict.fromkeys(site for site, _ in survey.parameters.shapes))
+    source = LinearisedMembers(outcomes, survey.ends_in_links, survey.links)
+    params = jax.tree.map(lambda *arrays: np.stack(arrays), *(member.params for member in fitted))
+    return Posterior(model, source, params, inputs, record.completed(began, frames), structure)
+
+
+def _start(
+    program: Program, values: Arrays, init: Posterior | None, rng: np.random.Generator
+) -> Iterate:
+    earlier = {} if init is None else init.moments("init")
+    if init is not None and init.was_fitted_on(program.data.inputs):
+        return starts.continued(program, earlier)
+    return warm_up(program, starts.fresh_start(program, values, earlier, rng))
+
+
+def _could_not_start(model: Model, inputs: Inputs) -> DivergenceError:
+    check_data(inputs, EMGuide(model))
+    return DivergenceError(
+        "The evidence is not finite at the start. Check that the targets lie in the likelihood's "
+        "support and any codes in their embedding, and standardise the data."
+    )
+
+
+def _mean_history(histories: list[list[Step]]) -> Arrays:
+    """Average over the members. One that has stopped keeps its last values."""
+    longest = max(map(len, histories))
+    padded = [steps + steps[-1:] * (longest - len(steps)) for steps in histories]
+    log_likelihood, log_evidence, log_hyperprior = np.mean(padded, axis=0).T
+    kl = log_likelihood - log_evidence - log_hyperprior
+    return {"fit": -log_likelihood, "kl": kl, "kl_weight": np.ones(longest)}
+
+
+def _evidence(members: list[Member]) -> Evidence:
+    return Evidence(
+        float(np.mean([member.evidence.value for member in members])),
+        float(np.mean([member.evidence.log_hyperprior for member in members])),
+    )
+
+
+def _leave_one_out(members: list[Member]) -> LeaveOneOut | None:
+    """Score the even mixture of the members."""
+    densities = [member.left_out for member in members if member.left_out is not None]
+    if len(densities) < len(members) or not np.isfinite(densities).all():
+        return None
+    mixed = special.logsumexp(densities, axis=0) - math.log(len(members))
+    return LeaveOneOut.of(mixed, members[0].has_targets)

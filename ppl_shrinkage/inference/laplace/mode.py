@@ -1,0 +1,89 @@
+"""Finding the mode of the weights and the hyperparameters, with the layers' scales held."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ppl_shrinkage.inference.laplace.gaussian import LocalGaussian
+from ppl_shrinkage.inference.laplace.program import Point, Program
+
+_MOVES, _MOST_HALVINGS = 8, 30
+#: In nats.
+_LEAST_GAIN = 1e-3
+# The model computes in float32, so a loss of this share of the objective is no loss.
+_ROUNDING = 1e-6
+_NEWTON_STEPS, _LONGEST_NEWTON_STEP, _SHORT_NEWTON_STEP = 3, 0.55, 0.1
+#: A move, and the fall in the gradient along it.
+_Pair = tuple[np.ndarray, np.ndarray]
+
+
+def move_weights(
+    program: Program, point: Point, precisions: np.ndarray, gaussian: LocalGaussian, damping: float
+) -> tuple[Point, float]:
+    """Take a damped Gauss-Newton step, and go on by L-BFGS with the same factorised matrix.
+
+    A gradient costs far less than a factorisation, and it corrects for what the Gaussian misses:
+    the network's own curvature, a ReLU's kinks, and scales that have moved since.
+
+    Returns:
+        The new point, and the damping for next time: less if the first step could be taken whole.
+    """
+
+    def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = program.objective(point._replace(weights=weights))
+        return value - precisions @ weights**2 / 2, gradient - precisions * weights
+
+    weights, pairs, lengths = point.weights, list[_Pair](), []
+    value, gradient = objective(weights)
+    for _ in range(_MOVES):
+        move = _direction(gradient, pairs, lambda vector: gaussian.solve(vector, damping))
+        for length in 0.5 ** np.arange(_MOST_HALVINGS):
+            new_value, new_gradient = objective(weights + length * move)
+            if new_value >= value - _ROUNDING * abs(value) and np.isfinite(new_gradient).all():
+                break
+        else:
+            lengths.append(0.0)
+            break
+        lengths.append(length)
+        if move @ (gradient - new_gradient) > 0:
+            pairs.append((length * move, gradient - new_gradient))
+        gain, weights = new_value - value, weights + length * move
+        value, gradient = new_value, new_gradient
+        if gain < _LEAST_GAIN:
+            break
+    damping = max(1.0, damping / 3) if lengths[0] == 1 else damping * 2 / max(lengths[0], 0.25)
+    return point._replace(weights=weights), damping
+
+
+def move_hyperparameters(program: Program, point: Point) -> Point:
+    """Take a few of Newton's steps, each of a limited length."""
+    for _ in range(_NEWTON_STEPS if point.hyperparameters.size else 0):
+        step, _ = newton_step(program, point)
+        step = step / max(1.0, np.abs(step).max() / _LONGEST_NEWTON_STEP)
+        point = point._replace(hyperparameters=point.hyperparameters + step)
+        if np.abs(step).max() < _SHORT_NEWTON_STEP:
+            break
+    return point
+
+
+def newton_step(program: Program, point: Point) -> tuple[np.ndarray, np.ndarray]:
+    """Give the hyperparameters' step, and R with R Rᵀ the inverse of their curvature."""
+    if not point.hyperparameters.size:
+        return np.zeros(0), np.zeros((0, 0))
+    gradient, hessian = program.hyperparameter_slopes(point)
+    values, vectors = np.linalg.eigh(hessian)
+    # Where the objective curves upwards, the step must still go uphill.
+    root = vectors / np.sqrt(np.maximum(np.abs(values), 1e-8))
+    return root @ (root.T @ gradient), root
+
+
+def _direction(
+    gradient: np.ndarray, pairs: list[_Pair], solve: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """L-BFGS's two loops (Nocedal, 1980), as a recursion that ends in `solve`."""
+    if not pairs:
+        return solve(gradient)
+    *earlier, (move, fall) = pairs
+    along = move @ gradient / (move @ fall)
+    direction = _direction(gradient - along * fall, earlier, solve)
+    return direction + move * (along - fall @ direction / (move @ fall))

@@ -1,0 +1,67 @@
+"""The layers' prior variances: what they are for each weight, and their M-step."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, cast
+
+import jax.numpy as jnp
+from jax import Array
+
+from ppl_shrinkage.inference.laplace.layout import Layout
+from ppl_shrinkage.inference.laplace.point_run import Named, scale_sites
+from ppl_shrinkage.inference.svi.guided_layer import VARIANCE_FLOOR
+from ppl_shrinkage.model.layers.layer import WEIGHT, Layer
+from ppl_shrinkage.model.priors.hyperpriors import Hyperprior
+
+# The M-step ignores that the Jacobian will change, so it is trusted only this far.
+_MOST_FACTOR = 3.0
+_LEAST_DETERMINED = 1e-12
+
+
+class Scales(NamedTuple):
+    #: The variance of each group, by `{layer}_{group}`.
+    by_group: dict[str, Any]
+    #: The prior variance of each of the layers' weights, in the fit's order.
+    by_weight: Any
+    log_hyperprior: Any
+
+
+def _scales_of(layers: Mapping[str, Layer], layout: Layout[str], variances: Named) -> Scales:
+    by_weight, log_hyperprior = {}, jnp.zeros(())
+    for name, layer in layers.items():
+        sites = scale_sites(layer, name, variances)
+        for part in layer.parts:
+            std = layer.base_std(part) * layer.scale(part, sites)
+            by_weight[f"{name}_{part}"] = jnp.broadcast_to(std**2, layer.shape(part))
+        for group, hyperprior in layer.prior.scale_priors().items():
+            log_density = cast(Hyperprior, hyperprior).log_density(variances[f"{name}_{group}"])
+            log_hyperprior += log_density.sum()
+    in_order = [by_weight[name].ravel() for name in layout.shapes if name in by_weight]
+    return Scales(dict(variances), jnp.concatenate([jnp.zeros(0), *in_order]), log_hyperprior)
+
+
+def m_step(
+    layers: Mapping[str, Layer], layout: Layout[str], squares: Array, determined: Array, before: Named | None
+) -> Scales:
+    """Set the variances by MacKay's update, within a factor of those `before`, if any are given.
+
+    That is each prior's own M-step, given ‖w‖² for E‖w‖², and for a group's number of weights the
+    number that the data determine. It has the same fixed points, and reaches them far sooner.
+    """
+
+    def pooled(name: str, layer: Layer, by_weight: Array) -> Array:
+        by_site = layout.split(by_weight)
+        return layer.pool({part: by_site[f"{name}_{part}"] for part in layer.parts})[0]
+
+    variances = {}
+    for name, layer in layers.items():
+        if not layer.prior.scale_priors():
+            continue
+        # `pool` divides by σ₀², which a count does not need.
+        counts = pooled(name, layer, determined) * layer.base_std(WEIGHT) ** 2
+        best = layer.prior.m_step(pooled(name, layer, squares), counts.clip(min=_LEAST_DETERMINED))
+        for group, variance in best.items():
+            if before is not None:
+                last = before[f"{name}_{group}"]
+                variance = jnp.clip(variance, last / _MOST_FACTOR, last * _MOST_FACTOR)
+            variances[f"{name}_{group}"] = jnp.maximum(variance, VARIANCE_FLOOR)
+    return _scales_of(layers, layout, variances)
