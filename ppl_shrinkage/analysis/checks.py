@@ -34,7 +34,7 @@ def run_checks(
         remedy: What to tell a user who did not call `fit_svi`, if the fit explains too little.
     """
     are_training_rows = fit.record.has_rows
-    checks, notes = list(fit.log.checks()), list[str]()
+    checks, notes = list(fit.log.checks()), list(fit.log.notes())
     if data and not fit.record.has_rows:
         given = fit.on_rows(data, "diagnose")
         fit, are_training_rows = given, fit.was_fitted_on(given.inputs)

@@ -48,6 +48,10 @@ class Log:
         """Judge the fit's health from its history alone."""
         return iter(())
 
+    def notes(self) -> Iterator[str]:
+        """Say what those checks cannot cover."""
+        return iter(())
+
     def by_draw(self, positions: np.ndarray) -> dict[str, np.ndarray]:
         """Give the statistics of the draws at these positions, for an export."""
         return {}
@@ -77,25 +81,27 @@ class TrainingLog(Log):
         return frame
 
     def checks(self) -> Iterator[Check]:
-        record = self.record
-        if record.stopped_early or not record.history:
-            return
-        history = record.history
-        # At the final KL weight throughout, or a warm-up would hide the gain.
-        loss = (history["fit"] + history["kl_weight"][-1] * history["kl"]) / record.row_count
-        if len(loss) < _FEWEST_STEPS:
-            yield Check("bound", np.inf, f"{len(loss)} steps are too few. Take thousands.")
-            return
-        *_, earlier, _, last = np.array_split(loss, 6)
-        gain = np.median(earlier) - np.median(last)
-        # Differences between neighbours measure the noise without the trend.
-        error = np.median(np.abs(np.diff(last))) * np.sqrt(4 / len(last))
-        # A decaying learning rate alone yields some gain, the more so in a long, clean run.
-        allowed = _MOST_GAIN_A_ROW * max(1, len(loss) / _STEPS_OF_A_SHORT_RUN)
-        yield Check.of(
-            "bound",
-            gain,
-            gain > max(allowed, _STANDARD_ERRORS * error),
-            f"The bound was still rising: it gained {gain:.2f} nats a row over the last third of "
-            f"the {len(loss):,} steps. Train for more steps.",
-        )
+        history = self.record.history
+        if history and not self.record.stopped_early:
+            # At the final KL weight throughout, or a warm-up would hide the gain.
+            loss = history["fit"] + history["kl_weight"][-1] * history["kl"]
+            yield check_bound_is_level(loss / self.record.row_count)
+
+
+def check_bound_is_level(loss: np.ndarray) -> Check:
+    """Judge each step's loss, in nats a row."""
+    if len(loss) < _FEWEST_STEPS:
+        return Check("bound", np.inf, f"{len(loss)} steps are too few. Take thousands.")
+    *_, earlier, _, last = np.array_split(loss, 6)
+    gain = np.median(earlier) - np.median(last)
+    # Differences between neighbours measure the noise without the trend.
+    error = np.median(np.abs(np.diff(last))) * np.sqrt(4 / len(last))
+    # A decaying learning rate alone yields some gain, the more so in a long, clean run.
+    allowed = _MOST_GAIN_A_ROW * max(1, len(loss) / _STEPS_OF_A_SHORT_RUN)
+    return Check.of(
+        "bound",
+        gain,
+        gain > max(allowed, _STANDARD_ERRORS * error),
+        f"The bound was still rising: it gained {gain:.2f} nats a row over the last third of "
+        f"the {len(loss):,} steps. Train for more steps.",
+    )

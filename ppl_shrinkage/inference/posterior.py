@@ -11,13 +11,16 @@ import jax
 import numpy as np
 import pandas as pd
 from jax import Array, lax
+from jax.typing import ArrayLike
 from scipy import special
 
 from ppl_shrinkage.inference.compact import check_needs_no_rows
 from ppl_shrinkage.inference.fitted_module import fitted_module
+from ppl_shrinkage.inference.imported import ImportedDraws, check_supports, checked_draws
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.log import Log
 from ppl_shrinkage.inference.new_data import (
+    frame_columns,
     in_known_order,
     index_bounds,
     warn_of_new_columns,
@@ -27,13 +30,15 @@ from ppl_shrinkage.inference.observations import (
     row_log_likelihood,
 )
 from ppl_shrinkage.inference.outcomes import DENSITY_OF, Outcomes, refuse_nan
-from ppl_shrinkage.inference.record import Pruned, Record
+from ppl_shrinkage.inference.param_sites import LEAF, UNCONSTRAINED
+from ppl_shrinkage.inference.record import FIRST_ARGUMENT, Pruned, Record
 from ppl_shrinkage.inference.source import Arrays, Draw, Key, Source
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.guide import EMGuide
-from ppl_shrinkage.inference.svi.guided_run import LEAF, UNCONSTRAINED
+from ppl_shrinkage.inference.svi.guide_draws import GuideDraws
 from ppl_shrinkage.inference.svi.importance import Bound, estimate_bound
 from ppl_shrinkage.inference.svi.members import VariationalMembers
+from ppl_shrinkage.inference.svi.numpyro_guide import Guide
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.factors import Factor, Params, Point, site_of
 from ppl_shrinkage.model.network import Network
@@ -50,11 +55,12 @@ _MOST_DENSITIES_AT_A_TIME = 2**24
 
 @dataclass(eq=False, repr=False)
 class Posterior:
-    """A fitted model, as `fit_svi` and `fit_mcmc` return it and `load` restores it.
+    """A fitted model, as `fit_svi`, `fit_mcmc` and `from_draws` return it and `load` restores it.
 
     Every method takes a `key` (a JAX key or an integer). With one key, draw i is the same
-    function in `sample`, `predict` and `log_predictive_density`, whatever the rows. A sampled fit
-    hands out its stored draws, spread over the chains, and repeats them if asked for more.
+    function in `sample`, `predict`, `log_predictive_density` and `as_function`, whatever the rows
+    and the number of draws. Members or chains take turns, in an order that the key chooses. The key
+    also chooses among stored draws, and none is repeated unless you ask for more than there are.
 
     `model` is the NumPyro model that was fitted. What is marked "for the engine" may change.
     """
@@ -71,9 +77,40 @@ class Posterior:
     def __post_init__(self, known_structure: ModelStructure | None) -> None:
         self._structure = known_structure
 
+    @staticmethod
+    def from_draws(
+        model: Model,
+        draws: Mapping[str, ArrayLike],
+        *data: Any,
+        model_kwargs: Mapping[str, Any] | None = None,
+    ) -> "Posterior":
+        """Wrap draws from any other inference, so that they can be analysed and saved.
+
+            fit = Posterior.from_draws(model, mcmc.get_samples(group_by_chain=True), x, y)
+
+        Their names, shapes and supports are checked. Whether they follow the posterior is not.
+
+        Args:
+            model: The NumPyro model that was fitted.
+            draws: Each latent site's draws, of shape (chains, draws, ...). Deterministic sites may
+                be there too. They are ignored, since the model computes them again.
+            *data: The rows and targets that were fitted, as for `fit_svi`.
+            model_kwargs: Keyword arguments that the model gets whole.
+        """
+        inputs, frames = Inputs.of(data, model_kwargs), frame_columns(data, model_kwargs)
+        structure = ModelStructure.of(model, inputs)
+        params, names = checked_draws(draws, structure.given), frames.get(FIRST_ARGUMENT)
+        # How long the inference took is not known.
+        record = Record({}, math.nan, inputs.row_count, names, frame_columns=frames)
+        fit = Posterior(model, ImportedDraws(), params, inputs, record, structure)
+        check_supports(fit)
+        return fit
+
     @property
-    def guide(self) -> EMGuide:
-        """The guide that was fitted. A sampled fit has none."""
+    def guide(self) -> Guide:
+        """The guide that was fitted; of an autoguide, a copy. A sampled fit has none."""
+        if isinstance(self.source, GuideDraws):
+            return self.source.trained_guide("guide").objective.prepared.guide
         if not isinstance(self.source, VariationalMembers):
             raise AttributeError(
                 "A sampled fit has no guide. Its draws are in params and sample()."
@@ -82,7 +119,7 @@ class Posterior:
 
     @property
     def inference(self) -> str:
-        """How it was fitted: "svi", "mcmc", "nuts", or another sampler's name, in lower case."""
+        """The method: "svi", "mcmc", "nuts", "imported", or a sampler's name, in lower case."""
         return self.source.name
 
     @property
@@ -96,13 +133,16 @@ class Posterior:
 
         They suit `numpyro.infer.Predictive(model, guide=posterior.guide, params=...)`. For a
         sampled fit they are each latent site's draws, of shape (chains, draws, ...). Several
-        members' have a leading axis of members.
+        members' have a leading axis of members. Under a guide that is no `EMGuide` they are its
+        own, as `SVI.get_params` gives them.
         """
+        if isinstance(self.source, GuideDraws):
+            return self.source.trained_guide("params").numpyro_params()
         is_stacked = self.members > 1 or not self.has_moments
         stored = {k: v if is_stacked else v[0] for k, v in self.stacked_params.items()}
         params = {k: v for k, v in stored.items() if not k.endswith(UNCONSTRAINED)}
         if len(params) < len(stored):
-            draw = self.sample(key=0, draws=self.members)
+            draw = self.latent_values(self.members, key=0)
             for held in stored.keys() - params.keys():
                 name = re.sub(rf"({LEAF}\d+)?{UNCONSTRAINED}$", "", held)
                 params[name] = jax.tree.map(lambda v: v if is_stacked else v[0], draw[name])
@@ -115,14 +155,18 @@ class Posterior:
         `fit` is the batch's estimate of the negative expected log-likelihood. `kl` includes the
         negative log hyperprior, so it can fall below 0. A sampled fit has one row for each chain
         and draw, with `diverging`, `n_steps`, `acceptance_rate`, `step_size`, `energy` and `lp`.
+        Under one of NumPyro's ELBOs there is only the `loss`.
         """
         if not self.record.history:
-            raise ValueError("This fit has no history. If it was pruned, use the fit before prune.")
+            raise ValueError(
+                "This fit has no history, as it was pruned or made from draws. Ask the fit that it "
+                "came from."
+            )
         return self.log.frame()
 
     def sample(self, *, key: Key, draws: int = 500) -> dict[str, np.ndarray]:
         """Draws of the latent sites and of each layer's weights, each of shape (draws, ...)."""
-        return self.latent_values(draws, key)
+        return self.latent_values(self._chosen(draws, key), key)
 
     def module(self, name: str | None = None, *, key: Key | None = None) -> Any:
         """The Flax or Equinox module that the model gave `shrink`, with fitted parameters.
@@ -166,7 +210,7 @@ class Posterior:
         def read(draw: Draw) -> dict[str, Array]:
             return Outcomes(draw.run(), outcomes).replicas(inputs.row_count)
 
-        predictions = self.map_draws(read, draws, key)(inputs)
+        predictions = self.map_draws(read, self._chosen(draws, key), key)(inputs)
         refuse_nan(predictions, inputs)
         return {name: v for name, v in predictions.items() if not name.startswith(DENSITY_OF)}
 
@@ -182,12 +226,13 @@ class Posterior:
         `data` includes the targets, as in the fit. A row whose target is masked gets 0.
         """
         inputs = self.new_inputs(data, model_kwargs)
-        densities = self.map_draws(row_densities, draws, key)
+        positions = self._chosen(draws, key)
+        densities, count = self.map_draws(row_densities, positions, key), len(positions)
         size = max(1, _MOST_DENSITIES_AT_A_TIME // inputs.row_count)
-        blocks = (densities(inputs, part=slice(at, at + size)) for at in range(0, draws, size))
+        blocks = (densities(inputs, part=slice(at, at + size)) for at in range(0, count, size))
         with np.errstate(invalid="ignore"):
             total = reduce(np.logaddexp, (special.logsumexp(block, axis=0) for block in blocks))
-        density = total - math.log(draws)
+        density = total - math.log(count)
         refuse_nan({"log density": density}, inputs)
         return density
 
@@ -222,7 +267,10 @@ class Posterior:
         by default those of the fit.
         """
         if not isinstance(self.source, VariationalMembers):
-            raise ValueError("bound needs a variational fit, such as fit_svi returns.")
+            raise ValueError(
+                "bound needs a variational fit by an EMGuide. Under another guide, the negative of "
+                "the history's loss estimates the bound."
+            )
         if self.has_point_estimates:
             raise ValueError("Point estimates bound no evidence. Fit with ShrinkageELBO.")
         fit = self.on_rows(data, "bound")
@@ -238,7 +286,7 @@ class Posterior:
         """
         outcomes = self.structure.outcomes
         params, keywords = jax.device_put((self._shared_params(), self.inputs.keywords))
-        addresses, key_data = self._addresses(draws, key), as_key_data(key)
+        addresses, key_data = self._addresses(self._chosen(draws, key), key), as_key_data(key)
         over_draws = self._over_draws(lambda draw: Outcomes(draw.run(), outcomes).means())
 
         @jax.jit
@@ -264,7 +312,7 @@ class Posterior:
         Its keyword `params` replaces the fit's, and `part` takes a slice of the draws.
 
         Args:
-            draws: Their number, or an array of the source's positions.
+            draws: Their number, which takes the members `in_turn`, or an array of positions.
             reuse: Whether `read` depends on the model alone, so that equal fits share its trace.
             together: Draws made at once. At 1, only the result grows with their number.
         """
@@ -284,6 +332,14 @@ class Posterior:
             return jax.device_get(compiled(*arguments, *extra))
 
         return function
+
+    def in_turn(self, draws: int, key: Key) -> np.ndarray:
+        """For the engine: positions in the order of an estimator's draws, from the first member on.
+
+        Any method takes them as its `draws`, and then the key chooses no member and no chain.
+        """
+        check_count("draws", draws)
+        return self.source.spread(self.stacked_params, draws, np.asarray(as_key_data(key)))
 
     @property
     def members(self) -> int:
@@ -314,8 +370,9 @@ class Posterior:
         moments = self.source.moments(self.stacked_params, member)
         if moments is None:
             raise ValueError(
-                f"{need} needs a variational fit. A network's weights are not identified, so a "
-                "sampler's draws use different units for the same job, and have no useful mean."
+                f"{need} needs a variational fit by an EMGuide, but this fit holds only draws. A "
+                "network's weights are not identified, so draws may use different units for the "
+                "same job, and have no useful mean."
             )
         return moments
 
@@ -415,11 +472,17 @@ class Posterior:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_structure": None}  # It may hold any exception of the model's.
 
+    def _chosen(self, draws: int | np.ndarray, key: Key) -> np.ndarray:
+        """Let the key choose the positions of a user's draws, unless the engine has given them."""
+        if isinstance(draws, np.ndarray):
+            return draws
+        check_count("draws", draws)
+        return self.source.choose(self.stacked_params, draws, np.asarray(as_key_data(key)))
+
     def _addresses(self, draws: int | np.ndarray, key: Key) -> np.ndarray:
         """Give each draw's number and position, on the last axis."""
         if not isinstance(draws, np.ndarray):
-            check_count("draws", draws)
-            draws = self.source.spread(self.stacked_params, draws, np.asarray(as_key_data(key)))
+            draws = self.in_turn(draws, key)
         return np.stack([np.arange(draws.size).reshape(draws.shape), draws], axis=-1)
 
     def _over_draws(self, read: Callable[..., Any], together: int = 1) -> Callable[..., Any]:

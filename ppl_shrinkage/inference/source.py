@@ -76,8 +76,22 @@ class Source(ABC):
         return self
 
     def spread(self, params: Arrays, draws: int, key_data: np.ndarray) -> np.ndarray:
-        """Choose the positions of that many draws, so that any first few represent the fit."""
+        """Give the positions of that many draws, so that any first few represent the fit.
+
+        Draw n comes from member n % members, which the engine relies on.
+        """
         return np.arange(draws) % self.members(params)
+
+    def choose(self, params: Arrays, draws: int, key_data: np.ndarray) -> np.ndarray:
+        """Give the positions of a user's draws: like `spread`'s, but the key may put any first.
+
+        None comes twice until all have come once, and asking for more only adds to the end.
+        """
+        members = self.members(params)
+        by_turn = self.spread(params, draws + -draws % members, key_data).reshape(-1, members)
+        # The generator is spawned so that it is independent of any that `spread` makes of the key.
+        (rng,) = np.random.default_rng(key_data).spawn(1)
+        return by_turn[:, rng.permutation(members)].ravel()[:draws]
 
     def by_chain(self, params: Arrays, most: int | None = None) -> np.ndarray:
         """Choose positions of shape (chains, draws), in the order that ArviZ needs."""

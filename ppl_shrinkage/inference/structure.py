@@ -11,12 +11,14 @@ from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import (
     Site,
     counted_targets,
+    has_improper_prior,
     is_factor,
     is_subsampled_plate,
     log_likelihood,
     no_row_axis_error,
     observed_sites,
 )
+from ppl_shrinkage.inference.param_sites import UNCONSTRAINED
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guided_run import (
     in_a_scan_error,
@@ -43,6 +45,15 @@ class SiteShapes:
     plates: dict[str, list[str | None]]
     #: Whether a layer applies its weights several times to one observation.
     reuses_weights: bool
+    deterministic_sites: list[str]
+    #: The latent sites whose priors are improper, and those that are discrete.
+    improper_sites: list[str]
+    discrete_sites: list[str]
+
+    @property
+    def model_params(self) -> dict[str, Shape]:
+        """The arrays of the model's own `numpyro.param` sites."""
+        return {name: shape for name, shape in self.params.items() if name.endswith(UNCONSTRAINED)}
 
 
 @dataclass(frozen=True)
@@ -134,6 +145,9 @@ def site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
     layers: dict[str, Layer] = {}
     reuses_weights: list[bool] = []
     plates: dict[str, list[str | None]] = {}
+    deterministic: list[str] = []
+    improper: list[str] = []
+    discrete: list[str] = []
 
     def run_once(inputs: Inputs) -> list[dict[str, jax.Array]]:
         run = guide.run(inputs.bind(guide.model), None, RandomStream(jnp.zeros(2, jnp.uint32)))
@@ -145,6 +159,9 @@ def site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
                 )
             if site["type"] in ("sample", "deterministic") and site.get("cond_indep_stack"):
                 plates[name] = _plates_of(site)
+        deterministic.extend(k for k, site in run.sites.items() if site["type"] == "deterministic")
+        improper.extend(k for k in run.latent_sites if has_improper_prior(run.sites[k]))
+        discrete.extend(k for k in run.latent_sites if run.sites[k]["fn"].support.is_discrete)
         layers.update({name: replace(layer, start={}) for name, layer in run.layers.items()})
         reuses_weights.append(run.reuses_weights)
         observed = observed_sites(run.sites)
@@ -175,6 +192,9 @@ def site_shapes(guide: EMGuide, inputs: Inputs) -> SiteShapes:
         layers,
         plates,
         any(reuses_weights),
+        deterministic,
+        improper,
+        discrete,
     )
 
 

@@ -8,6 +8,7 @@ from numpyro import handlers
 from numpyro.primitives import Messenger
 
 from ppl_shrinkage.inference.observations import Site
+from ppl_shrinkage.inference.param_sites import fitted_value
 from ppl_shrinkage.model.layers.layer import TAG, Layer
 from ppl_shrinkage.runtime.parallel import tracing
 from ppl_shrinkage.runtime.randomness import RandomStream, Shape
@@ -54,6 +55,8 @@ class ReplayedRun(Run):
 
     def process_message(self, msg: Site) -> None:
         name = msg.get("name", "")
+        if msg["type"] == "param":
+            msg["value"] = fitted_value(msg, self._values, self.stream)
         if msg["type"] != "sample" or msg["value"] is not None or name not in self._values:
             return
         value, shape = self._values[name], msg["fn"].shape(msg["kwargs"]["sample_shape"])

@@ -1,11 +1,7 @@
 """Another way of fitting is one new `Source`, and gets every analysis."""
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpyro.infer import SVI, Trace_ELBO
-from numpyro.infer.autoguide import AutoMultivariateNormal
-from numpyro.optim import Adam
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.inference.inputs import Inputs
@@ -13,7 +9,6 @@ from ppl_shrinkage.inference.record import Record
 from ppl_shrinkage.inference.source import Source
 from ppl_shrinkage.inference.trace import ReplayedRun
 from ppl_shrinkage.model.factors import Gaussian
-from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 from tests.helpers import exact_posterior, line
 
 X, Y = line(40)
@@ -38,18 +33,6 @@ class FullCovariance(Source):
         return {k: Gaussian(mean, log_std[k]) for k, mean in by_site(params["centre"][0]).items()}
 
 
-class UnderAGuide(Source):
-    name = "guide"
-
-    def __init__(self, guide):
-        self.guide = guide
-
-    def run(self, draw):
-        params = {name: value[0] for name, value in draw.params.items()}
-        values = self.guide.sample_posterior(draw.stream["guide"].key(), params)
-        return ReplayedRun(values, draw.stream).through(draw.inputs.bind(draw.model))
-
-
 def posterior(source, params):
     stacked = {name: np.asarray(value, np.float32)[None] for name, value in params.items()}
     return ps.Posterior(NETWORK, source, stacked, Inputs.of((X, Y)), Record({}, 0.0, len(X)))
@@ -59,16 +42,8 @@ def full_covariance():
     return posterior(FullCovariance(), {"centre": MEAN, "root": np.linalg.cholesky(COVARIANCE)})
 
 
-def under_a_guide():
-    guide, key = AutoMultivariateNormal(NETWORK), RandomStream(as_key_data(0)).key()
-    svi = SVI(NETWORK, guide, Adam(lambda step: 0.05 * 0.998**step), Trace_ELBO(8))
-    result = svi.run(key, 2500, jnp.asarray(X), jnp.asarray(Y), progress_bar=False)
-    return posterior(UnderAGuide(guide), result.params)
-
-
-@pytest.mark.parametrize("make", [full_covariance, under_a_guide])
-def test_a_new_source_predicts_and_is_analysed(make):
-    fit, row = make(), np.array([1.0, -2.0, 1.0])
+def test_a_new_source_predicts_and_is_analysed():
+    fit, row = full_covariance(), np.array([1.0, -2.0, 1.0])
     means = fit.predict(row[None, :2], key=0, draws=4000)["mean"]
     assert means.mean() == pytest.approx(row @ MEAN, abs=0.03)
     assert means.std() == pytest.approx(np.sqrt(row @ COVARIANCE @ row), rel=0.1)

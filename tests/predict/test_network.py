@@ -47,7 +47,7 @@ def posterior(network, source, params):
 
 
 def assert_same_draws(fit, each=3):
-    wanted = fit.predict(X, key=KEY, draws=each * fit.members)
+    wanted = fit.predict(X, key=KEY, draws=fit.in_turn(each * fit.members, KEY))
     parameters = fitted_network(fit, KEY, each).parameters(X)
     assert parameters
     for name, values in parameters.items():

@@ -39,12 +39,14 @@ def load(path):
     return ps.load(path, {"posterior": linear_model, **samples}.get(kind))
 
 
-def predictions(fit):
+def predictions(fit, draws=lambda fit, count, key: count):
+    """`draws` gives what to pass a `Posterior` that is asked for `count` draws under a key."""
     if isinstance(fit, ps.Posterior):
         x = ROWS[["signal", "junk"]]
-        found = fit.predict(x, key=0, draws=3)
-        found["density"] = fit.log_predictive_density(x, np.ones(2), key=1, draws=70)
-        found |= {f"sample {name}": v for name, v in fit.sample(key=2, draws=2).items()}
+        found = fit.predict(x, key=0, draws=draws(fit, 3, 0))
+        found["density"] = fit.log_predictive_density(x, np.ones(2), key=1, draws=draws(fit, 70, 1))
+        sample = fit.sample(key=2, draws=draws(fit, 2, 2))
+        found |= {f"sample {name}": value for name, value in sample.items()}
         found |= {f"params {name}": value for name, value in fit.params.items()}
         return {name: _digest(v) for name, v in found.items()} | {
             "inference": fit.inference,

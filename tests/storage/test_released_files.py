@@ -36,7 +36,8 @@ def test_every_file_has_its_answers():
 @pytest.mark.parametrize("name", ANSWERS)
 def test_a_released_file_predicts_as_it_did_and_survives_saving_again(name, tmp_path):
     fit = load(SAVED / name)
-    assert_same(predictions(fit), ANSWERS[name]["predictions"])
+    # The answers are single draws, which those releases always took in turn.
+    assert_same(predictions(fit, ps.Posterior.in_turn), ANSWERS[name]["predictions"])
     fit.save(tmp_path / name)
     assert predictions(load(tmp_path / name)) == predictions(fit)
 

@@ -10,7 +10,7 @@ _POINTS = 200
 
 
 def plot_history(fit: Fit) -> Figure:
-    """The loss and its two terms over the steps; for a sampled fit, each chain's log density.
+    """The loss and any terms of it over the steps; for a sampled fit, each chain's log density.
 
     The loss is averaged over short stretches, and an ensemble's over its members. `fit` is a
     `Posterior` or a fitted estimator. It returns a Matplotlib figure.
@@ -20,10 +20,11 @@ def plot_history(fit: Fit) -> Figure:
 
 
 def _terms(history: pd.DataFrame) -> Figure:
-    figure, panels = new_figure(10, 3.2, panels=3)
+    titles = {"loss": "Loss", "fit": "Fit term", "kl": "KL term, before its weight"}
+    titles = {name: title for name, title in titles.items() if name in history}
+    figure, panels = new_figure(10, 3.2, panels=len(titles))
     stretch = np.arange(len(history)) * _POINTS // len(history)
     means = history.reset_index().groupby(stretch).mean()
-    titles = {"loss": "Loss", "fit": "Fit term", "kl": "KL term, before its weight"}
     for axes, (name, title) in zip(panels, titles.items(), strict=True):
         axes.plot(means["step"], means[name], color=BLUE)
         # The first steps would flatten all the rest.

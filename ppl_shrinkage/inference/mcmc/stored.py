@@ -44,8 +44,14 @@ class StoredChains(Source):
         return ChainLog(record, self.sampler_name, self.sampler, self.by_chain(params).shape[1])
 
     def spread(self, params: Arrays, draws: int, key_data: np.ndarray) -> np.ndarray:
-        scattered = self.by_chain(params).ravel() * _GOLDEN_RATIO % 1
-        return np.resize(np.argsort(np.argsort(scattered)), draws)
+        return np.resize(_scattered(self.by_chain(params).size), draws)
+
+    def choose(self, params: Arrays, draws: int, key_data: np.ndarray) -> np.ndarray:
+        # The chains take turns in a random order, and each starts at a random draw.
+        chains, length = self.by_chain(params).shape
+        rng = np.random.default_rng(key_data)
+        along = (_scattered(length)[:, None] + rng.integers(length, size=chains)) % length
+        return np.resize(rng.permutation(chains) * length + along, draws)
 
     def by_chain(self, params: Arrays, most: int | None = None) -> np.ndarray:
         chains, length = next(iter(params.values())).shape[:2]
@@ -89,6 +95,11 @@ class ChainLog(Log):
 
     def attributes(self) -> dict[str, str]:
         return {"inference_method": self.method, "approximate": "no"}
+
+
+def _scattered(count: int) -> np.ndarray:
+    """Order the numbers below `count` so that any first few lie evenly among them."""
+    return np.argsort(np.argsort(np.arange(count) * _GOLDEN_RATIO % 1))
 
 
 def _at(chains: Mapping[str, Any], positions: Array | np.ndarray) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from ppl_shrinkage.inference.observations import rows_with_targets
 from ppl_shrinkage.inference.outcomes import NoForecastError, Outcomes
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.source import Draw, Key
+from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.model.layers.layer import WEIGHT
 
 _DRAWS, _MOST_ROWS, _TREES, _MOST_COLUMNS_A_SPLIT = 100, 1024, 60, 10
@@ -105,7 +106,8 @@ def remedies(fit: Posterior) -> str:
         advice.append("give the model a hidden layer, if the target is not linear in the inputs")
     elif any(layer.prior.drawn_noise() for layer in layers):
         advice.append("use a milder dropout")
-    if (len(layers) > 1 or fit.record.kl_weight > 1) and not fit.has_point_estimates:
+    has_kl_weight = isinstance(fit.source, VariationalMembers) and not fit.has_point_estimates
+    if has_kl_weight and (len(layers) > 1 or fit.record.kl_weight > 1):
         weight = 1 if fit.record.kl_weight > 1 else fit.record.kl_weight / 30
         advice.append(f"pass objective=ps.ShrinkageELBO(kl_weight={weight:.1g})")
     return f"To fit more, {', or '.join(advice or ['train for more steps'])}."

@@ -20,10 +20,8 @@ def check_finite(finite: np.ndarray, first_step: int, inputs: Inputs, guide: EMG
     if finite.all():
         return
     step = first_step + int(np.argwhere(~finite)[0, 0]) + 1
-    if culprit := inputs.first_non_finite():
-        remedy = f"The data is the likely cause: {culprit}. Remove or fill in such values."
-    elif culprit := first_impossible_target(guide, inputs):
-        remedy = f"The data is the cause: {culprit}. Correct it, or use another likelihood."
+    if cause := _fault_in_the_data(inputs, guide):
+        remedy = cause
     elif step == 1:
         remedy = (
             "Check that the targets lie in the likelihood's support and any codes in their "
@@ -32,6 +30,20 @@ def check_finite(finite: np.ndarray, first_step: int, inputs: Inputs, guide: EMG
     else:
         remedy = _REMEDY
     raise DivergenceError(f"Training diverged at step {step}: it is no longer finite. {remedy}")
+
+
+def check_data(inputs: Inputs, guide: EMGuide) -> None:
+    """Raise if the data explain why training could not start."""
+    if cause := _fault_in_the_data(inputs, guide):
+        raise DivergenceError(f"Training could not start. {cause}")
+
+
+def _fault_in_the_data(inputs: Inputs, guide: EMGuide) -> str | None:
+    if culprit := inputs.first_non_finite():
+        return f"The data is the likely cause: {culprit}. Remove or fill in such values."
+    if culprit := first_impossible_target(guide, inputs):
+        return f"The data is the cause: {culprit}. Correct it, or use another likelihood."
+    return None
 
 
 def check_no_blow_up(losses: np.ndarray, rows: int) -> None:

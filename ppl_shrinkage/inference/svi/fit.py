@@ -1,27 +1,37 @@
-"""Fit a NumPyro model by variational EM."""
+"""Fit a NumPyro model by variational EM, or with any NumPyro guide."""
 
 import math
 import time
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 import optax
 from jax.typing import ArrayLike
+from numpyro.infer import ELBO, Trace_ELBO
 
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.new_data import frame_columns
 from ppl_shrinkage.inference.posterior import Posterior, check_init
-from ppl_shrinkage.inference.source import Key
+from ppl_shrinkage.inference.source import Arrays, Key
 from ppl_shrinkage.inference.structure import ModelStructure
+from ppl_shrinkage.inference.svi.divergence import check_data
 from ppl_shrinkage.inference.svi.guide import EMGuide
+from ppl_shrinkage.inference.svi.guide_draws import GuideDraws, TrainedGuide
+from ppl_shrinkage.inference.svi.numpyro_guide import (
+    Guide,
+    NumPyroELBO,
+    PreparedGuide,
+    check_can_be_fitted,
+)
 from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.svi.optimizer import checked_optimizer
 from ppl_shrinkage.inference.svi.training import train
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.factors import fitted, mean_name
 from ppl_shrinkage.model.layers.layer import WEIGHT, Layer
-from ppl_shrinkage.runtime.randomness import as_key_data
+from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 from ppl_shrinkage.support.checks import check_count, check_instance, checked_weights
 
 
@@ -41,15 +51,25 @@ class _Defaults(NamedTuple):
         return cls(8000, rate, 1.25 * rate, 0.7) if len(layers) > 1 else cls(learning_rate=rate)
 
 
+class _Setup(NamedTuple):
+    """The trainer's arguments that depend on the kind of guide."""
+
+    objective: Objective
+    guide: EMGuide | None
+    steps: int
+    learning_rate: float
+    start: Arrays | None
+
+
 def fit_svi(
     model: Model,
     *data: Any,
     key: Key,
     steps: int | None = None,
     batch_size: int | None = None,
-    objective: Objective | None = None,
+    objective: Objective | ELBO | None = None,
     optimizer: optax.GradientTransformation | optax.MultiSteps | None = None,
-    guide: EMGuide | None = None,
+    guide: Guide | None = None,
     weights: ArrayLike | None = None,
     members: int | None = None,
     init: Posterior | None = None,
@@ -66,6 +86,14 @@ def fit_svi(
     2,048 rows, and then within each power of two. A full batch has at least 32 spare rows of weight
     0, unless the model pools or counts its rows.
 
+    Any other NumPyro guide takes one of NumPyro's ELBOs, by default `Trace_ELBO()`:
+
+        fit = fit_svi(model, x, y, key=0, guide=AutoLowRankMultivariateNormal(model))
+
+    The guide is called with the whole table, even on minibatches. An autoguide is copied first, and
+    starts afresh for each member. The fit keeps 4,000 draws, or as many as fit in 256 MB, but at
+    least 100. Under `RenyiELBO`, each is one of `num_particles`, chosen by its importance weight.
+
     Args:
         model: A NumPyro model, such as a `Network` or a function that calls `dense`.
         *data: Arrays, or pytrees of arrays, with one entry for each row along the first axis.
@@ -77,11 +105,11 @@ def fit_svi(
             a new fit spends 70% on raising the KL's weight to 1.
         optimizer: Any Optax optimiser but `lookahead`; by default Adam at 0.01 with cosine decay,
             with spikes in the gradient clipped.
-        guide: By default an `EMGuide` with the options that the objective needs.
+        guide: By default an `EMGuide` with the options that the objective needs, or else `init`'s.
         weights: Shape (rows,). A row's log-likelihood counts this many times.
         members: Separate fits to mix evenly, which predicts better; by default 1, or `init`'s.
         init: A variational fit of this model to go on from, on the same rows or on others. It
-            lends its `model_kwargs`, but not its objective.
+            lends its `model_kwargs` and any NumPyro guide, but not its objective.
         model_kwargs: Keyword arguments that the model gets whole.
         progress: Whether to show a bar on standard error; by default, only on a terminal.
 
@@ -99,41 +127,36 @@ def fit_svi(
     if batch_size is not None:
         check_count("batch_size", batch_size)
         batch_size = batch_size if batch_size < inputs.row_count else None
-    is_default, objective = objective is None, ShrinkageELBO() if objective is None else objective
-    check_instance("objective", objective, Objective, "one of ours, such as ShrinkageELBO()")
-    objective.check_batches(batch_size is not None)
-    given_guide, guide = guide, objective.default_guide(model) if guide is None else guide
-    objective.check_guide(guide)
-    if guide.model != model:
-        raise ValueError("The guide was built for another model. Pass EMGuide(model).")
-    structure = ModelStructure.of(model, inputs)
+    if steps is not None:
+        check_count("steps", steps)
+    structure, key_data = ModelStructure.of(model, inputs), np.asarray(as_key_data(key))
     if batch_size is not None or weights is not None:
         structure.check_rows_are_separable()
-    if init is not None:
-        _check_layers_match(init, structure)
+    if guide is None and (earlier := _trained_guide(init)):
+        guide = earlier.objective.prepared.given
 
-    layers = structure.given.layers.values()
-    defaults = _Defaults.for_the_true_bound(layers) if is_default else _Defaults()
-    check_count("steps", steps := defaults.steps if steps is None else steps)
-    if is_default and init is None:
-        objective = ShrinkageELBO(warmup_steps=int(defaults.share_warming_up * steps))
-    objective.check_steps(steps)
-    if is_default and given_guide is None:
-        guide = EMGuide(model, init_std=defaults.init_std)
+    if guide is None or isinstance(guide, EMGuide):
+        setup = _for_em(model, guide, objective, steps, init, structure)
+        setup.objective.check_batches(batch_size is not None)
+    else:
+        elbo = Trace_ELBO() if objective is None else objective
+        check_can_be_fitted(guide, elbo, model, structure.given, batch_size is not None)
+        starts = _prepared(guide, model, inputs, structure, key_data, 1 if init else members)
+        setup = _for_a_numpyro_guide(starts, elbo, steps, init)
 
     fit = train(
         model,
         inputs,
-        key_data=np.asarray(as_key_data(key)),
-        steps=steps,
-        objective=objective,
-        guide=guide,
+        key_data=key_data,
+        steps=setup.steps,
+        objective=setup.objective,
+        guide=setup.guide,
         optimizer=None if optimizer is None else checked_optimizer(optimizer),
-        learning_rate=defaults.learning_rate,
+        learning_rate=setup.learning_rate,
         batch_size=batch_size,
         weights=row_weights,
         members=members,
-        start=init.stacked_params if init else None,
+        start=setup.start,
         progress=progress,
         reserved_rows=init.record.row_capacity if init else 0,
         structure=structure,
@@ -143,12 +166,91 @@ def fit_svi(
     return fit
 
 
+def _for_em(
+    model: Model,
+    given_guide: EMGuide | None,
+    objective: Objective | ELBO | None,
+    steps: int | None,
+    init: Posterior | None,
+    structure: ModelStructure,
+) -> _Setup:
+    if isinstance(objective, ELBO):
+        raise TypeError(
+            f"{type(objective).__name__} needs a guide other than EMGuide. Pass one, such as "
+            "guide=AutoNormal(model), or use an objective of ours, such as ShrinkageELBO()."
+        )
+    is_default, objective = objective is None, ShrinkageELBO() if objective is None else objective
+    check_instance("objective", objective, Objective, "one of ours, such as ShrinkageELBO()")
+    guide = objective.default_guide(model) if given_guide is None else given_guide
+    objective.check_guide(guide)
+    if guide.model != model:
+        raise ValueError("The guide was built for another model. Pass EMGuide(model).")
+    if init is not None:
+        _check_layers_match(init, structure)
+
+    layers = structure.given.layers.values()
+    defaults = _Defaults.for_the_true_bound(layers) if is_default else _Defaults()
+    steps = steps or defaults.steps
+    if is_default and init is None:
+        objective = ShrinkageELBO(warmup_steps=int(defaults.share_warming_up * steps))
+    objective.check_steps(steps)
+    if is_default and given_guide is None:
+        guide = EMGuide(model, init_std=defaults.init_std)
+    start = init.stacked_params if init else None
+    return _Setup(objective, guide, steps, defaults.learning_rate, start)
+
+
+def _prepared(
+    guide: Guide,
+    model: Model,
+    inputs: Inputs,
+    structure: ModelStructure,
+    key_data: np.ndarray,
+    members: int,
+) -> list[PreparedGuide]:
+    """Call the guide once for each member, so that each has a start of its own."""
+    streams = (RandomStream(as_key_data(key_data), member)["start"] for member in range(members))
+    try:
+        return [PreparedGuide.of(guide, model, inputs, structure.given, s) for s in streams]
+    except (RuntimeError, ValueError):
+        # NumPyro finds no valid start if the data are to blame, but does not say so.
+        check_data(inputs, EMGuide(model))
+        raise
+
+
+def _for_a_numpyro_guide(
+    starts: list[PreparedGuide], elbo: ELBO, steps: int | None, init: Posterior | None
+) -> _Setup:
+    start = jax.tree.map(lambda *arrays: np.stack(arrays), *(one.start() for one in starts))
+    if init is not None:
+        earlier = _trained_guide(init)
+        if earlier is None or _shapes(earlier.params) != _shapes(start):
+            raise ValueError(
+                "init does not have this guide's parameters, in these shapes. Pass a fit by the "
+                "same kind of guide, or leave out init and give the guide its own start, as with "
+                "init_loc_fn=init_to_value(values=...)."
+            )
+        start = earlier.params
+    objective, defaults = NumPyroELBO(elbo=elbo, prepared=starts[0]), _Defaults()
+    return _Setup(objective, None, steps or defaults.steps, defaults.learning_rate, start)
+
+
+def _trained_guide(init: Posterior | None) -> TrainedGuide | None:
+    if init is not None and isinstance(init.source, GuideDraws):
+        return init.source.trained_guide("init")
+    return None
+
+
+def _shapes(stacked_params: Arrays) -> dict[str, tuple[int, ...]]:
+    return {name: values.shape[1:] for name, values in stacked_params.items()}
+
+
 def _checked_members(members: int | None, init: Posterior | None, model: Model) -> int:
     if members is not None:
         check_count("members", members)
     if init is None:
         return int(members or 1)
-    check_init(init, model).moments("init")
+    check_init(init, model)
     if members not in (None, init.members):
         raise ValueError(f"init has {init.members} member(s), not {members}. Leave out members.")
     return init.members

@@ -9,7 +9,8 @@ from jax import Array
 from numpyro import handlers
 
 from ppl_shrinkage.inference.observations import observed_sites
-from ppl_shrinkage.inference.svi.guided_run import UNCONSTRAINED, GuidedRun, discrete_latent_error
+from ppl_shrinkage.inference.param_sites import UNCONSTRAINED
+from ppl_shrinkage.inference.svi.guided_run import GuidedRun, discrete_latent_error
 from ppl_shrinkage.inference.svi.output_estimators import Drawing
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.factors import Family, mean_name, site_of

@@ -5,14 +5,10 @@ Training, prediction and the guide that stock NumPyro calls are all this run.
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from numpyro.distributions import constraints
 from numpyro.distributions.transforms import Transform, biject_to
 
 from ppl_shrinkage.inference.observations import (
@@ -21,6 +17,7 @@ from ppl_shrinkage.inference.observations import (
     is_masked,
     is_subsampled_plate,
 )
+from ppl_shrinkage.inference.param_sites import fitted_value, unconstrained_arrays
 from ppl_shrinkage.inference.svi.guided_layer import GuidedLayer, SiteDraw, initial_params
 from ppl_shrinkage.inference.svi.output_estimators import Drawing
 from ppl_shrinkage.inference.trace import Run, has_new_members, with_new_members
@@ -36,10 +33,6 @@ from ppl_shrinkage.model.layers.layer import (
 )
 from ppl_shrinkage.runtime.randomness import RandomStream
 
-#: Marks a `numpyro.param` of the model that is held on the real line, for an optimiser.
-UNCONSTRAINED = ".unconstrained"
-#: Between the name of one that is a pytree and the number of each of its arrays.
-LEAF = "#"
 _PRIOR_DRAWS_FOR_A_START = 15
 _NATS_AGAINST_ZERO = 2.0
 
@@ -93,7 +86,7 @@ class GuidedRun(Run):
             if self._initialising and not self._allows_discrete:
                 raise in_a_scan_error(f"The latent site {msg['name']!r} is")
         elif msg["type"] == "param":
-            self._set_model_param(msg)
+            msg["value"] = fitted_value(msg, self.params, self.stream)
         elif msg["type"] == "sample" and TAG in msg["infer"]:
             self._set_layer_site(msg, msg["infer"][TAG])
         elif msg["type"] == "sample" and msg["value"] is None:
@@ -112,21 +105,7 @@ class GuidedRun(Run):
         if msg["type"] == LAYER_OUTPUT and math.prod(msg["value"].shape[1:-1]) > 1:
             self.reuses_weights = True
         elif msg["type"] == "param" and self._initialising:
-            for name, leaf in _leaves(msg["name"], msg["value"]).items():
-                self.params[name] = _param_transform(msg).inv(leaf)
-
-    def _set_model_param(self, msg: Site) -> None:
-        name, transform = msg["name"], _param_transform(msg)
-        if name in self.params:
-            msg["value"] = self.params[name]
-        elif name + UNCONSTRAINED in self.params:
-            msg["value"] = transform(self.params[name + UNCONSTRAINED])
-        elif any(key.startswith(name + LEAF) for key in self.params):
-            # Only the model's first value tells the pytree's structure.
-            (first,) = msg["args"]
-            first = first(self.stream[name].key()) if callable(first) else first
-            fitted = iter([transform(self.params[key]) for key in _leaves(name, first)])
-            msg["value"] = jax.tree.map(lambda old: next(fitted) if _is_real(old) else old, first)
+            self.params |= unconstrained_arrays(msg)
 
     def _set_layer_site(self, msg: Site, tag: SiteTag) -> None:
         layer, role = tag
@@ -226,29 +205,12 @@ def in_a_scan_error(subject: str) -> ValueError:
     )
 
 
-def _leaves(name: str, value: Any) -> dict[str, Any]:
-    """A `numpyro.param`'s arrays to fit, by the names that they are held under."""
-    if isinstance(value, Array | np.ndarray | np.generic | float | int):
-        return {name + UNCONSTRAINED: value}
-    leaves = filter(_is_real, jax.tree.leaves(value))
-    return {f"{name}{LEAF}{number}{UNCONSTRAINED}": leaf for number, leaf in enumerate(leaves)}
-
-
-def _is_real(leaf: Any) -> bool:
-    is_array = isinstance(leaf, Array | np.ndarray | np.generic)
-    return jnp.issubdtype(leaf.dtype, jnp.floating) if is_array else isinstance(leaf, float)
-
-
 def _interference(layer: Layer) -> ValueError:
     return ValueError(
         f"A handler conditions, substitutes, masks, hides or reparametrizes a site of layer "
         f"{layer.name!r}, which must keep its own prior. To fix a scale use the prior "
         "FixedScale; to reparametrize, set the prior's parametrization."
     )
-
-
-def _param_transform(msg: Site) -> Transform:
-    return biject_to(msg["kwargs"].get("constraint", constraints.real))
 
 
 def _starting_point(

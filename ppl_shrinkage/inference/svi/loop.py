@@ -104,9 +104,12 @@ class TrainingLoop:
             )
             for keys, weights in zip(*teams, strict=True)
         ]
-        firsts = [self._start(planner.starting_keys, self._table) for planner in planners]
-        if start is not None:
-            firsts = self._by_team(_overlaid(_joined(firsts), start))
+        if self._objective.has_own_guide:
+            firsts = self._by_team(start)
+        else:
+            firsts = [self._start(planner.starting_keys, self._table) for planner in planners]
+            if start is not None:
+                firsts = self._by_team(_overlaid(_joined(firsts), start))
         states = [(params, self._start_optimizer(params)) for params in firsts]
         # No step is taken, but the model is traced, which threads must not do.
         weights = self._table_weights

@@ -79,6 +79,8 @@ class Objective(ABC):
     can_infer_discrete: ClassVar[bool] = True
     needs_full_batch: ClassVar[bool] = False
     takes_point_estimates: ClassVar[bool] = False
+    #: Whether it trains a guide of its own, all of whose first parameters the trainer is given.
+    has_own_guide: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_count("draws", self.draws)
@@ -132,7 +134,7 @@ class Objective(ABC):
         if not isinstance(guide, EMGuide):
             raise TypeError(
                 f"{type(self).__name__} needs an EMGuide, but got {type(guide).__name__}. "
-                "With any other guide, use numpyro.infer.SVI and Trace_ELBO."
+                "With any other guide, use one of NumPyro's ELBOs, such as Trace_ELBO()."
             )
         if guide.family.point_estimates and not self.takes_point_estimates:
             raise ValueError(

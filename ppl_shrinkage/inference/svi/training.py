@@ -16,9 +16,11 @@ from ppl_shrinkage.inference.svi import padding
 from ppl_shrinkage.inference.svi.beta_nll import WeightRowsByNoise
 from ppl_shrinkage.inference.svi.collapse import warn_if_collapsed
 from ppl_shrinkage.inference.svi.guide import EMGuide
+from ppl_shrinkage.inference.svi.guide_draws import TrainedGuide, draws_of
 from ppl_shrinkage.inference.svi.importance import importance_resampled
 from ppl_shrinkage.inference.svi.loop import TrainingLoop
 from ppl_shrinkage.inference.svi.members import VariationalMembers
+from ppl_shrinkage.inference.svi.numpyro_guide import NumPyroELBO
 from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.inference.svi.optimizer import Adam
 from ppl_shrinkage.inference.trace import Model
@@ -49,7 +51,7 @@ def train(
     structure: ModelStructure | None = None,
     warns_of_collapse: bool = False,
 ) -> Posterior:
-    """Train one or several members by variational EM. The caller has checked the arguments.
+    """Train one or several members variationally. The caller has checked the arguments.
 
     The learning rate, the KL weight, the number of steps and the rows' weights are run-time values,
     so new ones compile nothing. If the model and the optimiser are ours, they trace nothing either.
@@ -57,6 +59,7 @@ def train(
 
     Args:
         key_data: Of shape (2,), or (members, 2) to make each member independent of the others.
+        objective: A `NumPyroELBO` brings its own guide, and needs every parameter in `start`.
         guide: By default the objective's.
         optimizer: By default `Adam()`. An Optax optimiser brings its own learning rate.
         learning_rate: That of `Adam`.
@@ -115,13 +118,20 @@ def train(
             kl_weight=objective.kl_weight,
             row_capacity=table.row_count,
         )
+        if isinstance(objective, NumPyroELBO):
+            trained = TrainedGuide(objective, params)
+            shapes = (structure or ModelStructure.of(model, inputs)).given
+            source, draws = draws_of(trained, model, table, row_weights, shapes, key_data)
+            record = replace(record, history={"loss": history["fit"]})
+            return Posterior(model, source, draws, inputs, record, structure)
         if wide_inputs is not inputs:
             params = padding.without_added_columns(params, inputs.rows[0].shape[1])
         return Posterior(model, VariationalMembers(guide.family), params, inputs, record, structure)
 
     fit, table_weights = None, weights
-    # β-NLL averages the noise over the batch, so it would notice spare rows.
-    if batch_size is None and not beta_nll and padding.may_have_spare_rows(structure):
+    # β-NLL averages the noise over the batch, so it would notice spare rows. So may a user's guide.
+    may_notice = beta_nll or objective.has_own_guide
+    if batch_size is None and not may_notice and padding.may_have_spare_rows(structure):
         capacity = padding.capacity_for(inputs.row_count, reserved_rows)
         real_weights = np.ones((members, inputs.row_count)) if weights is None else weights
         table_weights = padding.pad_weights(real_weights, capacity)
@@ -132,7 +142,7 @@ def train(
 
     table = padding.with_spare_rows(inputs, fit.record.row_capacity)
     fit = importance_resampled(fit, objective, table, table_weights, key_data)
-    if warns_of_collapse:
+    if warns_of_collapse and fit.has_moments:
         warn_if_collapsed(fit, table)
     return fit
 

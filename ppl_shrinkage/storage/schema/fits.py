@@ -43,6 +43,8 @@ SCHEMA = {
         "inference.svi.members:ResampledMembers", "family", "group_size", "addresses"
     ),
     "StoredChains": entry("inference.mcmc.stored:StoredChains", "sampler_name", "sampler"),
+    "GuideDraws": entry("inference.svi.guide_draws:GuideDraws", "count"),
+    "ImportedDraws": entry("inference.imported:ImportedDraws"),
     "GibbsHMC": entry("inference.mcmc.gibbs_hmc:GibbsHMC", "steps", "target_accept"),
     "NUTS": entry("inference.mcmc.nuts:NUTS", "max_tree_depth", "target_accept"),
     "WeightSampling": entry("inference.svi.output_estimators:WeightSampling"),
