@@ -1,5 +1,7 @@
 """`fit_svi` with NumPyro's guides and ELBOs, against conjugate posteriors."""
 
+import pickle
+
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -86,7 +88,8 @@ def test_it_gets_every_analysis(fit):
     np.testing.assert_allclose(means, fit.predict(X, key=1, draws=3)["mean"], atol=1e-5)
     assert len(ps.plot_history(fit).axes) == 1
     with pytest.raises(ValueError, match="needs a variational fit by an EMGuide"):
-        ps.prune(fit)
+        fit.bound(key=0)
+    assert ps.compare(fit, pickle.loads(pickle.dumps(fit)), X, Y).mean_distance == 0
 
 
 @pytest.mark.parametrize("batch_size", [pytest.param(None, marks=pytest.mark.slow), 4])

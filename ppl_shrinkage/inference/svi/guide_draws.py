@@ -19,6 +19,7 @@ from ppl_shrinkage.inference.svi.divergence import DivergenceError
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.numpyro_guide import MODULE_PARAMS, NumPyroELBO
 from ppl_shrinkage.inference.trace import Model, ReplayedRun, Run
+from ppl_shrinkage.model.factors import Params
 from ppl_shrinkage.runtime.compilation import Compiled
 from ppl_shrinkage.runtime.randomness import RandomStream
 
@@ -124,8 +125,8 @@ def draws_of(
     total = min(_DRAWS_KEPT, max(_FEWEST_DRAWS, _MOST_NUMBERS // max(size, 1)))
     count = 1 if objective.prepared.has_point_estimates else math.ceil(total / members)
 
-    def of_all(params: Arrays, inputs: Inputs, weights: Array | None, key: Array) -> Arrays:
-        def of_member(member: tuple[Arrays, Array | None, Array]) -> Arrays:
+    def of_all(params: Params, inputs: Inputs, weights: Array | None, key: Array) -> Params:
+        def of_member(member: tuple[Params, Array | None, Array]) -> Params:
             params, weights, keys = member
             drawn = lax.map(lambda k: objective.draw(k, params, inputs.bind(model), weights), keys)
             return {name: drawn[name] for name in shapes.latent_sites}

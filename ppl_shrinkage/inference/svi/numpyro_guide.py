@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -52,8 +53,9 @@ class PreparedGuide(NamedTuple):
     ) -> Self:
         """Call a fresh copy of the guide once, and refuse it if it does not suit the model."""
         guide, inputs = _unused_copy(given), inputs.map_rows(jnp.asarray)
+        call_guide = partial(guide, *inputs.rows, **inputs.shared)
         with tracing, handlers.block(), handlers.seed(rng_seed=stream.key()):
-            guide_sites = handlers.trace(inputs.bind(guide)).get_trace()
+            guide_sites = handlers.trace(call_guide).get_trace()
             _check_sites_match(guide_sites, shapes)
             replayed = handlers.replay(inputs.bind(model), _of_type("sample", guide_sites))
             model_sites = handlers.trace(replayed).get_trace()
@@ -65,7 +67,7 @@ class PreparedGuide(NamedTuple):
                     f"The module {name.removesuffix(MODULE_PARAMS)!r} has weights without a prior, "
                     "which a fit cannot put back into it. Give the module to shrink."
                 )
-        return cls(given, guide, inputs.bind(guide), guide_sites, model_params)
+        return cls(given, guide, call_guide, guide_sites, model_params)
 
     @property
     def param_sites(self) -> dict[str, Site]:
