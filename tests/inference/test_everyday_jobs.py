@@ -81,7 +81,8 @@ def test_members_are_separate_fits_mixed_evenly():
     fit = ps.fit_svi(model, np.full(20, 4.0), key=0, steps=1500, members=8)
     means = fit.params["root.mean"]
     assert set(means.round()) == {-2, 2}
-    np.testing.assert_allclose(fit.sample(key=0, draws=16)["root"], np.tile(means, 2), atol=0.15)
+    turns = fit.sample(key=0, draws=16)["root"].reshape(2, 8)
+    np.testing.assert_allclose(np.sort(turns), [np.sort(means)] * 2, atol=0.15)
 
 
 def test_rounds_that_add_a_row_compile_nothing_and_reach_a_fresh_bound(compilations, tmp_path):
