@@ -12,11 +12,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ppl_shrinkage.inference.log import Log
-from ppl_shrinkage.inference.mcmc.sampler import Sampler
-from ppl_shrinkage.inference.mcmc.stored import ChainLog, StoredChains
 from ppl_shrinkage.inference.param_sites import UNCONSTRAINED
 from ppl_shrinkage.inference.record import Record
 from ppl_shrinkage.inference.source import Arrays, Draw
+from ppl_shrinkage.inference.stored_draws import StoredDraws
 from ppl_shrinkage.inference.structure import SiteShapes
 from ppl_shrinkage.support.checks import check_instance
 
@@ -30,19 +29,26 @@ _UNKNOWN = (
 
 
 @dataclass(frozen=True)
-class ImportedDraws(StoredChains):
+class ImportedDraws(StoredDraws):
     """Chains of which nothing is known but their values."""
 
-    sampler_name: str = "imported"
-    sampler: Sampler | None = None
+    @property
+    def name(self) -> str:
+        return "imported"
 
     def log(self, params: Arrays, record: Record) -> Log:
-        return ImportedLog(record, self.sampler_name, None, self.by_chain(params).shape[1])
+        return ImportedLog(record, self.name, self.by_chain(params).shape[1])
 
 
 @dataclass(frozen=True)
-class ImportedLog(ChainLog):
+class ImportedLog(Log):
     """It claims neither that the draws are exact nor that they are approximate."""
+
+    draws: int
+
+    @property
+    def chain_length(self) -> int:
+        return self.draws
 
     def notes(self) -> Iterator[str]:
         yield f"{_UNKNOWN} Check for divergences where they were made."
