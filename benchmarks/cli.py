@@ -220,6 +220,23 @@ def em(
 
 
 @measure.command()
+def laplace(
+    part: Annotated[
+        str, typer.Option(help="Parts, separated by commas. Each prints its table when it is done.")
+    ] = "exact,nuts,gap,uci,members,depth,limit",
+    data_dir: DataFolder = None,
+    as_json: Json = False,
+) -> None:
+    """fit_laplace against exact answers, NUTS and fit_svi; its depth, and its largest size."""
+    from benchmarks.studies import laplace
+
+    for name in (parts := part.lower().split(",")):
+        check_choice("--part", name, laplace.PARTS)
+    for name in parts:
+        _show(laplace.PARTS[name](data_dir), as_json)
+
+
+@measure.command()
 def scale(
     rows: Annotated[int, typer.Option(min=100, help="Rows of the larger table.")] = 500_000,
     as_json: Json = False,

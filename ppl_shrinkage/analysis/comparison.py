@@ -31,7 +31,9 @@ class Comparison:
             None for a model whose first argument is no table.
         selected_by_one: The inputs that only one of the fits selects.
         scores: A row for each fit, in the order given: its held-out scores, and the `seconds` that
-            fitting took, which are NaN for draws that were made elsewhere.
+            fitting took, which are NaN for draws that were made elsewhere. A fit by `fit_laplace`
+            adds its `evidence` and `leave_one_out`. They do not charge for fitted scales, so
+            nothing is ranked by them.
         ranking: A row for each fit, best first by held-out density. `difference` is its mean log
             density less the best fit's, in nats a row. `standard_error` is that of the difference,
             from the two fits' densities on the same rows. `within_chance` says whether the
@@ -140,7 +142,12 @@ def rank(log_densities: Mapping[Any, np.ndarray]) -> pd.DataFrame:
 
 def _scores(fit: Fit, held_out: Forecast) -> dict[str, float]:
     """Give one fit's row of `Comparison.scores`. A column that only some fits have prints as -."""
-    return held_out.scores() | {"seconds": view_of(fit).seconds}
+    scores = held_out.scores() | {"seconds": view_of(fit).seconds}
+    if isinstance(fit, Posterior) and fit.record.evidence:
+        scores["evidence"] = fit.record.evidence.value
+    if isinstance(fit, Posterior) and fit.record.leave_one_out:
+        scores["leave_one_out"] = fit.record.leave_one_out.log_likelihood
+    return scores
 
 
 def _fits_and_data(fits: Any, rest: tuple[Any, ...]) -> tuple[dict[Any, Fit], tuple[Any, ...]]:

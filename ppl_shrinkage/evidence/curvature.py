@@ -192,6 +192,9 @@ def _cholesky(gram: Array, shift: float) -> Array:
 
 
 def _cholesky_solve(factor: Array, values: Array) -> Array:
+    if is_numpy(factor) and values.ndim == 1:  # LAPACK takes several times as long for a vector.
+        solve = linalg.get_blas_funcs("trsv", (factor, values))
+        return solve(factor, solve(factor, values, lower=True), lower=True, trans=1)
     if is_numpy(factor):
         return linalg.cho_solve((factor, True), values, check_finite=False)
     return jax.scipy.linalg.cho_solve((factor, True), values)

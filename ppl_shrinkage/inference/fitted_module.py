@@ -14,7 +14,7 @@ from numpyro import handlers
 from ppl_shrinkage.inference.observations import Site
 from ppl_shrinkage.inference.source import Key
 from ppl_shrinkage.inference.trace import LayerWatcher
-from ppl_shrinkage.model.factors import Factor, Point
+from ppl_shrinkage.model.factors import Correlated, Factor, Point
 from ppl_shrinkage.model.layers.layer import BIAS, START, TENSORS, WEIGHT, Layer
 from ppl_shrinkage.model.modules.shrink import MODULE
 from ppl_shrinkage.model.priors.base import BLOCK
@@ -31,6 +31,11 @@ _DRAWS_TO_PICK_FROM = 1000
 
 def fitted_module(fit: Posterior, name: str | None, key: Key | None) -> Any:
     """See `Posterior.module`."""
+    if key is not None and fit.is_linearised:
+        raise ValueError(
+            "A draw of fit_laplace is a linearised function, which no module's weights can hold. "
+            "Leave out the key for the module of means, or use as_function."
+        )
     if key is None:
         fit.moments("A module of means, which a call without a key asks for,")
         fit, position, key_data = fit.member(0), 0, np.zeros(2, np.uint32)
@@ -66,7 +71,9 @@ def switched_off(moments: Mapping[str, Factor], name: str, layer: Layer) -> dict
     """Masks, by part, of the groups or single weights whose means are lost in their variances."""
     factors = {part: moments[f"{name}_{part}"] for part in layer.grouped_parts}
     is_single = isinstance(layer.prior, PerWeight)
-    if isinstance(factors[WEIGHT], Point) or not (is_single or layer.prior.learned_groups()):
+    # Correlated weights can matter a great deal together, however wide each one's marginal is.
+    has_no_say = isinstance(factors[WEIGHT], Point | Correlated)
+    if has_no_say or not (is_single or layer.prior.learned_groups()):
         return {}
     excesses = {}
     for part, factor in factors.items():

@@ -32,6 +32,7 @@ from ppl_shrinkage.inference.observations import (
 from ppl_shrinkage.inference.outcomes import DENSITY_OF, Outcomes, refuse_nan
 from ppl_shrinkage.inference.param_sites import LEAF, UNCONSTRAINED
 from ppl_shrinkage.inference.record import FIRST_ARGUMENT, Pruned, Record
+from ppl_shrinkage.inference.scores import Evidence, LeaveOneOut
 from ppl_shrinkage.inference.source import Arrays, Draw, Key, Source
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.guide import EMGuide
@@ -40,7 +41,16 @@ from ppl_shrinkage.inference.svi.importance import Bound, estimate_bound
 from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.svi.numpyro_guide import Guide
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.model.factors import Factor, Params, Point, site_of
+from ppl_shrinkage.model.factors import (
+    Correlated,
+    Factor,
+    Params,
+    Point,
+    fitted,
+    mean_name,
+    site_of,
+)
+from ppl_shrinkage.model.layers.layer import WEIGHT, Layer
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.runtime.compilation import Compiled
 from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
@@ -55,7 +65,7 @@ _MOST_DENSITIES_AT_A_TIME = 2**24
 
 @dataclass(eq=False, repr=False)
 class Posterior:
-    """A fitted model, as `fit_svi`, `fit_mcmc` and `from_draws` return it and `load` restores it.
+    """A fitted model, from `fit_svi`, `fit_laplace`, `fit_mcmc`, `from_draws` or `load`.
 
     Every method takes a `key` (a JAX key or an integer). With one key, draw i is the same
     function in `sample`, `predict`, `log_predictive_density` and `as_function`, whatever the rows
@@ -113,13 +123,13 @@ class Posterior:
             return self.source.trained_guide("guide").objective.prepared.guide
         if not isinstance(self.source, VariationalMembers):
             raise AttributeError(
-                "A sampled fit has no guide. Its draws are in params and sample()."
+                "A sampled or linearised fit has no guide. Its draws come from sample()."
             )
         return self.source.guide(self.model)
 
     @property
     def inference(self) -> str:
-        """The method: "svi", "mcmc", "nuts", "imported", or a sampler's name, in lower case."""
+        """The method: "svi", "laplace", "mcmc", "nuts", "imported", or a sampler's name."""
         return self.source.name
 
     @property
@@ -134,7 +144,8 @@ class Posterior:
         They suit `numpyro.infer.Predictive(model, guide=posterior.guide, params=...)`. For a
         sampled fit they are each latent site's draws, of shape (chains, draws, ...). Several
         members' have a leading axis of members. Under a guide that is no `EMGuide` they are its
-        own, as `SVI.get_params` gives them.
+        own, as `SVI.get_params` gives them. `fit_laplace` adds its stored draws less the mean,
+        `{site}.deviations`, and the scales, `{layer}_{group}.variance`.
         """
         if isinstance(self.source, GuideDraws):
             return self.source.trained_guide("params").numpyro_params()
@@ -155,7 +166,8 @@ class Posterior:
         `fit` is the batch's estimate of the negative expected log-likelihood. `kl` includes the
         negative log hyperprior, so it can fall below 0. A sampled fit has one row for each chain
         and draw, with `diverging`, `n_steps`, `acceptance_rate`, `step_size`, `energy` and `lp`.
-        Under one of NumPyro's ELBOs there is only the `loss`.
+        Under one of NumPyro's ELBOs there is only the `loss`. For `fit_laplace`, the loss is minus
+        the sum of the log evidence and the log hyperprior, and `fit` is taken at the mean.
         """
         if not self.record.history:
             raise ValueError(
@@ -165,7 +177,10 @@ class Posterior:
         return self.log.frame()
 
     def sample(self, *, key: Key, draws: int = 500) -> dict[str, np.ndarray]:
-        """Draws of the latent sites and of each layer's weights, each of shape (draws, ...)."""
+        """Draws of the latent sites and of each layer's weights, each of shape (draws, ...).
+
+        Those of `fit_laplace` belong to the linearised network. Do not put them in the network.
+        """
         return self.latent_values(self._chosen(draws, key), key)
 
     def module(self, name: str | None = None, *, key: Key | None = None) -> Any:
@@ -173,7 +188,8 @@ class Posterior:
 
         With a `key` they are one draw. Without, they are a variational fit's means, of its first
         member. In a variational fit, the groups and weights that are switched off are exactly 0:
-        those whose squared means sum to under a twentieth of their variances.
+        those whose squared means sum to under a twentieth of their variances. A fit by
+        `fit_laplace` gives only its means.
 
         Args:
             name: As given to `shrink`, if the model calls it several times.
@@ -269,7 +285,7 @@ class Posterior:
         if not isinstance(self.source, VariationalMembers):
             raise ValueError(
                 "bound needs a variational fit by an EMGuide. Under another guide, the negative of "
-                "the history's loss estimates the bound."
+                "the history's loss estimates the bound, and fit_laplace gives evidence()."
             )
         if self.has_point_estimates:
             raise ValueError("Point estimates bound no evidence. Fit with ShrinkageELBO.")
@@ -277,6 +293,33 @@ class Posterior:
         if fit.structure.is_tempered:
             raise ValueError("The model scales its likelihood, so it has no evidence. Remove that.")
         return estimate_bound(fit, key, draws)
+
+    def evidence(self) -> Evidence:
+        """The log evidence of a fit by `fit_laplace`, with `value` and `log_hyperprior`.
+
+        It is taken at the fitted scales and noise, on the training rows. For several members it is
+        their mean. It does not charge for the scales, so it cannot rank priors that have different
+        numbers of them. Under an improper prior on a site of your own it means nothing.
+        """
+        if self.record.evidence is None:
+            raise self._no_score_error("evidence")
+        return self.record.evidence
+
+    def leave_one_out(self) -> LeaveOneOut:
+        """The closed-form leave-one-out score of a fit by `fit_laplace`, with no refit.
+
+        It has `log_likelihood`, in nats a row, its `standard_error`, and `by_row`. The scales and
+        the noise have seen every row, so it flatters where they are many for the rows.
+        """
+        if self.record.leave_one_out is None:
+            raise self._no_score_error("leave_one_out")
+        return self.record.leave_one_out
+
+    def _no_score_error(self, name: str) -> ValueError:
+        if not self.is_linearised:
+            return ValueError(f"{name} needs a fit by fit_laplace. Score others on held-out rows.")
+        cause = self.explain_departure() or "its rows cannot be left out one at a time"
+        return ValueError(f"This fit has no {name}, as {cause}. Score it on held-out rows.")
 
     def as_function(self, *, key: Key, draws: int = 64) -> Callable[..., dict[str, Array]]:
         """A pure JAX function of the model's inputs, for `jit`, `grad` and `vmap`.
@@ -365,6 +408,12 @@ class Posterior:
         moments = self.source.moments(self.stacked_params, 0) or {}
         return any(isinstance(factor, Point) for factor in moments.values())
 
+    @property
+    def is_linearised(self) -> bool:
+        """For the engine: whether its weights' draws suit only the linearised model."""
+        moments = self.source.moments(self.stacked_params, 0) or {}
+        return any(isinstance(factor, Correlated) for factor in moments.values())
+
     def moments(self, need: str, member: int = 0) -> dict[str, Factor]:
         """For the engine: each site's marginal mean and variance. `need` names who is asking."""
         moments = self.source.moments(self.stacked_params, member)
@@ -376,8 +425,13 @@ class Posterior:
             )
         return moments
 
-    def mean_field(self, need: str) -> "Posterior":
-        """For the engine: the fit whose sites are independent, and have this fit's moments."""
+    def as_factors(self, need: str) -> "Posterior":
+        """For the engine: the fit whose parameters are factors with this fit's moments.
+
+        Their sites are independent, unless the fit is linearised: its marginals alone are useless.
+        """
+        if self.is_linearised:
+            return self
         by_member = [
             {k: v for site, f in self.moments(need, i).items() for k, v in f.params(site).items()}
             for i in range(self.members)
@@ -452,11 +506,14 @@ class Posterior:
 
     def without_rows(self) -> "Posterior":
         """For the engine: the fit with one row of zeros for its data."""
+        left_out = self.record.leave_one_out
         record = replace(
             self.record,
             has_rows=False,
             rows_digest=self._rows_digest(),
             index_bounds=self._index_bounds(),
+            # A row's density would tell of its target.
+            leave_one_out=left_out and replace(left_out, by_row=None),
         )
         return replace(self, inputs=self.inputs.blank_row(), record=record)
 
@@ -509,6 +566,23 @@ def check_init(init: Posterior, model: Model) -> Posterior:
     if init.model != model:
         raise ValueError("init was fitted to another model. Pass a fit of this one.")
     return init
+
+
+def checked_members(members: int | None, init: Posterior | None, model: Model) -> int:
+    if members is not None:
+        check_count("members", members)
+    if init is None:
+        return int(members or 1)
+    check_init(init, model)
+    if members not in (None, init.members):
+        raise ValueError(f"init has {init.members} member(s), not {members}. Leave out members.")
+    return init.members
+
+
+def check_layers_match(init: Posterior, layers: Mapping[str, Layer]) -> None:
+    means = {mean_name(site): factor.mean for site, factor in init.moments("init").items()}
+    for name, layer in layers.items():
+        fitted(means, mean_name(f"{name}_{WEIGHT}"), layer.weight_shape)
 
 
 def row_densities(draw: Draw) -> Array:

@@ -7,6 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from ppl_shrinkage.inference.scores import Evidence, LeaveOneOut
+
 #: The place of a model's first argument, as `Record.frame_columns` names it.
 FIRST_ARGUMENT = "[0][0]"
 
@@ -68,12 +70,15 @@ class Record:
     frame_columns: dict[str, list[str]] = field(default_factory=dict)
     #: The leaves of the chains' last states, from which `fit_mcmc` can go on.
     chain_states: list[np.ndarray] = field(default_factory=list)
-    #: Whether left-out rows chose the number of steps, so that a rising bound is no fault.
+    #: Whether the fit chose its own number of steps, so that a rising bound is no fault.
     stopped_early: bool = False
     #: Once the rows are gone: a hash of them all, by which they are known if they come back.
     rows_digest: str = ""
     #: Once the rows are gone: what `new_data.index_bounds` said of them.
     index_bounds: dict[str, np.ndarray] = field(default_factory=dict)
+    #: What `fit_laplace` found, if the fit is a posterior.
+    evidence: Evidence | None = None
+    leave_one_out: LeaveOneOut | None = None
 
     def completed(self, began: float, frames: dict[str, list[str]]) -> Self:
         """Add the time since `began`, and the column names of the data frames that were fitted."""

@@ -22,7 +22,7 @@ _MOST_ROWS = 1024
 
 
 def prune(fit: Fit, *data: Any, tolerance: float = DEFAULT_TOLERANCE, key: Key = 0) -> Any:
-    """A smaller copy of a variational fit of a `Network`, or of an estimator.
+    """A smaller copy of a `Network`'s fit by `fit_svi` or `fit_laplace`, or of an estimator.
 
     Under `WeightARD` or `SparseVD`, the weights with log α ≥ 3 go first. Then blocks, inputs and
     units go, the least useful first, while the predictions stay within `tolerance`. Each leaves
@@ -45,7 +45,7 @@ def prune(fit: Fit, *data: Any, tolerance: float = DEFAULT_TOLERANCE, key: Key =
 def pruned_copy(fit: Posterior, data: tuple[Any, ...], tolerance: float, key: Key) -> Posterior:
     """Prune a fit. Its report names the inputs that went by their positions."""
     network = check_is_network(fit, "prune")
-    fit = fit.mean_field("prune")
+    fit = fit.as_factors("prune")
     before = Member.each_of(fit)
     check_positive("tolerance", tolerance)
     x = fit.given_or_training_rows(data, "prune").rows[0]
@@ -68,4 +68,5 @@ def pruned_copy(fit: Posterior, data: tuple[Any, ...], tolerance: float, key: Ke
     )
     params = jax.tree.map(lambda *arrays: np.stack(arrays), *(member.params for member in after))
     record = replace(fit.record, pruned=report, departure=Departure.PRUNED, history={})
+    record = replace(record, evidence=None, leave_one_out=None)
     return Posterior(smaller, fit.source, params, fit.inputs, record).without_rows()

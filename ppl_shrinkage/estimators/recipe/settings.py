@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl_shrinkage.inference.mcmc.gibbs_hmc import GibbsHMC
-from ppl_shrinkage.inference.mcmc.nuts import NUTS
+from ppl_shrinkage.estimators.posterior import SAMPLERS
 from ppl_shrinkage.inference.mcmc.sampler import Sampler
 from ppl_shrinkage.inference.svi.objectives import Objective
 from ppl_shrinkage.model.network import Network
@@ -27,7 +26,6 @@ ENSEMBLE_PRIOR = ARD(InverseGamma(3.0, 0.3))
 SINGLE_PRIOR = ARD()
 #: The default number of members, and the least number of folds.
 MEMBERS = 8
-SAMPLERS: dict[str, Sampler] = {"mcmc": GibbsHMC(), "nuts": NUTS()}
 _PRIORS = {
     "ard": ARD,
     "add": ADD,
@@ -46,7 +44,7 @@ class Sizes(NamedTuple):
     #: The steps of the first round, if there are several.
     steps: int
     learning_rate: float
-    #: There are at most so many ramps for each input, and so many features in all.
+    #: There are at most this many ramps for each input, and this many features in all.
     ramps: int = 0
     features: int = 0
 
@@ -86,7 +84,7 @@ class Settings:
 
 
 def settings_of(estimator: Any, target: Target, rows: int, has_split: bool) -> Settings:
-    """Check an estimator's arguments, and fill in the defaults for a table of so many rows."""
+    """Check an estimator's arguments, and fill in the defaults for a table of this many rows."""
     _check_arguments(estimator)
     is_ensemble = estimator.inference == "svi" and estimator.members != 1
     if has_split and not is_ensemble:

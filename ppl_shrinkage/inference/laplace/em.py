@@ -1,4 +1,4 @@
-"""EM for one member: the mode and its Gaussian, then the scales, until the evidence stops rising."""
+"""EM for one member: the mode and its Gaussian, then the scales, until the evidence is level."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -51,7 +51,9 @@ class Step(NamedTuple):
 def warm_up(program: Program, start: Iterate) -> Iterate:
     """Train the weights by Adam. From scratch, Gauss-Newton steps stall on a ReLU's kinks."""
     weights = program.adam(start.point, start.precisions, _ADAM_STEPS, _ADAM_RATE, _TEMPERING)
-    return start._replace(point=move_hyperparameters(program, start.point._replace(weights=weights)))
+    return start._replace(
+        point=move_hyperparameters(program, start.point._replace(weights=weights))
+    )
 
 
 def run_em(

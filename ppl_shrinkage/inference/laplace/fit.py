@@ -17,7 +17,7 @@ from ppl_shrinkage.inference.laplace.em import Iterate, Step, run_em, warm_up
 from ppl_shrinkage.inference.laplace.linearised import LinearisedMembers
 from ppl_shrinkage.inference.laplace.member import Member, member_at
 from ppl_shrinkage.inference.laplace.program import Data, Program
-from ppl_shrinkage.inference.laplace.refusals import check_structure
+from ppl_shrinkage.inference.laplace.refusals import check_layers, check_no_per_row_sites
 from ppl_shrinkage.inference.laplace.survey import survey_of
 from ppl_shrinkage.inference.new_data import frame_columns
 from ppl_shrinkage.inference.posterior import Posterior, check_layers_match, checked_members
@@ -28,10 +28,13 @@ from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.divergence import DivergenceError, check_data
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.trace import Model
+from ppl_shrinkage.model.layers.layer import Layer
+from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.runtime.devices import is_on_cpu
 from ppl_shrinkage.runtime.parallel import enable_x64
 from ppl_shrinkage.runtime.progress import progress_bar
 from ppl_shrinkage.runtime.randomness import as_key_data
+from ppl_shrinkage.storage.codec import is_ours
 from ppl_shrinkage.support.checks import check_count, checked_weights
 
 
@@ -84,18 +87,15 @@ def fit_laplace(
     else:
         inputs, frames = init.new_inputs(data, model_kwargs), frames | init.record.frame_columns
     row_weights = None if weights is None else checked_weights("weights", weights, inputs.row_count)
-    structure = ModelStructure.of(model, inputs)
-    check_structure(structure)
-    if row_weights is not None:
-        structure.check_rows_are_separable()
+    layers, structure = _checked_layers(model, inputs, is_weighted=weights is not None)
     if init is not None:
-        check_layers_match(init, structure)
+        check_layers_match(init, layers)
 
     rngs = np.random.default_rng(np.asarray(as_key_data(key))).spawn(members)
     keys = np.array([rng.integers(2**32, size=2, dtype=np.uint32) for rng in rngs])
     values = starts.random_values(model, inputs, keys)
-    survey = survey_of(model, structure.given.layers, values[0], inputs)
-    program = Program(model, structure.given.layers, survey, Data(inputs, row_weights))
+    survey = survey_of(model, layers, values[0], inputs)
+    program = Program(model, layers, survey, Data(inputs, row_weights))
 
     fitted, histories = [], []
     # On an accelerator the algebra runs on JAX's arrays, and it needs float64. The model keeps the
@@ -118,12 +118,30 @@ def fit_laplace(
     )
     if row_weights is not None and not np.allclose(row_weights, 1):
         record = replace(record, departure=Departure.WEIGHTED_ROWS)
-    elif not structure.is_tempered:
+    elif not (structure and structure.is_tempered):
         record = replace(record, evidence=_evidence(fitted), leave_one_out=_leave_one_out(fitted))
     outcomes = list(dict.fromkeys(site for site, _ in survey.parameters.shapes))
     source = LinearisedMembers(outcomes, survey.ends_in_links, survey.links)
     params = jax.tree.map(lambda *arrays: np.stack(arrays), *(member.params for member in fitted))
     return Posterior(model, source, params, inputs, record.completed(began, frames), structure)
+
+
+def _checked_layers(
+    model: Model, inputs: Inputs, is_weighted: bool
+) -> tuple[dict[str, Layer], ModelStructure | None]:
+    """Give the layers, and the structure if the model had to be traced for them."""
+    shape = np.shape(jax.tree.leaves(inputs.rows)[0])
+    if isinstance(model, Network) and is_ours(model) and len(inputs.rows) == len(shape) == 2:
+        # What the structure would tell is known of our own networks.
+        layers, structure = model.layers(len(model.columns or range(shape[1]))), None
+    else:
+        structure = ModelStructure.of(model, inputs)
+        layers = structure.given.layers
+        check_no_per_row_sites(structure)
+        if is_weighted:
+            structure.check_rows_are_separable()
+    check_layers(layers, inputs.row_count)
+    return layers, structure
 
 
 def _start(

@@ -101,7 +101,9 @@ class LinearisedMembers(Source):
             if self.ends_in_links:
                 return _Replacements(run.layer_outputs, {}, {})
             sites = (run.sites[name] for name in self.outcomes if name in run.sites)
-            return _Replacements({}, {s["name"]: _family(s).parameters for s in sites}, run.recorded)
+            return _Replacements(
+                {}, {s["name"]: _family(s).parameters for s in sites}, run.recorded
+            )
 
         at_mean, change = jax.jvp(read, (means,), (changes,))
         linear = jax.tree.map(jnp.add, at_mean, change)

@@ -34,7 +34,11 @@ def member_at(program: Program, best: Iterate, start: Iterate, rng: np.random.Ge
     _refuse(survey.weights, variances > FLAT_VARIANCE / 10, _UNDETERMINED)
     step, root = newton_step(program, point)
     travelled = np.abs(point.hyperparameters - start.point.hyperparameters)
-    _refuse(survey.hyperparameters, (travelled > _FAR_FROM_START) & (np.abs(step) > _LONG_STEP), _NO_MAXIMUM)
+    _refuse(
+        survey.hyperparameters,
+        (travelled > _FAR_FROM_START) & (np.abs(step) > _LONG_STEP),
+        _NO_MAXIMUM,
+    )
 
     # The hyperparameters get a Gaussian of their own, from the curvature of the evidence.
     count = _draw_count(survey.weights.size, survey.observations)

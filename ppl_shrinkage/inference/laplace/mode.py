@@ -7,7 +7,7 @@ import numpy as np
 from ppl_shrinkage.inference.laplace.gaussian import LocalGaussian
 from ppl_shrinkage.inference.laplace.program import Point, Program
 
-_MOVES, _MOST_HALVINGS = 8, 30
+_MOVES = 8
 #: In nats.
 _LEAST_GAIN = 1e-3
 # The model computes in float32, so a loss of this share of the objective is no loss.
@@ -28,31 +28,25 @@ def move_weights(
     Returns:
         The new point, and the damping for next time: less if the first step could be taken whole.
     """
-
-    def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = program.objective(point._replace(weights=weights))
-        return value - precisions @ weights**2 / 2, gradient - precisions * weights
-
-    weights, pairs, lengths = point.weights, list[_Pair](), []
-    value, gradient = objective(weights)
+    pairs, lengths = list[_Pair](), []
+    _, value, gradient = program.line_search(
+        point, precisions, np.zeros_like(precisions), np.array(-np.inf)
+    )
     for _ in range(_MOVES):
         move = _direction(gradient, pairs, lambda vector: gaussian.solve(vector, damping))
-        for length in 0.5 ** np.arange(_MOST_HALVINGS):
-            new_value, new_gradient = objective(weights + length * move)
-            if new_value >= value - _ROUNDING * abs(value) and np.isfinite(new_gradient).all():
-                break
-        else:
-            lengths.append(0.0)
-            break
+        least = np.asarray(value - _ROUNDING * abs(value))
+        length, new_value, new_gradient = program.line_search(point, precisions, move, least)
         lengths.append(length)
+        if not (new_value >= least and np.isfinite(new_gradient).all()):
+            break
+        point = point._replace(weights=point.weights + length * move)
+        if new_value < value + _LEAST_GAIN:
+            break
         if move @ (gradient - new_gradient) > 0:
             pairs.append((length * move, gradient - new_gradient))
-        gain, weights = new_value - value, weights + length * move
         value, gradient = new_value, new_gradient
-        if gain < _LEAST_GAIN:
-            break
     damping = max(1.0, damping / 3) if lengths[0] == 1 else damping * 2 / max(lengths[0], 0.25)
-    return point._replace(weights=weights), damping
+    return point, damping
 
 
 def move_hyperparameters(program: Program, point: Point) -> Point:

@@ -86,7 +86,9 @@ class PointRun(ReplayedRun):
         elif msg["type"] == "sample" and msg["value"] is None and msg["name"] in self._point:
             name, transform = msg["name"], biject_to(msg["fn"].support)
             value = self._supplied[name] = transform(self._point[name])
-            self._log_jacobians[name] = transform.log_abs_det_jacobian(self._point[name], value).sum()
+            self._log_jacobians[name] = transform.log_abs_det_jacobian(
+                self._point[name], value
+            ).sum()
         super().process_message(msg)
 
     def postprocess_message(self, msg: Site) -> None:

@@ -87,7 +87,11 @@ def _effects(run_at: Callable[[Named], PointRun], point: Named, direction: Named
         priors = {name: base_distribution(run.sites[name]["fn"]) for name in run.user_sites}
         return Effects(
             parameters_of(Observed.among(run.sites)),
-            {k: jnp.asarray(prior.loc, float) for k, prior in priors.items() if hasattr(prior, "loc")},
+            {
+                k: jnp.asarray(prior.loc, float)
+                for k, prior in priors.items()
+                if hasattr(prior, "loc")
+            },
             {name: run.log_prior(name) for name in run.prior_sites},
         )
 

@@ -22,6 +22,8 @@ from ppl_shrinkage.runtime.compilation import Compiled
 from ppl_shrinkage.runtime.parallel import enable_x64
 from ppl_shrinkage.storage.codec import description
 
+_SHORTEST_MOVE = 1e-12
+
 
 class Point(NamedTuple):
     """Where a fit stands, and what the Gaussian's width charges there.
@@ -67,7 +69,7 @@ class Program:
         self._is_double = jax.config.read("jax_enable_x64")
         self._identity = description(model) and f"{description(model)} {survey}"
         self._placed = jax.device_put(data)
-        self.objective = self._compiled(self._objective_and_gradient)
+        self.line_search = self._compiled(self._line_search)
         self.derivatives = self._compiled(self._derivatives)
         self.hyperparameter_slopes = self._compiled(self._hyperparameter_slopes)
         self.charges = self._compiled(self._charges)
@@ -86,7 +88,9 @@ class Program:
 
     def _values(self, point: Point) -> dict[str, Array]:
         survey = self.survey
-        return survey.weights.split(point.weights) | survey.hyperparameters.split(point.hyperparameters)
+        return survey.weights.split(point.weights) | survey.hyperparameters.split(
+            point.hyperparameters
+        )
 
     def _run(self, values: Named, inputs: Inputs, nudges: Named | None = None) -> PointRun:
         return PointRun(values, nudges=nudges).through(inputs.bind(self._model))
@@ -106,11 +110,26 @@ class Program:
         total += sum(jnp.vdot(slope, values[name]) for name, slope in point.charges.items())
         return total + sum(map(run.log_prior, run.prior_sites))
 
-    def _objective_and_gradient(self, data: Data, point: Point) -> tuple[Array, Array]:
-        def objective(weights: Array) -> Array:
-            return self._objective(data, point._replace(weights=weights))
+    def _line_search(
+        self, data: Data, point: Point, precisions: Array, move: Array, least: Array
+    ) -> tuple[Array, Array, Array]:
+        """Halve a move until the log posterior is at least `least`.
 
-        return jax.value_and_grad(objective)(point.weights)
+        Returns:
+            The share of the move that was taken, and the log posterior and its gradient there.
+        """
+
+        def log_posterior(weights: Array) -> Array:
+            objective = self._objective(data, point._replace(weights=weights))
+            return objective - precisions @ weights**2 / 2
+
+        def is_too_long(length: Array) -> Array:
+            return (length > _SHORTEST_MOVE) & ~(
+                log_posterior(point.weights + length * move) >= least
+            )
+
+        length = lax.while_loop(is_too_long, lambda length: length / 2, jnp.ones(()))
+        return length, *jax.value_and_grad(log_posterior)(point.weights + length * move)
 
     def _hyperparameter_slopes(self, data: Data, point: Point) -> tuple[Array, Array]:
         """Give the objective's gradient and Hessian in the hyperparameters."""
@@ -194,7 +213,13 @@ class Program:
         return scales.m_step(self._layers, self.survey.weights, squares, determined, before)
 
     def _adam(
-        self, data: Data, point: Point, precisions: Array, steps: Array, rate: Array, tempering: Array
+        self,
+        data: Data,
+        point: Point,
+        precisions: Array,
+        steps: Array,
+        rate: Array,
+        tempering: Array,
     ) -> Array:
         """Move the weights by Adam, with the likelihood counted `tempering` times."""
         optimizer = optax.scale_by_adam(b2=0.99)

@@ -1,6 +1,7 @@
 """What `fit_laplace` does not take, each with its cause and its remedy."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import numpyro.distributions as dist
@@ -10,7 +11,7 @@ from ppl_shrinkage.inference.laplace.observed import Observed
 from ppl_shrinkage.inference.laplace.point_run import PointRun
 from ppl_shrinkage.inference.observations import Site, base_distribution, is_factor, observed_sites
 from ppl_shrinkage.inference.structure import ModelStructure
-from ppl_shrinkage.model.layers.layer import TAG
+from ppl_shrinkage.model.layers.layer import TAG, Layer
 from ppl_shrinkage.model.priors.per_weight import PerWeight
 
 #: The most rows of the one square matrix that is factorised.
@@ -21,8 +22,8 @@ MOST_DERIVATIVES = 100_000_000
 _SMALLER = "Use fewer rows or a narrower model, or use fit_svi, which takes minibatches."
 
 
-def check_structure(structure: ModelStructure) -> None:
-    for name, layer in structure.given.layers.items():
+def check_layers(layers: Mapping[str, Layer], rows: int) -> None:
+    for name, layer in layers.items():
         prior = layer.prior
         if prior.drawn_noise() or isinstance(prior, PerWeight) or not prior.is_gaussian:
             raise ValueError(
@@ -30,15 +31,17 @@ def check_structure(structure: ModelStructure) -> None:
                 "Gaussian weights in groups. Use ARD, ADD, ARDADD, Horseshoe or FixedScale, or "
                 "use fit_svi."
             )
+    # This is known before anything is computed. The survey checks the exact sizes.
+    shapes = [layer.shape(part) for layer in layers.values() for part in layer.parts]
+    check_size(sum(map(math.prod, shapes)), rows)
+
+
+def check_no_per_row_sites(structure: ModelStructure) -> None:
     if sites := structure.per_row_sites:
         raise ValueError(
             f"The latent site {sites[0]!r} has a value for each row, which one Gaussian at the "
             "mode describes badly. Integrate it out, or use fit_svi or fit_mcmc."
         )
-    # These are the least that the sizes can be, and are known before anything is computed.
-    layers, targets = structure.given.layers.values(), structure.given.log_likelihoods.values()
-    weights = sum(math.prod(layer.shape(part)) for layer in layers for part in layer.parts)
-    check_size(weights, max(map(math.prod, targets)))
 
 
 def check_sites(run: PointRun, rows: int) -> None:
@@ -64,7 +67,9 @@ def check_sites(run: PointRun, rows: int) -> None:
                 "handler around the observed sites only."
             )
     for name in run.user_sites:
-        if isinstance(base_distribution(run.sites[name]["fn"]), dist.Laplace | dist.AsymmetricLaplace):
+        if isinstance(
+            base_distribution(run.sites[name]["fn"]), dist.Laplace | dist.AsymmetricLaplace
+        ):
             raise ValueError(
                 f"The prior of {name!r} has a kink and no curvature, so no Gaussian describes it. "
                 "For sparsity, use weights with the prior ARD or Horseshoe; or use fit_mcmc."

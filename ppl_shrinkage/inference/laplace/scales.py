@@ -40,7 +40,11 @@ def _scales_of(layers: Mapping[str, Layer], layout: Layout[str], variances: Name
 
 
 def m_step(
-    layers: Mapping[str, Layer], layout: Layout[str], squares: Array, determined: Array, before: Named | None
+    layers: Mapping[str, Layer],
+    layout: Layout[str],
+    squares: Array,
+    determined: Array,
+    before: Named | None,
 ) -> Scales:
     """Set the variances by MacKay's update, within a factor of those `before`, if any are given.
 

@@ -13,7 +13,7 @@ from numpyro.infer import ELBO, Trace_ELBO
 
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.new_data import frame_columns
-from ppl_shrinkage.inference.posterior import Posterior, check_init
+from ppl_shrinkage.inference.posterior import Posterior, check_layers_match, checked_members
 from ppl_shrinkage.inference.source import Arrays, Key
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.divergence import check_data
@@ -29,8 +29,8 @@ from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.svi.optimizer import checked_optimizer
 from ppl_shrinkage.inference.svi.training import train
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.model.factors import fitted, mean_name
-from ppl_shrinkage.model.layers.layer import WEIGHT, Layer
+from ppl_shrinkage.model.factors import means_among
+from ppl_shrinkage.model.layers.layer import Layer
 from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 from ppl_shrinkage.support.checks import check_count, check_instance, checked_weights
 
@@ -117,7 +117,7 @@ def fit_svi(
         DivergenceError: The loss stopped being finite, or blew up.
     """
     began = time.perf_counter()
-    members = _checked_members(members, init, model)
+    members = checked_members(members, init, model)
     frames = frame_columns(data, model_kwargs)
     if init is None:
         inputs = Inputs.of(data, model_kwargs)
@@ -186,7 +186,7 @@ def _for_em(
     if guide.model != model:
         raise ValueError("The guide was built for another model. Pass EMGuide(model).")
     if init is not None:
-        _check_layers_match(init, structure)
+        check_layers_match(init, structure.given.layers)
 
     layers = structure.given.layers.values()
     defaults = _Defaults.for_the_true_bound(layers) if is_default else _Defaults()
@@ -197,6 +197,8 @@ def _for_em(
     if is_default and given_guide is None:
         guide = EMGuide(model, init_std=defaults.init_std)
     start = init.stacked_params if init else None
+    if init is not None and init.is_linearised:
+        start = means_among(init.stacked_params)  # Its marginals are far too wide for a mean field.
     return _Setup(objective, guide, steps, defaults.learning_rate, start)
 
 
@@ -243,20 +245,3 @@ def _trained_guide(init: Posterior | None) -> TrainedGuide | None:
 
 def _shapes(stacked_params: Arrays) -> dict[str, tuple[int, ...]]:
     return {name: values.shape[1:] for name, values in stacked_params.items()}
-
-
-def _checked_members(members: int | None, init: Posterior | None, model: Model) -> int:
-    if members is not None:
-        check_count("members", members)
-    if init is None:
-        return int(members or 1)
-    check_init(init, model)
-    if members not in (None, init.members):
-        raise ValueError(f"init has {init.members} member(s), not {members}. Leave out members.")
-    return init.members
-
-
-def _check_layers_match(init: Posterior, structure: ModelStructure) -> None:
-    means = {mean_name(site): factor.mean for site, factor in init.moments("init").items()}
-    for name, layer in structure.given.layers.items():
-        fitted(means, mean_name(f"{name}_{WEIGHT}"), layer.weight_shape)

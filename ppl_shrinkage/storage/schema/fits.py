@@ -25,6 +25,12 @@ SCHEMA = {
         "stopped_early",
         "rows_digest",
         "index_bounds",
+        "evidence",
+        "leave_one_out",
+    ),
+    "Evidence": entry("inference.scores:Evidence", "value", "log_hyperprior"),
+    "LeaveOneOut": entry(
+        "inference.scores:LeaveOneOut", "log_likelihood", "standard_error", "by_row"
     ),
     "Diagnosis": entry("analysis.diagnostics:Diagnosis", "problems", "measures", "notes"),
     "Departure": entry("inference.record:Departure", "value"),
@@ -41,6 +47,9 @@ SCHEMA = {
     "VariationalMembers": entry("inference.svi.members:VariationalMembers", "family"),
     "ResampledMembers": entry(
         "inference.svi.members:ResampledMembers", "family", "group_size", "addresses"
+    ),
+    "LinearisedMembers": entry(
+        "inference.laplace.linearised:LinearisedMembers", "outcomes", "ends_in_links", "links"
     ),
     "StoredChains": entry("inference.mcmc.stored:StoredChains", "sampler_name", "sampler"),
     "GuideDraws": entry("inference.svi.guide_draws:GuideDraws", "count"),
