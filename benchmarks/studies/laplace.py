@@ -118,7 +118,7 @@ def gap(folder: Path | None) -> Rows:
 
 
 def gap_widths(activation: str, seed: int) -> tuple[float, float]:
-    """The mean's standard deviation midway between two clusters, and in them (Foong et al., 2019)."""
+    """The mean's standard deviation between two clusters, and in them (Foong et al., 2019)."""
     rng = np.random.default_rng(seed)
     x = np.r_[rng.uniform(-1, -0.7, 50), rng.uniform(0.5, 1, 50)]
     y = np.cos(4 * x + 0.8) + 0.1 * rng.normal(size=len(x))

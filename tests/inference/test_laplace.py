@@ -139,7 +139,7 @@ def test_every_analysis_takes_the_fit(curve):
 
 @pytest.mark.slow
 def test_a_pruned_fit_keeps_its_uncertainty_and_can_be_saved(curve, tmp_path):
-    fit, x, _ = curve
+    fit, _, _ = curve
     ps.prune(fit, tolerance=0.03).save(tmp_path / "pruned.zip")
     pruned = ps.load(tmp_path / "pruned.zip")
     assert pruned.pruned.inputs == [1, 2]
@@ -154,9 +154,8 @@ def test_a_pruned_fit_keeps_its_uncertainty_and_can_be_saved(curve, tmp_path):
 def test_weights_masks_and_scales_count_rows_as_repeating_them_would():
     def model(x, counts, y=None):
         mean = ps.dense("linear", x, 1, prior=ps.FixedScale())[:, 0]
-        with numpyro.plate("rows", len(x)), handlers.mask(mask=counts > 0):
-            with handlers.scale(scale=counts + (counts == 0)):
-                numpyro.sample("y", dist.Normal(mean, 0.5), obs=y)
+        with handlers.mask(mask=counts > 0), handlers.scale(scale=counts + (counts == 0)):
+            numpyro.sample("y", dist.Normal(mean, 0.5), obs=y)
 
     counts, weights = np.arange(40) % 3, np.arange(40) % 4
     fit = ps.fit_laplace(model, X, counts, np.where(counts, Y, np.nan), key=0, weights=weights)

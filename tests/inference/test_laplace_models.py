@@ -39,7 +39,7 @@ def test_a_scale_of_group_effects_maximises_the_evidence(is_centred):
     def loss(logs):
         return -grouped_evidence(*np.exp(logs)) + np.sum(np.exp(2 * logs) / 2 - logs)
 
-    fit = ps.fit_laplace(model, GROUPS, TARGETS, key=0)
+    fit = ps.fit_laplace(model, GROUPS, TARGETS, key=0, model_kwargs={"groups": 30})
     found = np.array([fit.params["scale.mean"], fit.params["noise.mean"]])
     np.testing.assert_allclose(found, optimize.minimize(loss, np.zeros(2)).x, atol=0.03)
     if is_centred:

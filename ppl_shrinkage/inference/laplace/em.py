@@ -48,9 +48,22 @@ class Step(NamedTuple):
         return self.log_evidence + self.log_hyperprior
 
 
-def warm_up(program: Program, start: Iterate) -> Iterate:
+class Climb(NamedTuple):
+    """A run of EM."""
+
+    best: Iterate
+    steps: list[Step]
+    #: Whether it stopped before it ran out of steps.
+    stopped_early: bool
+
+    @property
+    def score(self) -> float:
+        return max(step.score for step in self.steps)
+
+
+def warm_up(program: Program, start: Iterate, tempering: float = _TEMPERING) -> Iterate:
     """Train the weights by Adam. From scratch, Gauss-Newton steps stall on a ReLU's kinks."""
-    weights = program.adam(start.point, start.precisions, _ADAM_STEPS, _ADAM_RATE, _TEMPERING)
+    weights = program.adam(start.point, start.precisions, _ADAM_STEPS, _ADAM_RATE, tempering)
     return start._replace(
         point=move_hyperparameters(program, start.point._replace(weights=weights))
     )
@@ -58,8 +71,8 @@ def warm_up(program: Program, start: Iterate) -> Iterate:
 
 def run_em(
     program: Program, start: Iterate, most_steps: int, report: Callable[[int], None]
-) -> tuple[Iterate | None, list[Step]]:
-    """Give the best iterate, or None if none was finite, and each step's scores.
+) -> Climb | None:
+    """Keep the best iterate. Give None if none was finite.
 
     The updates ignore that the Jacobian follows the weights, so the evidence can fall.
     """
@@ -85,7 +98,7 @@ def run_em(
             break
         iterate = iterate._replace(point=point)
         del gaussian  # Its matrices must go before the next one's are made.
-    return best, steps
+    return best and Climb(best, steps, stopped_early=len(steps) < most_steps)
 
 
 def _with_new_scales(

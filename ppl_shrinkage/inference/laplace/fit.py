@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from scipy import special
 
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.laplace import starts
+from ppl_shrinkage.inference.laplace.depth import without_idle_blocks
 from ppl_shrinkage.inference.laplace.em import Iterate, Step, run_em, warm_up
 from ppl_shrinkage.inference.laplace.linearised import LinearisedMembers
 from ppl_shrinkage.inference.laplace.member import Member, member_at
@@ -68,7 +70,8 @@ def fit_laplace(
             sites with a value for each row.
         *data: As for `fit_svi`.
         key: A JAX key, or an integer seed.
-        steps: The most updates of the scales. It stops sooner once the evidence is level.
+        steps: The most updates of the scales. It stops sooner once the evidence is level. Each
+            residual block that it tries to do without gets as many again.
         weights: Shape (rows,). A row's log-likelihood counts this many times.
         members: Separate fits to mix evenly, which predicts better; by default 1, or `init`'s.
         init: A fit of this model by `fit_laplace` or `fit_svi`. On the same rows, the fit goes on
@@ -97,24 +100,24 @@ def fit_laplace(
     survey = survey_of(model, layers, values[0], inputs)
     program = Program(model, layers, survey, Data(inputs, row_weights))
 
-    fitted, histories = [], []
+    fitted, climbs = [], []
     # On an accelerator the algebra runs on JAX's arrays, and it needs float64. The model keeps the
     # caller's precision.
     is_double = jax.config.read("jax_enable_x64") or not is_on_cpu()
     with enable_x64(is_double), progress_bar(None, "Fitting", "step", progress) as bar:
+        climb_from = partial(run_em, program, most_steps=steps, report=bar.update)
         for index, rng in enumerate(rngs):
             start = _start(program, values[index], init and init.member(index), rng)
-            best, history = run_em(program, start, steps, bar.update)
-            if best is None:
+            if (climb := climb_from(start)) is None:
                 raise _could_not_start(model, inputs)
-            fitted.append(member_at(program, best, start, rng))
-            histories.append(history)
+            climbs.append(without_idle_blocks(program, layers, climb, climb_from))
+            fitted.append(member_at(program, climbs[-1].best, start, rng))
 
     record = Record(
-        _mean_history(histories),
+        _mean_history([climb.steps for climb in climbs]),
         seconds=0.0,
         row_count=inputs.row_count,
-        stopped_early=max(map(len, histories)) < steps,
+        stopped_early=all(climb.stopped_early for climb in climbs),
     )
     if row_weights is not None and not np.allclose(row_weights, 1):
         record = replace(record, departure=Departure.WEIGHTED_ROWS)

@@ -10,11 +10,11 @@ import optax
 from jax import Array, lax
 
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.laplace import scales
 from ppl_shrinkage.inference.laplace.fisher import LOCATION, SPREAD
 from ppl_shrinkage.inference.laplace.jacobians import Factors, factors_by_row, factors_of_all_rows
 from ppl_shrinkage.inference.laplace.observed import Observed, by_parameter, parameters_of
 from ppl_shrinkage.inference.laplace.point_run import Named, PointRun
+from ppl_shrinkage.inference.laplace.scales import Scales, m_step, scales_of
 from ppl_shrinkage.inference.laplace.survey import Survey
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.layers.layer import Layer
@@ -74,6 +74,7 @@ class Program:
         self.hyperparameter_slopes = self._compiled(self._hyperparameter_slopes)
         self.charges = self._compiled(self._charges)
         self.m_step = self._compiled(self._m_step)
+        self.scales = self._compiled(self._scales)
         self.adam = self._compiled(self._adam)
 
     def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -209,8 +210,11 @@ class Program:
 
     def _m_step(
         self, data: Data, squares: Array, determined: Array, before: Named | None
-    ) -> scales.Scales:
-        return scales.m_step(self._layers, self.survey.weights, squares, determined, before)
+    ) -> Scales:
+        return m_step(self._layers, self.survey.weights, squares, determined, before)
+
+    def _scales(self, data: Data, variances: Named) -> Scales:
+        return scales_of(self._layers, self.survey.weights, variances)
 
     def _adam(
         self,
@@ -223,6 +227,7 @@ class Program:
     ) -> Array:
         """Move the weights by Adam, with the likelihood counted `tempering` times."""
         optimizer = optax.scale_by_adam(b2=0.99)
+        rates = jnp.minimum(rate, precisions**-0.5)  # No step is longer than the prior is wide.
 
         def loss(weights: Array) -> Array:
             objective = self._objective(data, point._replace(weights=weights), tempering)
@@ -231,6 +236,6 @@ class Program:
         def step(index: Array, state: tuple[Array, Any]) -> tuple[Array, Any]:
             weights, moments = state
             direction, moments = optimizer.update(jax.grad(loss)(weights), moments)
-            return weights - rate * jnp.cos(jnp.pi / 2 * index / steps) ** 2 * direction, moments
+            return weights - rates * jnp.cos(jnp.pi / 2 * index / steps) ** 2 * direction, moments
 
         return lax.fori_loop(0, steps, step, (point.weights, optimizer.init(point.weights)))[0]

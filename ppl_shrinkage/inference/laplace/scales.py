@@ -25,7 +25,7 @@ class Scales(NamedTuple):
     log_hyperprior: Any
 
 
-def _scales_of(layers: Mapping[str, Layer], layout: Layout[str], variances: Named) -> Scales:
+def scales_of(layers: Mapping[str, Layer], layout: Layout[str], variances: Named) -> Scales:
     by_weight, log_hyperprior = {}, jnp.zeros(())
     for name, layer in layers.items():
         sites = scale_sites(layer, name, variances)
@@ -68,4 +68,4 @@ def m_step(
                 last = before[f"{name}_{group}"]
                 variance = jnp.clip(variance, last / _MOST_FACTOR, last * _MOST_FACTOR)
             variances[f"{name}_{group}"] = jnp.maximum(variance, VARIANCE_FLOOR)
-    return _scales_of(layers, layout, variances)
+    return scales_of(layers, layout, variances)
