@@ -64,7 +64,7 @@ class Record:
     kl_weight: float = 1.0
     has_rows: bool = True
     pruned: Pruned | None = None
-    #: The rows that `fit_svi` trained on, spare ones included.
+    #: The rows that the fit trained on, spare ones included.
     row_capacity: int = 0
     #: The column names of each data frame that the fit was given, by its place in the arguments.
     frame_columns: dict[str, list[str]] = field(default_factory=dict)

@@ -88,6 +88,7 @@ def test_a_second_fit_compiles_nothing_and_changes_no_setting(curve, compilation
     assert jax.config.values == settings
 
 
+@pytest.mark.slow
 def test_init_goes_on_from_a_fit_that_was_cut_short(curve):
     _, x, y = curve
     short = ps.fit_laplace(NETWORK, x[:200], y[:200], key=0, steps=2)
@@ -97,11 +98,16 @@ def test_init_goes_on_from_a_fit_that_was_cut_short(curve):
     assert longer.history["loss"].min() < short.history["loss"].min() - 1
 
 
-def test_init_on_new_rows_brings_back_units_that_were_off(curve):
+@pytest.mark.slow
+def test_init_on_new_rows_brings_back_units_that_were_off(curve, compilations):
     _, x, y = curve
     flat = ps.fit_laplace(NETWORK, x[:200], np.random.default_rng(0).normal(size=200), key=0)
     fit = ps.fit_laplace(NETWORK, x[:200], y[:200], key=0, init=flat)
     assert fit.leave_one_out().log_likelihood > 0.7
+    with compilations() as made:
+        grown = ps.fit_laplace(NETWORK, x[:203], y[:203], key=0, init=fit)
+    assert not made
+    assert len(grown.leave_one_out().by_row) == 203
 
 
 def test_a_file_gives_the_same_answers_and_holds_nothing_of_a_row(curve, tmp_path):
@@ -139,7 +145,7 @@ def test_every_analysis_takes_the_fit(curve):
 
 @pytest.mark.slow
 def test_a_pruned_fit_keeps_its_uncertainty_and_can_be_saved(curve, tmp_path):
-    fit, _, _ = curve
+    fit = curve[0]
     ps.prune(fit, tolerance=0.03).save(tmp_path / "pruned.zip")
     pruned = ps.load(tmp_path / "pruned.zip")
     assert pruned.pruned.inputs == [1, 2]

@@ -203,6 +203,22 @@ def test_a_module_is_fitted_and_gives_its_means_back():
         fit.module(key=0)
 
 
+@pytest.mark.slow
+def test_masked_rows_change_neither_a_learned_noise_nor_the_scores(precision):
+    def model(x, is_known, y=None):
+        mean = ps.dense("linear", x, 1, prior=ps.ARD())[:, 0]
+        noise = numpyro.sample("noise", dist.HalfNormal())
+        numpyro.sample("y", dist.StudentT(4.0, mean, noise).mask(is_known), obs=y)
+
+    is_known = np.arange(60) < 45
+    masked = ps.fit_laplace(model, X, is_known, np.where(is_known, Y, np.nan), key=0)
+    fewer = ps.fit_laplace(model, X[:45], is_known[:45], Y[:45], key=0)
+    assert masked.params["noise.mean"] == pytest.approx(fewer.params["noise.mean"], abs=1e-3)
+    assert masked.evidence().value == pytest.approx(fewer.evidence().value, abs=0.01)
+    scores = (fit.leave_one_out().log_likelihood for fit in (masked, fewer))
+    assert next(scores) == pytest.approx(next(scores), abs=1e-3)
+
+
 def observing(observe, prior=None):
     def model(x, y=None):
         observe(ps.dense("linear", x, 1, prior=prior or ps.ARD())[:, 0], y)
@@ -230,7 +246,16 @@ REFUSED = {
     "'shift' has a kink": with_site("shift", lambda m: dist.Laplace()),
     "scale handler reaches": handlers.scale(observing(normal), 2.0),
 }
+
+
+def with_pooled_noises(mean, y):
+    scale = numpyro.sample("pooling", dist.HalfNormal())
+    log_noises = numpyro.sample("log_noises", dist.Normal(0.0, scale).expand([30]))
+    numpyro.sample("y", dist.Normal(mean, 0.3 * jnp.exp(jnp.tile(log_noises, 2))), obs=y)
+
+
 REFUSED_AFTER_A_TRIAL = {
+    "no maximum in 'pooling'": observing(with_pooled_noises),
     "'shift' depends on a layer": with_site("shift", lambda m: dist.Normal(m.mean())),
     "degrees of freedom": observing(
         lambda m, y: numpyro.sample("y", dist.StudentT(2 + m**2), obs=y)

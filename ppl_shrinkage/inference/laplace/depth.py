@@ -24,7 +24,7 @@ def without_idle_blocks(
     climb: Climb,
     run_em: Callable[[Iterate], Climb | None],
 ) -> Climb:
-    """Take blocks out, the smallest scale first, for as long as that raises the evidence."""
+    """Try to do without each block, the smallest scale first, and keep what raises the evidence."""
     remaining = [name for name, layer in layers.items() if BLOCK in layer.prior.learned_groups()]
     while remaining:
         variances = {name: climb.best.scales.by_group[f"{name}_{BLOCK}"] for name in remaining}
@@ -35,9 +35,8 @@ def without_idle_blocks(
         if start.scales.log_hyperprior < climb.best.scales.log_hyperprior - 1:
             continue  # Its hyperprior keeps it away from 0, as an inverse gamma does.
         trial = run_em(warm_up(program, start, tempering=1.0))
-        if trial is None or trial.score < climb.score:
-            break
-        climb = trial._replace(steps=climb.steps + trial.steps)
+        if trial is not None and trial.score > climb.score:
+            climb = trial._replace(steps=climb.steps + trial.steps)
     return climb
 
 

@@ -8,17 +8,19 @@ import numpy as np
 from ppl_shrinkage.inference.laplace.gaussian import LocalGaussian
 from ppl_shrinkage.inference.laplace.mode import move_hyperparameters, move_weights
 from ppl_shrinkage.inference.laplace.program import Point, Program
-from ppl_shrinkage.inference.laplace.scales import Scales
+from ppl_shrinkage.inference.laplace.scales import Scales, is_growing
 
-_ADAM_STEPS, _ADAM_RATE = 400, 0.02
+_ADAM_STEPS, _ADAM_RATE = 300, 0.02
 # The likelihood counts this many times in the warm-up, or the prior would switch hidden units off
 # before they have learned anything.
 _TEMPERING = 30.0
+_FIRST_NOISE_STEPS = 3
 _FIRST_DAMPING = 30.0
 _PATIENCE = 4
 #: In nats. Of two iterates within it, the later is kept, being nearer to the fixed point.
 _TIE = 0.01
-_LEAST_GAIN = 0.01
+#: In nats for each weight that the data determine, over that many steps.
+_LEAST_GAIN = 0.03
 # The leverages cost as much as all the rest of a step, and their pattern changes slowly.
 _STEPS_BETWEEN_LEVERAGES = 4
 
@@ -64,9 +66,10 @@ class Climb(NamedTuple):
 def warm_up(program: Program, start: Iterate, tempering: float = _TEMPERING) -> Iterate:
     """Train the weights by Adam. From scratch, Gauss-Newton steps stall on a ReLU's kinks."""
     weights = program.adam(start.point, start.precisions, _ADAM_STEPS, _ADAM_RATE, tempering)
-    return start._replace(
-        point=move_hyperparameters(program, start.point._replace(weights=weights))
-    )
+    point = start.point._replace(weights=weights)
+    for _ in range(_FIRST_NOISE_STEPS):
+        point = move_hyperparameters(program, point)
+    return start._replace(point=point)
 
 
 def run_em(
@@ -86,9 +89,12 @@ def run_em(
                 break
             steps.append(step)
             report(1)
-            if step.score > max(earlier.score for earlier in steps) - _TIE:
-                best = iterate
-            if _has_levelled_off(steps) or len(steps) == most_steps:
+            is_best = step.score > max(earlier.score for earlier in steps) - _TIE
+            # A scale that is far too small gains next to nothing while it catches up.
+            is_catching_up = best and is_best and is_growing(best.scales, iterate.scales)
+            best = iterate if is_best else best
+            is_level = _has_levelled_off(steps, _LEAST_GAIN * gaussian.determined.sum())
+            if (is_level and not is_catching_up) or len(steps) == most_steps:
                 break
             iterate = _with_new_scales(program, iterate, gaussian, index)
             point, damping = move_weights(
@@ -112,7 +118,7 @@ def _with_new_scales(
     return Iterate(move_hyperparameters(program, point), scales)
 
 
-def _has_levelled_off(steps: list[Step]) -> bool:
+def _has_levelled_off(steps: list[Step], least_gain: float) -> bool:
     scores = [step.score for step in steps]
     earlier = max(scores[:-_PATIENCE], default=-np.inf)
-    return max(scores) < earlier + _LEAST_GAIN
+    return max(scores) < earlier + _TIE + least_gain

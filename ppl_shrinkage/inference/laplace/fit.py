@@ -12,10 +12,11 @@ import numpy as np
 from jax.typing import ArrayLike
 from scipy import special
 
+from ppl_shrinkage.evidence.threads import threads_for
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.laplace import starts
 from ppl_shrinkage.inference.laplace.depth import without_idle_blocks
-from ppl_shrinkage.inference.laplace.em import Iterate, Step, run_em, warm_up
+from ppl_shrinkage.inference.laplace.em import Step, run_em, warm_up
 from ppl_shrinkage.inference.laplace.linearised import LinearisedMembers
 from ppl_shrinkage.inference.laplace.member import Member, member_at
 from ppl_shrinkage.inference.laplace.program import Data, Program
@@ -29,9 +30,11 @@ from ppl_shrinkage.inference.source import Arrays, Key
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.divergence import DivergenceError, check_data
 from ppl_shrinkage.inference.svi.guide import EMGuide
+from ppl_shrinkage.inference.svi.padding import capacity_for, with_spare_rows
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.layers.layer import Layer
 from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.runtime.compilation import pad_rows
 from ppl_shrinkage.runtime.devices import is_on_cpu
 from ppl_shrinkage.runtime.parallel import enable_x64
 from ppl_shrinkage.runtime.progress import progress_bar
@@ -62,7 +65,7 @@ def fit_laplace(
 
     It takes every row at once. The weights or the observations must number at most 8,000, and the
     weights at most 200,000. The defaults suit standardised inputs and targets. A second fit of the
-    same shapes compiles nothing.
+    same shapes compiles nothing, and with `init`, a `Network`'s table may also grow by 32 rows.
 
     Args:
         model: A NumPyro model whose observed sites have a Fisher information that we know. Any
@@ -96,18 +99,29 @@ def fit_laplace(
 
     rngs = np.random.default_rng(np.asarray(as_key_data(key))).spawn(members)
     keys = np.array([rng.integers(2**32, size=2, dtype=np.uint32) for rng in rngs])
-    values = starts.random_values(model, inputs, keys)
-    survey = survey_of(model, layers, values[0], inputs)
-    program = Program(model, layers, survey, Data(inputs, row_weights))
+    table = Data(inputs, row_weights)
+    if init is not None and structure is None:
+        table = _with_spare_rows(table, init.record.row_capacity)
+    values = starts.random_values(model, table.inputs, keys)
+    survey = survey_of(model, layers, values[0], table.inputs)
+    program = Program(model, layers, survey, table)
 
     fitted, climbs = [], []
     # On an accelerator the algebra runs on JAX's arrays, and it needs float64. The model keeps the
     # caller's precision.
     is_double = jax.config.read("jax_enable_x64") or not is_on_cpu()
-    with enable_x64(is_double), progress_bar(None, "Fitting", "step", progress) as bar:
+    with (
+        enable_x64(is_double),
+        threads_for(min(survey.weights.size, survey.observations)),
+        progress_bar(None, "Fitting", "step", progress) as bar,
+    ):
         climb_from = partial(run_em, program, most_steps=steps, report=bar.update)
         for index, rng in enumerate(rngs):
-            start = _start(program, values[index], init and init.member(index), rng)
+            earlier = {} if init is None else init.moments("init", index)
+            if init is not None and init.was_fitted_on(inputs):
+                start = starts.continued(program, earlier)
+            else:
+                start = warm_up(program, starts.fresh_start(program, values[index], earlier, rng))
             if (climb := climb_from(start)) is None:
                 raise _could_not_start(model, inputs)
             climbs.append(without_idle_blocks(program, layers, climb, climb_from))
@@ -117,12 +131,14 @@ def fit_laplace(
         _mean_history([climb.steps for climb in climbs]),
         seconds=0.0,
         row_count=inputs.row_count,
+        row_capacity=table.inputs.row_count,
         stopped_early=all(climb.stopped_early for climb in climbs),
     )
     if row_weights is not None and not np.allclose(row_weights, 1):
         record = replace(record, departure=Departure.WEIGHTED_ROWS)
     elif not (structure and structure.is_tempered):
-        record = replace(record, evidence=_evidence(fitted), leave_one_out=_leave_one_out(fitted))
+        left_out = _leave_one_out(fitted, inputs.row_count)
+        record = replace(record, evidence=_evidence(fitted), leave_one_out=left_out)
     outcomes = list(dict.fromkeys(site for site, _ in survey.parameters.shapes))
     source = LinearisedMembers(outcomes, survey.ends_in_links, survey.links)
     params = jax.tree.map(lambda *arrays: np.stack(arrays), *(member.params for member in fitted))
@@ -147,13 +163,12 @@ def _checked_layers(
     return layers, structure
 
 
-def _start(
-    program: Program, values: Arrays, init: Posterior | None, rng: np.random.Generator
-) -> Iterate:
-    earlier = {} if init is None else init.moments("init")
-    if init is not None and init.was_fitted_on(program.data.inputs):
-        return starts.continued(program, earlier)
-    return warm_up(program, starts.fresh_start(program, values, earlier, rng))
+def _with_spare_rows(table: Data, earlier_capacity: int) -> Data:
+    """Add rows of weight 0, so that a loop that adds a row at a time seldom compiles."""
+    rows = table.inputs.row_count
+    capacity = capacity_for(rows, earlier_capacity)
+    weights = np.ones(rows) if table.row_weights is None else table.row_weights
+    return Data(with_spare_rows(table.inputs, capacity), pad_rows(weights, capacity))
 
 
 def _could_not_start(model: Model, inputs: Inputs) -> DivergenceError:
@@ -180,10 +195,10 @@ def _evidence(members: list[Member]) -> Evidence:
     )
 
 
-def _leave_one_out(members: list[Member]) -> LeaveOneOut | None:
+def _leave_one_out(members: list[Member], rows: int) -> LeaveOneOut | None:
     """Score the even mixture of the members."""
     densities = [member.left_out for member in members if member.left_out is not None]
     if len(densities) < len(members) or not np.isfinite(densities).all():
         return None
     mixed = special.logsumexp(densities, axis=0) - math.log(len(members))
-    return LeaveOneOut.of(mixed, members[0].has_targets)
+    return LeaveOneOut.of(mixed[:rows], members[0].has_targets[:rows])

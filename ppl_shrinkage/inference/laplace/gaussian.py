@@ -87,7 +87,9 @@ class LocalGaussian:
             leverages = point.leverages * self.determined.sum() / point.leverages.sum()
         point = point._replace(leverages=leverages.clip(0, 1))
         if len(self._root) and point.charges:
-            return point._replace(charges=self._program.charges(self._point, *self._user_columns()))
+            charges = self._program.charges(self._point, *self._user_columns())
+            anchors = self._program.survey.user_weights.split(point.weights[self._users])
+            return point._replace(charges=charges, anchors=anchors)
         return point
 
     def left_out_log_densities(self) -> np.ndarray:

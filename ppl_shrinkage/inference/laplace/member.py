@@ -3,14 +3,13 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from ppl_shrinkage.inference.laplace.em import Iterate
 from ppl_shrinkage.inference.laplace.gaussian import FLAT_VARIANCE
 from ppl_shrinkage.inference.laplace.layout import Layout
 from ppl_shrinkage.inference.laplace.mode import newton_step
-from ppl_shrinkage.inference.laplace.program import Program
+from ppl_shrinkage.inference.laplace.program import Point, Program
 from ppl_shrinkage.inference.scores import Evidence
 from ppl_shrinkage.inference.source import Arrays
 from ppl_shrinkage.model.factors import Correlated, variance_name
@@ -32,15 +31,7 @@ def member_at(program: Program, best: Iterate, start: Iterate, rng: np.random.Ge
     survey, point, gaussian = program.survey, best.point, best.gaussian(program)
     variances = gaussian.marginal_variances()
     _refuse(survey.weights, variances > FLAT_VARIANCE / 10, _UNDETERMINED)
-    step, root = newton_step(program, point)
-    travelled = np.abs(point.hyperparameters - start.point.hyperparameters)
-    _refuse(
-        survey.hyperparameters,
-        (travelled > _FAR_FROM_START) & (np.abs(step) > _LONG_STEP),
-        _NO_MAXIMUM,
-    )
-
-    # The hyperparameters get a Gaussian of their own, from the curvature of the evidence.
+    root = _root_of_hyperparameters(program, point, start.point)
     count = _draw_count(survey.weights.size, survey.observations)
     of_hyperparameters = rng.normal(size=(count, len(root))) @ root.T
     params = _params(survey.weights, point.weights, variances, gaussian.draws(rng, count))
@@ -54,13 +45,25 @@ def member_at(program: Program, best: Iterate, start: Iterate, rng: np.random.Ge
         with suppress(np.linalg.LinAlgError):  # Without some row, a weight is not determined.
             left_out = gaussian.left_out_log_densities()
     log_hyperprior = gaussian.log_hyperprior + float(best.scales.log_hyperprior)
-    dtype = jax.dtypes.canonicalize_dtype(float)
     return Member(
-        {name: np.asarray(values, dtype) for name, values in params.items()},
+        {name: np.asarray(values, program.dtype) for name, values in params.items()},
         Evidence(gaussian.log_evidence(), log_hyperprior),
         left_out,
         gaussian.has_targets,
     )
+
+
+def _root_of_hyperparameters(program: Program, point: Point, start: Point) -> np.ndarray:
+    """Give them a Gaussian of their own, from the evidence's curvature at its maximum.
+
+    One that is at no maximum, like the noise of targets that are fitted exactly, stays a point.
+    """
+    layout, (step, root) = program.survey.hyperparameters, newton_step(program, point)
+    has_no_maximum = ~(np.abs(step) < _LONG_STEP)
+    is_far = np.abs(point.hyperparameters - start.hyperparameters) > _FAR_FROM_START
+    is_noise = {k: np.full(shape, k in program.survey.noises) for k, shape in layout.shapes.items()}
+    _refuse(layout, has_no_maximum & is_far & (layout.join(is_noise) == 0), _NO_MAXIMUM)
+    return np.where(has_no_maximum[:, None], 0.0, root)
 
 
 def _draw_count(weights: int, observations: int) -> int:
@@ -86,8 +89,8 @@ _UNDETERMINED = (
     "normal prior."
 )
 _NO_MAXIMUM = (
-    "The evidence has no maximum in {!r}, which ran off towards the end of its range. If the model "
-    "fits its targets exactly, fix the noise; if it is the scale of other noises, use fit_mcmc."
+    "The evidence has no maximum in {!r}, which ran off towards the end of its range, as the scale "
+    "of other scales can. Give it a fixed value, or use fit_svi or fit_mcmc."
 )
 
 

@@ -1,18 +1,23 @@
 """Finding the mode of the weights and the hyperparameters, with the layers' scales held."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from ppl_shrinkage.inference.laplace.gaussian import LocalGaussian
 from ppl_shrinkage.inference.laplace.program import Point, Program
+from ppl_shrinkage.inference.laplace.scales import MOST_FACTOR
 
 _MOVES = 8
 #: In nats.
 _LEAST_GAIN = 1e-3
 # The model computes in float32, so a loss of this share of the objective is no loss.
 _ROUNDING = 1e-6
-_NEWTON_STEPS, _LONGEST_NEWTON_STEP, _SHORT_NEWTON_STEP = 3, 0.55, 0.1
+#: In the logarithm of a standard deviation.
+_LONGEST_STEP = math.log(MOST_FACTOR) / 2
+# Where a model fits its targets exactly, the noise stops here, at float32's rounding.
+_LEAST_LOG_SCALE = -16.0
 #: A move, and the fall in the gradient along it.
 _Pair = tuple[np.ndarray, np.ndarray]
 
@@ -50,14 +55,14 @@ def move_weights(
 
 
 def move_hyperparameters(program: Program, point: Point) -> Point:
-    """Take a few of Newton's steps, each of a limited length."""
-    for _ in range(_NEWTON_STEPS if point.hyperparameters.size else 0):
-        step, _ = newton_step(program, point)
-        step = step / max(1.0, np.abs(step).max() / _LONGEST_NEWTON_STEP)
-        point = point._replace(hyperparameters=point.hyperparameters + step)
-        if np.abs(step).max() < _SHORT_NEWTON_STEP:
-            break
-    return point
+    """Take Newton's step, but no longer than a layer's scale may take.
+
+    A noise that outran the scales would explain the targets before they could.
+    """
+    step, _ = newton_step(program, point)
+    step = step / max(1.0, np.abs(step).max(initial=0.0) / _LONGEST_STEP)
+    floor = np.minimum(point.hyperparameters, _LEAST_LOG_SCALE)
+    return point._replace(hyperparameters=np.maximum(point.hyperparameters + step, floor))
 
 
 def newton_step(program: Program, point: Point) -> tuple[np.ndarray, np.ndarray]:
@@ -65,6 +70,8 @@ def newton_step(program: Program, point: Point) -> tuple[np.ndarray, np.ndarray]
     if not point.hyperparameters.size:
         return np.zeros(0), np.zeros((0, 0))
     gradient, hessian = program.hyperparameter_slopes(point)
+    if not np.isfinite(hessian).all():
+        return np.full_like(gradient, np.nan), hessian
     values, vectors = np.linalg.eigh(hessian)
     # Where the objective curves upwards, the step must still go uphill.
     root = vectors / np.sqrt(np.maximum(np.abs(values), 1e-8))

@@ -39,6 +39,8 @@ class Point(NamedTuple):
     leverages: Any
     #: The term's slope in each of `Survey.scales`.
     charges: dict[str, Any]
+    #: The user's weights where those slopes were taken.
+    anchors: dict[str, Any]
 
 
 class Data(NamedTuple):
@@ -62,11 +64,12 @@ class Derivatives(NamedTuple):
 
 
 class Program:
-    """A model on its rows. Each public attribute is the compiled form of the method of its name."""
+    """A model on its rows. Each of its functions is the compiled form of a private method."""
 
     def __init__(self, model: Model, layers: dict[str, Layer], survey: Survey, data: Data) -> None:
         self.survey, self.data, self._model, self._layers = survey, data, model, layers
-        self._is_double = jax.config.read("jax_enable_x64")
+        #: The precision that the model computes in.
+        self.dtype = jax.dtypes.canonicalize_dtype(float)
         self._identity = description(model) and f"{description(model)} {survey}"
         self._placed = jax.device_put(data)
         self.line_search = self._compiled(self._line_search)
@@ -81,7 +84,7 @@ class Program:
         compiled = Compiled(function, self._identity)
 
         def call(*arguments: Any) -> Any:
-            with enable_x64(self._is_double):
+            with enable_x64(self.dtype == np.float64):
                 results = compiled(self._placed, *arguments)
             return jax.tree.map(lambda array: np.asarray(array, float), results)
 
@@ -107,8 +110,14 @@ class Program:
         total = tempering * sum(site.log_likelihood().sum() for site in observed.values())
         for (name, role), leverage in self.survey.parameters.split(point.leverages).items():
             if role == LOCATION:
-                total -= jnp.vdot(leverage, jnp.log(observed[name].information()[role])) / 2
-        total += sum(jnp.vdot(slope, values[name]) for name, slope in point.charges.items())
+                # Any less would overflow in the logarithm's second derivative.
+                information = jnp.maximum(observed[name].information()[role], 1e-15)
+                total -= jnp.vdot(leverage, jnp.log(information)) / 2
+        for name, slope in point.charges.items():
+            total += jnp.vdot(slope, values[name])
+            if name in point.anchors:
+                # A weight's step has no other limit, and the slope would pay for one without end.
+                total -= jnp.vdot(jnp.abs(slope), (values[name] - point.anchors[name]) ** 2)
         return total + sum(map(run.log_prior, run.prior_sites))
 
     def _line_search(

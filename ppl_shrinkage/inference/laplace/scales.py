@@ -12,8 +12,8 @@ from ppl_shrinkage.inference.svi.guided_layer import VARIANCE_FLOOR
 from ppl_shrinkage.model.layers.layer import WEIGHT, Layer
 from ppl_shrinkage.model.priors.hyperpriors import Hyperprior
 
-# The M-step ignores that the Jacobian will change, so it is trusted only this far.
-_MOST_FACTOR = 3.0
+#: The M-step ignores that the Jacobian will change, so it is trusted only this far.
+MOST_FACTOR = 3.0
 _LEAST_DETERMINED = 1e-12
 
 
@@ -23,6 +23,12 @@ class Scales(NamedTuple):
     #: The prior variance of each of the layers' weights, in the fit's order.
     by_weight: Any
     log_hyperprior: Any
+
+
+def is_growing(before: Scales, after: Scales) -> bool:
+    """Whether a variance has risen by about as much as one M-step allows."""
+    ratios = (after.by_group[group] / variances for group, variances in before.by_group.items())
+    return any((ratio > 0.99 * MOST_FACTOR).any() for ratio in ratios)
 
 
 def scales_of(layers: Mapping[str, Layer], layout: Layout[str], variances: Named) -> Scales:
@@ -66,6 +72,6 @@ def m_step(
         for group, variance in best.items():
             if before is not None:
                 last = before[f"{name}_{group}"]
-                variance = jnp.clip(variance, last / _MOST_FACTOR, last * _MOST_FACTOR)
+                variance = jnp.clip(variance, last / MOST_FACTOR, last * MOST_FACTOR)
             variances[f"{name}_{group}"] = jnp.maximum(variance, VARIANCE_FLOOR)
     return scales_of(layers, layout, variances)

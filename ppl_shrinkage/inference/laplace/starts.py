@@ -67,6 +67,7 @@ def _iterate(program: Program, values: Arrays, second_moments: Arrays) -> Iterat
         hyperparameters=survey.hyperparameters.join(values),
         leverages=np.zeros((survey.rows, survey.parameters.size)),
         charges={name: np.zeros_like(values[name]) for name in survey.scales},
+        anchors={name: values[name] for name in survey.user_weights.shapes},
     )
     # With every weight counted in full, this is variational EM's own M-step.
     moments = survey.weights.join(second_moments)

@@ -40,6 +40,8 @@ class Survey:
     unfactored: Layout[str]
     user_weights: Layout[str]
     hyperparameters: Layout[str]
+    #: The hyperparameters that an observed site reads.
+    noises: list[str]
     #: The user's sites that may scale others, for which the Gaussian's width must be charged.
     scales: list[str]
     #: The observed sites' parameters that the weights move, in each of `rows`.
@@ -68,6 +70,7 @@ def survey_of(model: Model, layers: dict[str, Layer], start: Arrays, inputs: Inp
     )
     effects = dict(zip(user_sites, of_sites, strict=True))
     user_weights = [name for name in user_sites if _moves_a_location(effects[name])]
+    hyperparameters = [name for name in user_sites if name not in user_weights]
     of_weights = [of_layers, *map(effects.__getitem__, user_weights)]
     moved = [key for key in found.parameters if any(e.parameters[key] > 0 for e in of_weights)]
     _check_effects(of_layers, moved)
@@ -87,7 +90,8 @@ def survey_of(model: Model, layers: dict[str, Layer], start: Arrays, inputs: Inp
         weights=layout(matrices + unfactored),
         unfactored=layout(unfactored),
         user_weights=layout(user_weights),
-        hyperparameters=layout([name for name in user_sites if name not in user_weights]),
+        hyperparameters=layout(hyperparameters),
+        noises=[name for name in hyperparameters if any(effects[name].parameters.values())],
         scales=[
             name
             for name in user_sites
