@@ -20,6 +20,7 @@ nav:
       - layers.md
       - dropout.md
       - inference.md
+      - laplace.md
       - working.md
       - sampling.md
       - checking.md

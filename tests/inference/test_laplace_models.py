@@ -106,6 +106,34 @@ def test_links_come_after_the_linearisation_in_a_network_of_bare_weights():
     np.testing.assert_allclose(found["odds"], np.exp(logits), rtol=1e-3)
 
 
+GENERALISED = {
+    "gamma": lambda link, shape: dist.Gamma(shape, shape / jnp.exp(link)),
+    "negative binomial": lambda link, shape: dist.NegativeBinomial2(5 * jnp.exp(link), shape),
+    "ordered": lambda link, gap: dist.OrderedLogistic(link, jnp.array([0.0, 1.0]) * gap),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", GENERALISED)
+def test_a_regression_with_a_shape_agrees_with_nuts_and_can_be_saved(name, tmp_path):
+    def model(x, y=None):
+        link = x @ numpyro.sample("slopes", dist.Normal().expand([2]).to_event())
+        shape = numpyro.sample("shape", dist.LogNormal(1.0, 1.0))
+        numpyro.sample("y", GENERALISED[name](link, shape), obs=y)
+
+    x = line(300)[0]
+    y = GENERALISED[name](x[:, 0], 2.0).sample(jax.random.key(0))
+    ps.fit_laplace(model, x, y, key=0).save(tmp_path / "fit.zip")
+    fit = ps.load(tmp_path / "fit.zip", model)
+    sampled = ps.fit_nuts(model, x, y, key=0, chains=1, warmup=200, draws=2000)
+    ours, exact = (f.sample(key=0, draws=2000) for f in (fit, sampled))
+    for site in ("slopes", "shape"):
+        assert np.abs((ours[site].mean(0) - exact[site].mean(0)) / exact[site].std(0)).max() < 0.3
+        np.testing.assert_allclose(ours[site].std(0), exact[site].std(0), rtol=0.15)
+    densities = [f.log_predictive_density(x, y, key=0).mean() for f in (fit, sampled)]
+    assert densities[0] == pytest.approx(densities[1], abs=0.005)
+
+
 def simulate(name, signal, rng):
     noise = rng.normal(size=len(signal))
     return {

@@ -149,10 +149,11 @@ def _checked_layers(
     model: Model, inputs: Inputs, is_weighted: bool
 ) -> tuple[dict[str, Layer], ModelStructure | None]:
     """Give the layers, and the structure if the model had to be traced for them."""
-    shape = np.shape(jax.tree.leaves(inputs.rows)[0])
-    if isinstance(model, Network) and is_ours(model) and len(inputs.rows) == len(shape) == 2:
+    arrays = jax.tree.leaves(inputs.rows)
+    if isinstance(model, Network) and is_ours(model) and len(arrays) == arrays[0].ndim == 2:
         # What the structure would tell is known of our own networks.
-        layers, structure = model.layers(len(model.columns or range(shape[1]))), None
+        columns = arrays[0].shape[1] if model.columns is None else len(model.columns)
+        layers, structure = model.layers(columns), None
     else:
         structure = ModelStructure.of(model, inputs)
         layers = structure.given.layers

@@ -118,7 +118,7 @@ class Program:
             if name in point.anchors:
                 # A weight's step has no other limit, and the slope would pay for one without end.
                 total -= jnp.vdot(jnp.abs(slope), (values[name] - point.anchors[name]) ** 2)
-        return total + sum(map(run.log_prior, run.prior_sites))
+        return sum(map(run.log_prior, run.prior_sites), jnp.asarray(total))
 
     def _line_search(
         self, data: Data, point: Point, precisions: Array, move: Array, least: Array
