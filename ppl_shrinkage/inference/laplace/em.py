@@ -16,13 +16,13 @@ _ADAM_STEPS, _ADAM_RATE = 300, 0.02
 _TEMPERING = 30.0
 _FIRST_NOISE_STEPS = 3
 _FIRST_DAMPING = 30.0
-_PATIENCE = 4
+_PATIENCE = 3
 #: In nats. Of two iterates within it, the later is kept, being nearer to the fixed point.
 _TIE = 0.01
 #: In nats for each weight that the data determine, over that many steps.
 _LEAST_GAIN = 0.03
 # The leverages cost as much as all the rest of a step, and their pattern changes slowly.
-_STEPS_BETWEEN_LEVERAGES = 4
+_STEPS_BETWEEN_LEVERAGES = 8
 
 
 class Iterate(NamedTuple):
