@@ -137,9 +137,12 @@ def uci(folder: Path | None) -> Rows:
 
 
 def members(folder: Path | None) -> Rows:
-    network = ps.Network(hidden=(16, 12), activation="gelu")
-    for table in _TABLES:
-        yield {"table": table} | _scores(table, folder, ps.fit_laplace, network, members=4)
+    for noise in (ps.LearnedNoise(), ps.InputDependentNoise()):
+        likelihood = ps.GaussianLikelihood(noise)
+        network = ps.Network(hidden=(16, 12), activation="gelu", likelihood=likelihood)
+        for table in _TABLES:
+            scores = _scores(table, folder, ps.fit_laplace, network, members=4)
+            yield {"table": table, "noise": type(noise).__name__} | scores
 
 
 def _scores(

@@ -22,7 +22,7 @@ from ppl_shrinkage.runtime.compilation import Compiled
 from ppl_shrinkage.runtime.parallel import enable_x64
 from ppl_shrinkage.storage.codec import description
 
-_SHORTEST_MOVE = 1e-12
+_SHORTEST_MOVE, _LEAST_LEFT = 1e-12, 1e-6
 
 
 class Point(NamedTuple):
@@ -158,7 +158,8 @@ class Program:
         for (name, role), leverage in survey.parameters.split(point.leverages).items():
             if role == LOCATION and (name, SPREAD) in information:
                 # What a residual says of its noise, less what the fitted mean has taken from it.
-                information[name, SPREAD] *= 1 - leverage.reshape(information[name, role].shape)
+                left = 1 - leverage.reshape(information[name, role].shape)
+                information[name, SPREAD] *= jnp.maximum(left, _LEAST_LEFT)
         scores = by_parameter({name: site.scores() for name, site in observed.items()})
         densities = [site.log_likelihood() for site in observed.values()]
         by_row = [d.reshape(rows, -1).sum(axis=1) for d in densities if d.shape[:1] == (rows,)]
