@@ -12,6 +12,7 @@ from ppl_shrinkage.analysis.pruning.prune import prune
 from ppl_shrinkage.analysis.relevance import relevance
 from ppl_shrinkage.estimators.classifier import ShrinkageClassifier
 from ppl_shrinkage.estimators.regressor import ShrinkageRegressor
+from ppl_shrinkage.inference.laplace.fit import fit_laplace
 from ppl_shrinkage.inference.mcmc.fit import fit_mcmc, fit_nuts
 from ppl_shrinkage.inference.mcmc.gibbs_hmc import GibbsHMC
 from ppl_shrinkage.inference.mcmc.kernel import ShrinkageKernel
@@ -130,6 +131,7 @@ __all__ = [
     "dense",
     "diagnose",
     "embed",
+    "fit_laplace",
     "fit_mcmc",
     "fit_nuts",
     "fit_svi",

@@ -34,7 +34,7 @@ def run_checks(
         remedy: What to tell a user who did not call `fit_svi`, if the fit explains too little.
     """
     are_training_rows = fit.record.has_rows
-    checks, notes = list(fit.log.checks()), list[str]()
+    checks, notes = list(fit.log.checks()), list(fit.log.notes())
     if data and not fit.record.has_rows:
         given = fit.on_rows(data, "diagnose")
         fit, are_training_rows = given, fit.was_fitted_on(given.inputs)
@@ -50,7 +50,7 @@ def run_checks(
             "Its predictions were not checked, as it keeps no rows. Pass rows and their targets."
         )
 
-    on, units = units_on(fit) if fit.has_moments else (0, 0)
+    on, units = units_on(fit) if fit.has_moments and not fit.is_linearised else (0, 0)
     if units:
         checks.append(Check("units_on", on / units, ""))
     if on < units / 2:
@@ -71,7 +71,9 @@ def _checks_on_rows(
     inputs = fit.inputs.at_most(_MOST_ROWS) if structure.takes_any_rows else fit.inputs
     wanted: list[Callable[..., Iterator[Check]]]
     wanted = [_mixing if fit.log.chain_length else partial(_signal, remedy=remedy)]
-    if structure.has_row_densities and not (fit.explain_departure() or structure.per_row_params):
+    # A linearised fit leaves rows out in closed form, and needs no importance weights for that.
+    has_other_scores = fit.explain_departure() or structure.per_row_params or fit.is_linearised
+    if structure.has_row_densities and not has_other_scores:
         if are_training_rows:
             wanted.append(_influence)
         else:

@@ -11,13 +11,16 @@ import jax
 import numpy as np
 import pandas as pd
 from jax import Array, lax
+from jax.typing import ArrayLike
 from scipy import special
 
 from ppl_shrinkage.inference.compact import check_needs_no_rows
 from ppl_shrinkage.inference.fitted_module import fitted_module
+from ppl_shrinkage.inference.imported import ImportedDraws, check_supports, checked_draws
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.log import Log
 from ppl_shrinkage.inference.new_data import (
+    frame_columns,
     in_known_order,
     index_bounds,
     warn_of_new_columns,
@@ -27,15 +30,27 @@ from ppl_shrinkage.inference.observations import (
     row_log_likelihood,
 )
 from ppl_shrinkage.inference.outcomes import DENSITY_OF, Outcomes, refuse_nan
-from ppl_shrinkage.inference.record import Pruned, Record
+from ppl_shrinkage.inference.param_sites import LEAF, UNCONSTRAINED
+from ppl_shrinkage.inference.record import FIRST_ARGUMENT, Pruned, Record
+from ppl_shrinkage.inference.scores import Evidence, LeaveOneOut
 from ppl_shrinkage.inference.source import Arrays, Draw, Key, Source
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.guide import EMGuide
-from ppl_shrinkage.inference.svi.guided_run import LEAF, UNCONSTRAINED
+from ppl_shrinkage.inference.svi.guide_draws import GuideDraws
 from ppl_shrinkage.inference.svi.importance import Bound, estimate_bound
 from ppl_shrinkage.inference.svi.members import VariationalMembers
+from ppl_shrinkage.inference.svi.numpyro_guide import Guide
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.model.factors import Factor, Params, Point, site_of
+from ppl_shrinkage.model.factors import (
+    Correlated,
+    Factor,
+    Params,
+    Point,
+    fitted,
+    mean_name,
+    site_of,
+)
+from ppl_shrinkage.model.layers.layer import WEIGHT, Layer
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.runtime.compilation import Compiled
 from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
@@ -50,11 +65,12 @@ _MOST_DENSITIES_AT_A_TIME = 2**24
 
 @dataclass(eq=False, repr=False)
 class Posterior:
-    """A fitted model, as `fit_svi` and `fit_mcmc` return it and `load` restores it.
+    """A fitted model, from `fit_svi`, `fit_laplace`, `fit_mcmc`, `from_draws` or `load`.
 
     Every method takes a `key` (a JAX key or an integer). With one key, draw i is the same
-    function in `sample`, `predict` and `log_predictive_density`, whatever the rows. A sampled fit
-    hands out its stored draws, spread over the chains, and repeats them if asked for more.
+    function in `sample`, `predict`, `log_predictive_density` and `as_function`, whatever the rows
+    and the number of draws. Members or chains take turns, in an order that the key chooses. The key
+    also chooses among stored draws, and none is repeated unless you ask for more than there are.
 
     `model` is the NumPyro model that was fitted. What is marked "for the engine" may change.
     """
@@ -71,18 +87,49 @@ class Posterior:
     def __post_init__(self, known_structure: ModelStructure | None) -> None:
         self._structure = known_structure
 
+    @staticmethod
+    def from_draws(
+        model: Model,
+        draws: Mapping[str, ArrayLike],
+        *data: Any,
+        model_kwargs: Mapping[str, Any] | None = None,
+    ) -> "Posterior":
+        """Wrap draws from any other inference, so that they can be analysed and saved.
+
+            fit = Posterior.from_draws(model, mcmc.get_samples(group_by_chain=True), x, y)
+
+        Their names, shapes and supports are checked. Whether they follow the posterior is not.
+
+        Args:
+            model: The NumPyro model that was fitted.
+            draws: Each latent site's draws, of shape (chains, draws, ...). Deterministic sites may
+                be there too. They are ignored, since the model computes them again.
+            *data: The rows and targets that were fitted, as for `fit_svi`.
+            model_kwargs: Keyword arguments that the model gets whole.
+        """
+        inputs, frames = Inputs.of(data, model_kwargs), frame_columns(data, model_kwargs)
+        structure = ModelStructure.of(model, inputs)
+        params, names = checked_draws(draws, structure.given), frames.get(FIRST_ARGUMENT)
+        # How long the inference took is not known.
+        record = Record({}, math.nan, inputs.row_count, names, frame_columns=frames)
+        fit = Posterior(model, ImportedDraws(), params, inputs, record, structure)
+        check_supports(fit)
+        return fit
+
     @property
-    def guide(self) -> EMGuide:
-        """The guide that was fitted. A sampled fit has none."""
+    def guide(self) -> Guide:
+        """The guide that was fitted; of an autoguide, a copy. A sampled fit has none."""
+        if isinstance(self.source, GuideDraws):
+            return self.source.trained_guide("guide").objective.prepared.guide
         if not isinstance(self.source, VariationalMembers):
             raise AttributeError(
-                "A sampled fit has no guide. Its draws are in params and sample()."
+                "A sampled or linearised fit has no guide. Its draws come from sample()."
             )
         return self.source.guide(self.model)
 
     @property
     def inference(self) -> str:
-        """How it was fitted: "svi", "mcmc", "nuts", or another sampler's name, in lower case."""
+        """The method: "svi", "laplace", "mcmc", "nuts", "imported", or a sampler's name."""
         return self.source.name
 
     @property
@@ -96,13 +143,17 @@ class Posterior:
 
         They suit `numpyro.infer.Predictive(model, guide=posterior.guide, params=...)`. For a
         sampled fit they are each latent site's draws, of shape (chains, draws, ...). Several
-        members' have a leading axis of members.
+        members' have a leading axis of members. Under a guide that is no `EMGuide` they are its
+        own, as `SVI.get_params` gives them. `fit_laplace` adds its stored draws less the mean,
+        `{site}.deviations`, and the scales, `{layer}_{group}.variance`.
         """
+        if isinstance(self.source, GuideDraws):
+            return self.source.trained_guide("params").numpyro_params()
         is_stacked = self.members > 1 or not self.has_moments
         stored = {k: v if is_stacked else v[0] for k, v in self.stacked_params.items()}
         params = {k: v for k, v in stored.items() if not k.endswith(UNCONSTRAINED)}
         if len(params) < len(stored):
-            draw = self.sample(key=0, draws=self.members)
+            draw = self.latent_values(self.members, key=0)
             for held in stored.keys() - params.keys():
                 name = re.sub(rf"({LEAF}\d+)?{UNCONSTRAINED}$", "", held)
                 params[name] = jax.tree.map(lambda v: v if is_stacked else v[0], draw[name])
@@ -115,21 +166,30 @@ class Posterior:
         `fit` is the batch's estimate of the negative expected log-likelihood. `kl` includes the
         negative log hyperprior, so it can fall below 0. A sampled fit has one row for each chain
         and draw, with `diverging`, `n_steps`, `acceptance_rate`, `step_size`, `energy` and `lp`.
+        Under one of NumPyro's ELBOs there is only the `loss`. For `fit_laplace`, the loss is minus
+        the sum of the log evidence and the log hyperprior, and `fit` is taken at the mean.
         """
         if not self.record.history:
-            raise ValueError("This fit has no history. If it was pruned, use the fit before prune.")
+            raise ValueError(
+                "This fit has no history, as it was pruned or made from draws. Ask the fit that it "
+                "came from."
+            )
         return self.log.frame()
 
     def sample(self, *, key: Key, draws: int = 500) -> dict[str, np.ndarray]:
-        """Draws of the latent sites and of each layer's weights, each of shape (draws, ...)."""
-        return self.latent_values(draws, key)
+        """Draws of the latent sites and of each layer's weights, each of shape (draws, ...).
+
+        Those of `fit_laplace` belong to the linearised network. Do not put them in the network.
+        """
+        return self.latent_values(self._chosen(draws, key), key)
 
     def module(self, name: str | None = None, *, key: Key | None = None) -> Any:
         """The Flax or Equinox module that the model gave `shrink`, with fitted parameters.
 
         With a `key` they are one draw. Without, they are a variational fit's means, of its first
         member. In a variational fit, the groups and weights that are switched off are exactly 0:
-        those whose squared means sum to under a twentieth of their variances.
+        those whose squared means sum to under a twentieth of their variances. A fit by
+        `fit_laplace` gives only its means.
 
         Args:
             name: As given to `shrink`, if the model calls it several times.
@@ -166,7 +226,7 @@ class Posterior:
         def read(draw: Draw) -> dict[str, Array]:
             return Outcomes(draw.run(), outcomes).replicas(inputs.row_count)
 
-        predictions = self.map_draws(read, draws, key)(inputs)
+        predictions = self.map_draws(read, self._chosen(draws, key), key)(inputs)
         refuse_nan(predictions, inputs)
         return {name: v for name, v in predictions.items() if not name.startswith(DENSITY_OF)}
 
@@ -182,12 +242,13 @@ class Posterior:
         `data` includes the targets, as in the fit. A row whose target is masked gets 0.
         """
         inputs = self.new_inputs(data, model_kwargs)
-        densities = self.map_draws(row_densities, draws, key)
+        positions = self._chosen(draws, key)
+        densities, count = self.map_draws(row_densities, positions, key), len(positions)
         size = max(1, _MOST_DENSITIES_AT_A_TIME // inputs.row_count)
-        blocks = (densities(inputs, part=slice(at, at + size)) for at in range(0, draws, size))
+        blocks = (densities(inputs, part=slice(at, at + size)) for at in range(0, count, size))
         with np.errstate(invalid="ignore"):
             total = reduce(np.logaddexp, (special.logsumexp(block, axis=0) for block in blocks))
-        density = total - math.log(draws)
+        density = total - math.log(count)
         refuse_nan({"log density": density}, inputs)
         return density
 
@@ -222,13 +283,43 @@ class Posterior:
         by default those of the fit.
         """
         if not isinstance(self.source, VariationalMembers):
-            raise ValueError("bound needs a variational fit, such as fit_svi returns.")
+            raise ValueError(
+                "bound needs a variational fit by an EMGuide. Under another guide, the negative of "
+                "the history's loss estimates the bound, and fit_laplace gives evidence()."
+            )
         if self.has_point_estimates:
             raise ValueError("Point estimates bound no evidence. Fit with ShrinkageELBO.")
         fit = self.on_rows(data, "bound")
         if fit.structure.is_tempered:
             raise ValueError("The model scales its likelihood, so it has no evidence. Remove that.")
         return estimate_bound(fit, key, draws)
+
+    def evidence(self) -> Evidence:
+        """The log evidence of a fit by `fit_laplace`, with `value` and `log_hyperprior`.
+
+        It is taken at the fitted scales and noise, on the training rows. For several members it is
+        their mean. It does not charge for the scales, so it cannot rank priors that have different
+        numbers of them. Under an improper prior on a site of your own it means nothing.
+        """
+        if self.record.evidence is None:
+            raise self._no_score_error("evidence")
+        return self.record.evidence
+
+    def leave_one_out(self) -> LeaveOneOut:
+        """The closed-form leave-one-out score of a fit by `fit_laplace`, with no refit.
+
+        It has `log_likelihood`, in nats a row, its `standard_error`, and `by_row`. The scales and
+        the noise have seen every row, so it flatters where they are many for the rows.
+        """
+        if self.record.leave_one_out is None:
+            raise self._no_score_error("leave_one_out")
+        return self.record.leave_one_out
+
+    def _no_score_error(self, name: str) -> ValueError:
+        if not self.is_linearised:
+            return ValueError(f"{name} needs a fit by fit_laplace. Score others on held-out rows.")
+        cause = self.explain_departure() or "its rows cannot be left out one at a time"
+        return ValueError(f"This fit has no {name}, as {cause}. Score it on held-out rows.")
 
     def as_function(self, *, key: Key, draws: int = 64) -> Callable[..., dict[str, Array]]:
         """A pure JAX function of the model's inputs, for `jit`, `grad` and `vmap`.
@@ -238,7 +329,7 @@ class Posterior:
         """
         outcomes = self.structure.outcomes
         params, keywords = jax.device_put((self._shared_params(), self.inputs.keywords))
-        addresses, key_data = self._addresses(draws, key), as_key_data(key)
+        addresses, key_data = self._addresses(self._chosen(draws, key), key), as_key_data(key)
         over_draws = self._over_draws(lambda draw: Outcomes(draw.run(), outcomes).means())
 
         @jax.jit
@@ -264,7 +355,7 @@ class Posterior:
         Its keyword `params` replaces the fit's, and `part` takes a slice of the draws.
 
         Args:
-            draws: Their number, or an array of the source's positions.
+            draws: Their number, which takes the members `in_turn`, or an array of positions.
             reuse: Whether `read` depends on the model alone, so that equal fits share its trace.
             together: Draws made at once. At 1, only the result grows with their number.
         """
@@ -284,6 +375,14 @@ class Posterior:
             return jax.device_get(compiled(*arguments, *extra))
 
         return function
+
+    def in_turn(self, draws: int, key: Key) -> np.ndarray:
+        """For the engine: positions in the order of an estimator's draws, from the first member on.
+
+        Any method takes them as its `draws`, and then the key chooses no member and no chain.
+        """
+        check_count("draws", draws)
+        return self.source.spread(self.stacked_params, draws, np.asarray(as_key_data(key)))
 
     @property
     def members(self) -> int:
@@ -309,18 +408,30 @@ class Posterior:
         moments = self.source.moments(self.stacked_params, 0) or {}
         return any(isinstance(factor, Point) for factor in moments.values())
 
+    @property
+    def is_linearised(self) -> bool:
+        """For the engine: whether its weights' draws suit only the linearised model."""
+        moments = self.source.moments(self.stacked_params, 0) or {}
+        return any(isinstance(factor, Correlated) for factor in moments.values())
+
     def moments(self, need: str, member: int = 0) -> dict[str, Factor]:
         """For the engine: each site's marginal mean and variance. `need` names who is asking."""
         moments = self.source.moments(self.stacked_params, member)
         if moments is None:
             raise ValueError(
-                f"{need} needs a variational fit. A network's weights are not identified, so a "
-                "sampler's draws use different units for the same job, and have no useful mean."
+                f"{need} needs a variational fit by an EMGuide, but this fit holds only draws. A "
+                "network's weights are not identified, so draws may use different units for the "
+                "same job, and have no useful mean."
             )
         return moments
 
-    def mean_field(self, need: str) -> "Posterior":
-        """For the engine: the fit whose sites are independent, and have this fit's moments."""
+    def as_factors(self, need: str) -> "Posterior":
+        """For the engine: the fit whose parameters are factors with this fit's moments.
+
+        Their sites are independent, unless the fit is linearised: its marginals alone are useless.
+        """
+        if self.is_linearised:
+            return self
         by_member = [
             {k: v for site, f in self.moments(need, i).items() for k, v in f.params(site).items()}
             for i in range(self.members)
@@ -395,11 +506,14 @@ class Posterior:
 
     def without_rows(self) -> "Posterior":
         """For the engine: the fit with one row of zeros for its data."""
+        left_out = self.record.leave_one_out
         record = replace(
             self.record,
             has_rows=False,
             rows_digest=self._rows_digest(),
             index_bounds=self._index_bounds(),
+            # A row's density would tell of its target.
+            leave_one_out=left_out and replace(left_out, by_row=None),
         )
         return replace(self, inputs=self.inputs.blank_row(), record=record)
 
@@ -415,11 +529,17 @@ class Posterior:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_structure": None}  # It may hold any exception of the model's.
 
+    def _chosen(self, draws: int | np.ndarray, key: Key) -> np.ndarray:
+        """Let the key choose the positions of a user's draws, unless the engine has given them."""
+        if isinstance(draws, np.ndarray):
+            return draws
+        check_count("draws", draws)
+        return self.source.choose(self.stacked_params, draws, np.asarray(as_key_data(key)))
+
     def _addresses(self, draws: int | np.ndarray, key: Key) -> np.ndarray:
         """Give each draw's number and position, on the last axis."""
         if not isinstance(draws, np.ndarray):
-            check_count("draws", draws)
-            draws = self.source.spread(self.stacked_params, draws, np.asarray(as_key_data(key)))
+            draws = self.in_turn(draws, key)
         return np.stack([np.arange(draws.size).reshape(draws.shape), draws], axis=-1)
 
     def _over_draws(self, read: Callable[..., Any], together: int = 1) -> Callable[..., Any]:
@@ -446,6 +566,23 @@ def check_init(init: Posterior, model: Model) -> Posterior:
     if init.model != model:
         raise ValueError("init was fitted to another model. Pass a fit of this one.")
     return init
+
+
+def checked_members(members: int | None, init: Posterior | None, model: Model) -> int:
+    if members is not None:
+        check_count("members", members)
+    if init is None:
+        return int(members or 1)
+    check_init(init, model)
+    if members not in (None, init.members):
+        raise ValueError(f"init has {init.members} member(s), not {members}. Leave out members.")
+    return init.members
+
+
+def check_layers_match(init: Posterior, layers: Mapping[str, Layer]) -> None:
+    means = {mean_name(site): factor.mean for site, factor in init.moments("init").items()}
+    for name, layer in layers.items():
+        fitted(means, mean_name(f"{name}_{WEIGHT}"), layer.weight_shape)
 
 
 def row_densities(draw: Draw) -> Array:

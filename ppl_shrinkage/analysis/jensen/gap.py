@@ -105,7 +105,7 @@ def jensen_gap(
 
 def _central_values(fit: Posterior) -> dict[str, Array]:
     """Give the layers' mean weights before any noise, and the other latent sites' medians."""
-    fit = fit.mean_field("jensen_gap, unless it gets a model and one draw as values,")
+    fit = fit.as_factors("jensen_gap, unless it gets a model and one draw as values,")
     if fit.members > 1:
         raise ValueError("This needs one network, but it is an ensemble. Fit it with members=1.")
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.source import Arrays
-from ppl_shrinkage.model.factors import Factor, Gaussian, factor_of, mean_name
+from ppl_shrinkage.model.factors import Factor, Gaussian, factor_of, mean_name, site_of
+from ppl_shrinkage.model.layers.layer import BIAS, WEIGHT
 from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.model.priors.base import BLOCK
+from ppl_shrinkage.model.priors.base import BLOCK, UNIT
 from ppl_shrinkage.model.priors.parametrizations import Expanded
 from ppl_shrinkage.model.priors.per_weight import PRUNING_LOG_ALPHA, PerWeight
 
@@ -42,8 +43,8 @@ class Member:
 
     @classmethod
     def each_of(cls, fit: Posterior) -> list["Member"]:
-        """Take the members of a network's fit, as independent factors with its moments."""
-        network, params = fit.model, fit.mean_field("prune").stacked_params
+        """Take the members of a network's fit, as factors with its moments."""
+        network, params = fit.model, fit.as_factors("prune").stacked_params
         if isinstance(network.prior, PerWeight):
             network = replace(network, prior=replace(network.prior, multiplicative=False))
         return [cls(network, {k: v[i] for k, v in params.items()}) for i in range(fit.members)]
@@ -107,8 +108,7 @@ class Member:
         if noise and isinstance(prior.parametrization, Expanded) and BLOCK not in scales:
             shift = shift * noise.mean
         weights, bias = (factor_of(self.params, f"{reader}_{part}") for part in ("weight", "bias"))
-        added = shift @ np.asarray(weights.mean), shift**2 @ np.asarray(weights.variance, float)
-        return self._with(f"{reader}_bias", bias.plus(*added))
+        return self._with(f"{reader}_bias", bias.plus_product(shift, weights))
 
     def _with(self, site: str, factor: Factor) -> "Member":
         return replace(self, params=self.params | factor.params(site))
@@ -158,8 +158,14 @@ def _take(member: Member, units: list[np.ndarray], blocks: list[str], smaller: N
     for name, value in member.params.items():
         layer, _, rest = name.partition("_")
         if layer in names:
-            value = value[rows[layer]] if value.ndim == 2 else value
-            params[f"{names[layer]}_{rest}"] = value[..., columns[layer]]
+            role, inputs = site_of(rest), len(member.weights(layer))
+            if role == WEIGHT:
+                value = value[..., rows[layer], :]
+            if role in (WEIGHT, BIAS):
+                value = value[..., columns[layer]]
+            elif role == UNIT:  # After the inputs' scales, a block has one for its bias.
+                value = np.r_[value[rows[layer]], value[inputs:]]
+            params[f"{names[layer]}_{rest}"] = value
         elif layer not in old.block_names:
             params[name] = value
     return params

@@ -49,6 +49,7 @@ class Trimmer:
             return lambda params: function(inputs, params={k: v[None] for k, v in params.items()})
 
         self._network, inputs = fit.model, jax.device_put(fit.inputs)
+        self._is_linearised = fit.is_linearised
         self._carefully = over_draws(_DRAWS)
         is_dropout = self._network.prior.drawn_noise()
         self._quickly = over_draws(_DRAWS_TO_RANK_UNDER_DROPOUT if is_dropout else 1)
@@ -130,7 +131,10 @@ class Trimmer:
         return np.asarray(self._carefully(member.params)[0], float)
 
     def _means(self, member: Member) -> Arrays:
-        means = self._carefully(member.params)[1]
+        if self._is_linearised:  # There a unit's mean is its value at the mean weights.
+            means = self._quickly(at_centres(member.params))[1]
+        else:
+            means = self._carefully(member.params)[1]
         return {name: value.mean(axis=0) for name, value in means.items()}
 
     def _divergence(self, first: np.ndarray, second: np.ndarray) -> float:
