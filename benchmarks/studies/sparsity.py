@@ -3,6 +3,7 @@
 import tempfile
 import timeit
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,8 @@ def measure(folder: Path, epochs: int, seed: int) -> Iterator[dict[str, Any]]:
 
 def _row(name: str, fit: ps.Posterior, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
     """Score and time the model after saving it and loading it again."""
+    # A pruned fit keeps no training history, so the dense one's would flatter it.
+    fit = replace(fit, record=replace(fit.record, history={}))
     with tempfile.TemporaryDirectory() as folder:
         fit.save(path := Path(folder) / "model.zip")
         fit, size = ps.load(path), path.stat().st_size

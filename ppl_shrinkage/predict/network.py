@@ -26,6 +26,8 @@ _SIGNS = np.array([1, -1], np.float32)[:, None, None]
 # Rows are multiplied in tiles of this many, so that a row rounds alike whatever its company.
 # Within a larger tile, OpenBLAS rounds a row by its place.
 _TILE = 8
+# OpenBLAS shares a larger product among threads, and on a busy machine each tile then waits.
+_MOST_WEIGHTS_IN_A_PRODUCT = 2**15
 # Hidden values of about this many numbers stay in a core's cache.
 _VALUES_AT_A_TIME = 2**16
 _MOST_WEIGHTS_AT_A_TIME, _MOST_WEIGHTS_KEPT = 2**18, 2**26
@@ -194,7 +196,9 @@ def matmul(inputs: np.ndarray, weight: np.ndarray) -> np.ndarray:
         inputs, given = np.zeros((*leading, tiles * _TILE, columns), inputs.dtype), inputs
         inputs[..., :rows, :] = given
     tiled = np.ascontiguousarray(inputs).reshape(*leading, tiles, _TILE, columns)
-    product = tiled @ weight[..., None, :, :]
+    weight, width = weight[..., None, :, :], max(1, _MOST_WEIGHTS_IN_A_PRODUCT // max(1, columns))
+    parts = [tiled @ weight[..., at : at + width] for at in range(0, weight.shape[-1], width)]
+    product = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
     return product.reshape(*product.shape[:-3], tiles * _TILE, -1)[..., :rows, :]
 
 
