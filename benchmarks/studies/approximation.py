@@ -1,4 +1,4 @@
-"""What the variational fits get wrong, against a sampled posterior of the same network."""
+"""What the approximate fits get wrong, against a sampled posterior of the same network."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -43,6 +43,7 @@ def against_the_sampler(network: ps.Network, split: Split, draws: int) -> Iterat
     # From scratch it would lack EM's warm-up, and differ by more than its objective.
     weighted = ps.fit_svi(network, x, y, objective=ps.ImportanceWeightedELBO(), init=em, **options)
     fits = {"sampled": exact, "EM": em, "then importance-weighted": weighted}
+    fits["Laplace"] = ps.fit_laplace(network, x, y, **options)
     reference = exact.predict(test, key=0, draws=_DRAWS)
     mixing = mixing_scores(exact, Inputs.of((test,)))
     for name, fit in fits.items():
@@ -60,7 +61,12 @@ def against_the_sampler(network: ps.Network, split: Split, draws: int) -> Iterat
             ),
             "input scales": float(np.median(scales / true_scales)),
             "inputs on": int(np.sum(scales > _NEGLIGIBLE)),
-            "units on": float(fit.map_draws(_units_on, _DRAWS)().mean()),
+            # A Laplace fit's draws are of its linearised network, which has no units.
+            **(
+                {}
+                if name == "Laplace"
+                else {"units on": float(fit.map_draws(_units_on, _DRAWS)().mean())}
+            ),
             "seconds": fit.record.seconds,
             **{score: mixing[score] for score in ("median_r_hat", "r_hat_95") if fit is exact},
         }
