@@ -167,7 +167,7 @@ def _scores(
 
 
 def depth(folder: Path | None) -> Rows:
-    for target in ("linear", "|x0| - |x1|"):
+    for target in ("linear", "abs(x0) - abs(x1)"):
         for seed in range(3):
             yield {"target": target, "seed": seed} | blocks_kept(simulated(target, seed), "relu")
     yield {"target": "kin8nm", "seed": 0} | blocks_kept(

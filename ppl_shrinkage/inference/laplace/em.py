@@ -17,10 +17,10 @@ _TEMPERING = 30.0
 _FIRST_NOISE_STEPS = 3
 _FIRST_DAMPING = 30.0
 _PATIENCE = 3
-#: In nats. Of two iterates within it, the later is kept, being nearer to the fixed point.
-_TIE = 0.01
 #: In nats for each weight that the data determine, over that many steps.
 _LEAST_GAIN = 0.03
+#: In nats. Of two iterates within it, the later is kept, being nearer to the fixed point.
+_TIE = 0.01
 # The leverages cost as much as all the rest of a step, and their pattern changes slowly.
 _STEPS_BETWEEN_LEVERAGES = 8
 
@@ -55,8 +55,8 @@ class Climb(NamedTuple):
 
     best: Iterate
     steps: list[Step]
-    #: Whether it stopped before it ran out of steps.
-    stopped_early: bool
+    #: Whether it stopped because the evidence was level.
+    is_level: bool
 
     @property
     def score(self) -> float:
@@ -80,6 +80,7 @@ def run_em(
     The updates ignore that the Jacobian follows the weights, so the evidence can fall.
     """
     iterate, best, steps, damping = start, None, list[Step](), _FIRST_DAMPING
+    is_level = False
     for index in range(most_steps):
         try:
             gaussian = iterate.gaussian(program)
@@ -94,7 +95,8 @@ def run_em(
             is_catching_up = best and is_best and is_growing(best.scales, iterate.scales)
             best = iterate if is_best else best
             is_level = _has_levelled_off(steps, _LEAST_GAIN * gaussian.determined.sum())
-            if (is_level and not is_catching_up) or len(steps) == most_steps:
+            is_level = is_level and not is_catching_up
+            if is_level or len(steps) == most_steps:
                 break
             iterate = _with_new_scales(program, iterate, gaussian, index)
             point, damping = move_weights(
@@ -104,7 +106,7 @@ def run_em(
             break
         iterate = iterate._replace(point=point)
         del gaussian  # Its matrices must go before the next one's are made.
-    return best and Climb(best, steps, stopped_early=len(steps) < most_steps)
+    return best and Climb(best, steps, is_level)
 
 
 def _with_new_scales(

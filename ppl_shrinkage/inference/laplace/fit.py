@@ -132,7 +132,7 @@ def fit_laplace(
         seconds=0.0,
         row_count=inputs.row_count,
         row_capacity=table.inputs.row_count,
-        stopped_early=all(climb.stopped_early for climb in climbs),
+        stopped_early=all(climb.is_level for climb in climbs),
     )
     if row_weights is not None and not np.allclose(row_weights, 1):
         record = replace(record, departure=Departure.WEIGHTED_ROWS)
