@@ -16,6 +16,8 @@ _ADAM_STEPS, _ADAM_RATE = 300, 0.02
 _TEMPERING = 30.0
 _FIRST_NOISE_STEPS = 3
 _FIRST_DAMPING = 30.0
+# By then a linear model has had an undamped step, which is exact.
+_FEWEST_STEPS = 6
 _PATIENCE = 3
 #: In nats for each weight that the data determine, over that many steps.
 _LEAST_GAIN = 0.03
@@ -123,4 +125,4 @@ def _with_new_scales(
 def _has_levelled_off(steps: list[Step], least_gain: float) -> bool:
     scores = [step.score for step in steps]
     earlier = max(scores[:-_PATIENCE], default=-np.inf)
-    return max(scores) < earlier + _TIE + least_gain
+    return len(steps) >= _FEWEST_STEPS and max(scores) < earlier + _TIE + least_gain
