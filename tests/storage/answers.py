@@ -47,7 +47,8 @@ def predictions(fit, draws=lambda fit, count, key: count):
         found["density"] = fit.log_predictive_density(x, np.ones(2), key=1, draws=draws(fit, 70, 1))
         sample = fit.sample(key=2, draws=draws(fit, 2, 2))
         found |= {f"sample {name}": value for name, value in sample.items()}
-        found |= {f"params {name}": value for name, value in fit.params.items()}
+        params = _or_refusal(lambda: fit.params)  # A file keeps only the draws of a NumPyro guide.
+        found |= {} if params == "refused" else {f"params {k}": v for k, v in params.items()}
         return {name: _digest(v) for name, v in found.items()} | {
             "inference": fit.inference,
             "pruned": str(fit.pruned),
