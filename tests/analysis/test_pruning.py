@@ -63,7 +63,7 @@ def test_a_pruned_ensemble_predicts_saves_and_loads_like_any_other(tmp_path):
     assert pruned.relevance().selected.tolist() == [True, True, False]
     before, after = (m.log_predictive_density(table[TEST], Y[TEST]).mean() for m in (model, pruned))
     assert after > before - 0.03
-    with pytest.raises(ValueError, match="needs the training rows"):
+    with pytest.raises(ValueError, match="needs rows"):
         pruned.to_arviz()
 
 
