@@ -7,9 +7,10 @@ noise, both need float64.
 
 from __future__ import annotations
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy import linalg
@@ -102,8 +103,8 @@ class WeightForm(Curvature):
 
     def leverages(self, size: int = 1) -> Array:
         blocks = []
-        for _, chunk in self.jacobian.row_chunks(size):
-            roots = _lower_times(self._inverse_factor, (chunk * self._stds).T)
+        for _, chunk in self.jacobian.standardised(self.variances).row_chunks(size):
+            roots = _lower_times(self._inverse_factor, chunk.T)
             roots = roots.T.reshape(-1, size, len(roots))
             blocks.append(roots @ roots.swapaxes(1, 2))
         return self._xp.concatenate(blocks)
@@ -117,11 +118,8 @@ class WeightForm(Curvature):
 
     @cached_property
     def _gram(self) -> Array:
-        gram = 0.0
-        for _, chunk in self.jacobian.row_chunks():
-            chunk *= self._stds
-            gram += chunk.T @ chunk
-        return gram
+        chunks = self.jacobian.standardised(self.variances).row_chunks()
+        return reduce(operator.iadd, (chunk.T @ chunk for _, chunk in chunks))
 
     @cached_property
     def _inverse_factor(self) -> Array:
@@ -166,10 +164,8 @@ class ObservationForm(Curvature):
 
     @cached_property
     def _gram(self) -> Array:
-        gram = 0.0
-        for block, variances in self.jacobian.by_block(self.variances):
-            gram += block.kernel(variances)
-        return gram
+        blocks = self.jacobian.by_block(self.variances)
+        return reduce(operator.iadd, (block.kernel(variances) for block, variances in blocks))
 
     @cached_property
     def _inverse(self) -> Array:

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
-from ppl_shrinkage.support.arrays import namespace
+import numpy as np
+
+from ppl_shrinkage.support.arrays import is_numpy, namespace
 from ppl_shrinkage.support.lazy import Array
 
 _ENTRIES_AT_A_TIME = 2**23
@@ -48,6 +50,10 @@ class Block:
         products = self.inputs[observations, :, None] * self.slopes[observations, None, :]
         return products.reshape(len(products), self.size)
 
+    def standardised(self, variances: Array) -> Block:
+        """Give this block of J̃ V^½."""
+        return Block(self.inputs * variances[:: self.width] ** 0.5, self.slopes)
+
     def times(self, weights: Array) -> Array:
         return ((self.inputs @ weights.reshape(-1, self.width)) * self.slopes).sum(axis=1)
 
@@ -56,7 +62,7 @@ class Block:
 
     def kernel(self, variances: Array) -> Array:
         """Give this block's term of J̃ V J̃ᵀ, which is (A diag(v) Aᵀ) ⊙ (B Bᵀ)."""
-        scaled = self.inputs * variances[:: self.width] ** 0.5
+        scaled = self.standardised(variances).inputs
         if self.width == 1:
             scaled = scaled * self.slopes
             return scaled @ scaled.T
@@ -99,12 +105,28 @@ class Jacobian:
         for block, (start, stop) in zip(self.blocks, pairwise(ends), strict=True):
             yield block, weights[start:stop]
 
+    def standardised(self, variances: Array) -> Jacobian:
+        """Give J̃ V^½, the Jacobian of weights whose priors are standard normal."""
+        return Jacobian([block.standardised(part) for block, part in self.by_block(variances)])
+
+    def matrix(self, observations: slice) -> Array:
+        if not is_numpy(self.blocks[0].inputs):
+            return self.xp.hstack([block.matrix(observations) for block in self.blocks])
+        # Copying the blocks into place would take longer than computing them there.
+        count = len(self.blocks[0].inputs[observations])
+        dtype = np.result_type(*(a for block in self.blocks for a in (block.inputs, block.slopes)))
+        transposed = np.empty((self.weights, count), dtype)
+        for block, part in self.by_block(transposed):
+            inputs, slopes = (a[observations].T.copy() for a in (block.inputs, block.slopes))
+            np.multiply(inputs[:, None], slopes, out=part.reshape(-1, block.width, count))
+        return transposed.T
+
     def row_chunks(self, multiple: int = 1) -> Iterator[tuple[slice, Array]]:
         """Build the matrix a few observations at a time, in a `multiple` of that many."""
         count = max(1, _ENTRIES_AT_A_TIME // (self.weights * multiple)) * multiple
         for start in range(0, self.observations, count):
             rows = slice(start, start + count)
-            yield rows, self.xp.hstack([block.matrix(rows) for block in self.blocks])
+            yield rows, self.matrix(rows)
 
     def column_chunks(self) -> Iterator[Array]:
         """Build the matrix a few weights at a time."""

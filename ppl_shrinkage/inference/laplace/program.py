@@ -23,6 +23,7 @@ from ppl_shrinkage.runtime.parallel import enable_x64
 from ppl_shrinkage.storage.codec import description
 
 _SHORTEST_MOVE, _LEAST_LEFT = 1e-12, 1e-6
+_Trial = tuple[Array, Array, Array]
 
 
 class Point(NamedTuple):
@@ -122,7 +123,7 @@ class Program:
 
     def _line_search(
         self, data: Data, point: Point, precisions: Array, move: Array, least: Array
-    ) -> tuple[Array, Array, Array]:
+    ) -> _Trial:
         """Halve a move until the log posterior is at least `least`.
 
         Returns:
@@ -133,13 +134,17 @@ class Program:
             objective = self._objective(data, point._replace(weights=weights))
             return objective - precisions @ weights**2 / 2
 
-        def is_too_long(length: Array) -> Array:
-            return (length > _SHORTEST_MOVE) & ~(
-                log_posterior(point.weights + length * move) >= least
-            )
+        def is_too_long(trial: _Trial) -> Array:
+            length, value, _ = trial
+            return (length > _SHORTEST_MOVE) & ~(value >= least)
 
-        length = lax.while_loop(is_too_long, lambda length: length / 2, jnp.ones(()))
-        return length, *jax.value_and_grad(log_posterior)(point.weights + length * move)
+        def halved(trial: _Trial) -> _Trial:
+            length = trial[0] / 2
+            return length, *jax.value_and_grad(log_posterior)(point.weights + length * move)
+
+        # A failed trial of twice the length comes first, so that the model is compiled only once.
+        failed = jnp.asarray(2.0, move.dtype), jnp.asarray(jnp.nan, move.dtype), move
+        return lax.while_loop(is_too_long, halved, failed)
 
     def _hyperparameter_slopes(self, data: Data, point: Point) -> tuple[Array, Array]:
         """Give the objective's gradient and Hessian in the hyperparameters."""
