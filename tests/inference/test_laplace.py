@@ -65,6 +65,23 @@ def test_a_network_predicts_and_scores_itself_honestly(curve):
         fit.bound(key=0)
 
 
+@pytest.mark.slow
+def test_further_members_start_at_the_first_one_s_noise(curve, monkeypatch):
+    _, x, y = curve
+    noises, warm_up = [], fitting.warm_up
+
+    def recording(program, start, adam):
+        noises.append(start.point.hyperparameters.item())
+        return warm_up(program, start, adam)
+
+    monkeypatch.setattr(fitting, "warm_up", recording)
+    fit = ps.fit_laplace(NETWORK, x[:200], y[:200], key=0, members=2)
+    assert noises[0] > noises[1] == pytest.approx(fit.member(0).params["noise.mean"])
+    # Constant targets drive the first member's noise to float32's rounding.
+    exact = ps.fit_laplace(NETWORK, x[:200], np.ones(200), key=0, members=2)
+    np.testing.assert_allclose(exact.predict(x[:200], key=0)["mean"], 1, atol=0.01)
+
+
 def test_predictions_are_those_of_the_linearised_network(curve):
     fit, x = curve[0].member(0), 3 * curve[1][:5].astype(np.float32)
     sites = [f"{layer}_{part}" for layer in ("hidden0", "output") for part in ("weight", "bias")]

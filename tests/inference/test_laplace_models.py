@@ -191,8 +191,7 @@ def test_each_prior_finds_the_real_input(prior):
     x, y = line(200)
     fit = ps.fit_laplace(ps.Network(hidden=(4,), blocks=1, prior=prior), x, (y - 1) / 2, key=0)
     real, idle = fit.params["hidden0_unit.variance"]
-    # A ReLU's kink can fit a little of the noise, so the idle input's scale need not reach 0.
-    assert idle < real / 10
+    assert idle < real / 100
     assert ps.relevance(fit).selected.tolist() == [True, False]
     assert np.exp(fit.params["noise.mean"]) == pytest.approx(0.15, rel=0.15)
     draws = fit.sample(key=0, draws=2000)["block0_weight"]

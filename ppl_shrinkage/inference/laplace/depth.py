@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from ppl_shrinkage.inference.laplace.em import Climb, Iterate, warm_up
+from ppl_shrinkage.inference.laplace.em import SHORT, Climb, Iterate, warm_up
 from ppl_shrinkage.inference.laplace.program import Program
 from ppl_shrinkage.inference.svi.guided_layer import VARIANCE_FLOOR
 from ppl_shrinkage.model.layers.layer import Layer
@@ -31,18 +31,10 @@ def without_idle_blocks(
         remaining.remove(name := min(remaining, key=variances.__getitem__))
         if variances[name] < _OFF:
             continue
-        start = _switched_off(program, climb.best, name, layers[name])
+        start = climb.best.switched_off(program, {f"{name}_{BLOCK}": np.array(VARIANCE_FLOOR)})
         if start.scales.log_hyperprior < climb.best.scales.log_hyperprior - 1:
             continue  # Its hyperprior keeps it away from 0, as an inverse gamma does.
-        trial = run_em(warm_up(program, start, tempering=1.0))
-        if trial is not None and trial.score > climb.score:
+        trial = run_em(warm_up(program, start, SHORT._replace(tempering=1.0)))
+        if trial is not None and trial.best_step.score > climb.best_step.score:
             climb = trial._replace(steps=climb.steps + trial.steps)
     return climb
-
-
-def _switched_off(program: Program, iterate: Iterate, name: str, layer: Layer) -> Iterate:
-    layout = program.survey.weights
-    zeros = {f"{name}_{part}": np.zeros(layer.shape(part)) for part in layer.parts}
-    weights = layout.join(layout.split(iterate.point.weights) | zeros)
-    scales = program.scales(iterate.scales.by_group | {f"{name}_{BLOCK}": np.array(VARIANCE_FLOOR)})
-    return Iterate(iterate.point._replace(weights=weights), scales)

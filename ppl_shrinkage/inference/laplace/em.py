@@ -1,6 +1,6 @@
 """EM for one member: the mode and its Gaussian, then the scales, until the evidence is level."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +10,6 @@ from ppl_shrinkage.inference.laplace.mode import move_hyperparameters, move_weig
 from ppl_shrinkage.inference.laplace.program import Point, Program
 from ppl_shrinkage.inference.laplace.scales import Scales, is_growing
 
-_ADAM_STEPS, _ADAM_RATE = 300, 0.02
-# The likelihood counts this many times in the warm-up, or the prior would switch hidden units off
-# before they have learned anything.
-_TEMPERING = 30.0
 _FIRST_NOISE_STEPS = 3
 _FIRST_DAMPING = 30.0
 # By then a linear model has had an undamped step, which is exact.
@@ -25,6 +21,21 @@ _LEAST_GAIN = 0.03
 _TIE = 0.01
 # The leverages cost as much as all the rest of a step, and their pattern changes slowly.
 _STEPS_BETWEEN_LEVERAGES = 8
+
+
+class WarmUp(NamedTuple):
+    """A run of Adam."""
+
+    steps: int
+    rate: float
+    #: The likelihood counts this many times, or the prior would switch hidden units off before
+    #: they have learned anything.
+    tempering: float
+
+
+SHORT = WarmUp(steps=300, rate=0.02, tempering=30.0)
+#: For a start whose noise is already small, where the likelihood's valleys are narrow.
+LONG = WarmUp(steps=1000, rate=0.05, tempering=30.0)
 
 
 class Iterate(NamedTuple):
@@ -41,11 +52,25 @@ class Iterate(NamedTuple):
         precisions[: len(self.scales.by_weight)] = 1 / self.scales.by_weight
         return precisions
 
+    def switched_off(self, program: Program, variances: Mapping[str, np.ndarray]) -> "Iterate":
+        """Lower these groups' variances, and zero each weight whose variance falls with them."""
+        scales, weights = (
+            program.scales(self.scales.by_group | variances),
+            self.point.weights.copy(),
+        )
+        weights[np.flatnonzero(scales.by_weight < self.scales.by_weight / 2)] = 0
+        return Iterate(self.point._replace(weights=weights), scales)
+
 
 class Step(NamedTuple):
     log_likelihood: float
     log_evidence: float
     log_hyperprior: float
+
+    @classmethod
+    def of(cls, gaussian: LocalGaussian, scales: Scales) -> "Step":
+        log_hyperprior = gaussian.log_hyperprior + float(scales.log_hyperprior)
+        return cls(gaussian.log_likelihood, gaussian.log_evidence(), log_hyperprior)
 
     @property
     def score(self) -> float:
@@ -56,18 +81,17 @@ class Climb(NamedTuple):
     """A run of EM."""
 
     best: Iterate
+    best_step: Step
+    #: How far the data determined each weight at EM's best step.
+    determined: np.ndarray
     steps: list[Step]
     #: Whether it stopped because the evidence was level.
     is_level: bool
 
-    @property
-    def score(self) -> float:
-        return max(step.score for step in self.steps)
 
-
-def warm_up(program: Program, start: Iterate, tempering: float = _TEMPERING) -> Iterate:
+def warm_up(program: Program, start: Iterate, adam: WarmUp) -> Iterate:
     """Train the weights by Adam. From scratch, Gauss-Newton steps stall on a ReLU's kinks."""
-    weights = program.adam(start.point, start.precisions, _ADAM_STEPS, _ADAM_RATE, tempering)
+    weights = program.adam(start.point, start.precisions, *adam)
     point = start.point._replace(weights=weights)
     for _ in range(_FIRST_NOISE_STEPS):
         point = move_hyperparameters(program, point)
@@ -86,8 +110,7 @@ def run_em(
     for index in range(most_steps):
         try:
             gaussian = iterate.gaussian(program)
-            log_hyperprior = gaussian.log_hyperprior + float(iterate.scales.log_hyperprior)
-            step = Step(gaussian.log_likelihood, gaussian.log_evidence(), log_hyperprior)
+            step = Step.of(gaussian, iterate.scales)
             if not np.isfinite(step).all():
                 break
             steps.append(step)
@@ -95,7 +118,8 @@ def run_em(
             is_best = step.score > max(earlier.score for earlier in steps) - _TIE
             # A scale that is far too small gains next to nothing while it catches up.
             is_catching_up = best and is_best and is_growing(best.scales, iterate.scales)
-            best = iterate if is_best else best
+            if is_best:
+                best, best_step, determined = iterate, step, gaussian.determined
             is_level = _has_levelled_off(steps, _LEAST_GAIN * gaussian.determined.sum())
             is_level = is_level and not is_catching_up
             if is_level or len(steps) == most_steps:
@@ -108,7 +132,7 @@ def run_em(
             break
         iterate = iterate._replace(point=point)
         del gaussian  # Its matrices must go before the next one's are made.
-    return best and Climb(best, steps, is_level)
+    return best and Climb(best, best_step, determined, steps, is_level)
 
 
 def _with_new_scales(

@@ -16,12 +16,13 @@ from ppl_shrinkage.evidence.threads import threads_for
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.laplace import starts
 from ppl_shrinkage.inference.laplace.depth import without_idle_blocks
-from ppl_shrinkage.inference.laplace.em import Step, run_em, warm_up
+from ppl_shrinkage.inference.laplace.em import LONG, SHORT, Climb, Step, run_em, warm_up
 from ppl_shrinkage.inference.laplace.linearised import LinearisedMembers
 from ppl_shrinkage.inference.laplace.member import Member, member_at
 from ppl_shrinkage.inference.laplace.program import Data, Program
 from ppl_shrinkage.inference.laplace.refusals import check_layers, check_no_per_row_sites
 from ppl_shrinkage.inference.laplace.survey import survey_of
+from ppl_shrinkage.inference.laplace.weak_inputs import without_weak_inputs
 from ppl_shrinkage.inference.new_data import frame_columns
 from ppl_shrinkage.inference.posterior import Posterior, check_layers_match, checked_members
 from ppl_shrinkage.inference.record import Departure, Record
@@ -106,7 +107,7 @@ def fit_laplace(
     survey = survey_of(model, layers, values[0], table.inputs)
     program = Program(model, layers, survey, table)
 
-    fitted, climbs = [], []
+    fitted, climbs = [], list[Climb]()
     # On an accelerator the algebra runs on JAX's arrays, and it needs float64. The model keeps the
     # caller's precision.
     is_double = jax.config.read("jax_enable_x64") or not is_on_cpu()
@@ -121,10 +122,14 @@ def fit_laplace(
             if init is not None and init.was_fitted_on(inputs):
                 start = starts.continued(program, earlier)
             else:
-                start = warm_up(program, starts.fresh_start(program, values[index], earlier, rng))
+                start = starts.fresh_start(program, values[index], earlier, rng)
+                if climbs:
+                    start = starts.with_noise_of(program, climbs[0].best.point, start)
+                start = warm_up(program, start, LONG if climbs else SHORT)
             if (climb := climb_from(start)) is None:
                 raise _could_not_start(model, inputs)
-            climbs.append(without_idle_blocks(program, layers, climb, climb_from))
+            climb = without_idle_blocks(program, layers, climb, climb_from)
+            climbs.append(without_weak_inputs(program, layers, climb))
             fitted.append(member_at(program, climbs[-1].best, start, rng))
 
     record = Record(

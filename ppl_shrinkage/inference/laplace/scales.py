@@ -57,21 +57,26 @@ def m_step(
     That is each prior's own M-step, given ‖w‖² for E‖w‖², and for a group's number of weights the
     number that the data determine. It has the same fixed points, and reaches them far sooner.
     """
-
-    def pooled(name: str, layer: Layer, by_weight: Array) -> Array:
-        by_site = layout.split(by_weight)
-        return layer.pool({part: by_site[f"{name}_{part}"] for part in layer.parts})[0]
-
     variances = {}
     for name, layer in layers.items():
         if not layer.prior.scale_priors():
             continue
-        # `pool` divides by σ₀², which a count does not need.
-        counts = pooled(name, layer, determined) * layer.base_std(WEIGHT) ** 2
-        best = layer.prior.m_step(pooled(name, layer, squares), counts.clip(min=_LEAST_DETERMINED))
+        counts = determined_by_unit(name, layer, layout, determined).clip(min=_LEAST_DETERMINED)
+        best = layer.prior.m_step(_pooled(name, layer, layout, squares), counts)
         for group, variance in best.items():
             if before is not None:
                 last = before[f"{name}_{group}"]
                 variance = jnp.clip(variance, last / MOST_FACTOR, last * MOST_FACTOR)
             variances[f"{name}_{group}"] = jnp.maximum(variance, VARIANCE_FLOOR)
     return scales_of(layers, layout, variances)
+
+
+def determined_by_unit(name: str, layer: Layer, layout: Layout[str], determined: Any) -> Any:
+    """Count the weights that the data determine, among those of each of a layer's inputs."""
+    # `pool` divides by σ₀², which a count does not need.
+    return _pooled(name, layer, layout, determined) * layer.base_std(WEIGHT) ** 2
+
+
+def _pooled(name: str, layer: Layer, layout: Layout[str], by_weight: Array) -> Array:
+    by_site = layout.split(by_weight)
+    return layer.pool({part: by_site[f"{name}_{part}"] for part in layer.parts})[0]

@@ -21,6 +21,8 @@ from ppl_shrinkage.storage.codec import description
 _JITTER = 0.01
 #: A weight below this share of a new one's size has been switched off.
 _OFF = 0.01
+# In the logarithm of a noise. Adam cannot fit any closer than this, and float32 would overflow.
+_FARTHEST_NOISE = 5.0
 
 
 def random_values(model: Model, inputs: Inputs, keys: np.ndarray) -> list[Arrays]:
@@ -52,6 +54,18 @@ def fresh_start(
             values[name] = np.where(mean**2 < _OFF**2 * squares[name], values[name], mean)
             squares[name] = np.maximum(squares[name], mean**2)
     return _iterate(program, values, squares)
+
+
+def with_noise_of(program: Program, fitted: Point, start: Iterate) -> Iterate:
+    """Start a further member at the noise that the first one found.
+
+    From a large noise, the prior draws every member towards the same smooth function, and mixing
+    them gains little. From the fitted noise they keep finer features, and each keeps its own.
+    """
+    layout, own = program.survey.hyperparameters, start.point.hyperparameters
+    found = layout.split(fitted.hyperparameters.clip(own - _FARTHEST_NOISE, own + _FARTHEST_NOISE))
+    values = layout.split(own) | {name: found[name] for name in program.survey.noises}
+    return start._replace(point=start.point._replace(hyperparameters=layout.join(values)))
 
 
 def continued(program: Program, earlier: Mapping[str, Factor]) -> Iterate:
