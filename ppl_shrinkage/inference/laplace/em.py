@@ -1,6 +1,6 @@
 """EM for one member: the mode and its Gaussian, then the scales, until the evidence is level."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +52,7 @@ class Iterate(NamedTuple):
         precisions[: len(self.scales.by_weight)] = 1 / self.scales.by_weight
         return precisions
 
-    def switched_off(self, program: Program, variances: Mapping[str, np.ndarray]) -> "Iterate":
+    def switched_off(self, program: Program, variances: dict[str, np.ndarray]) -> "Iterate":
         """Lower these groups' variances, and zero each weight whose variance falls with them."""
         scales, weights = (
             program.scales(self.scales.by_group | variances),
