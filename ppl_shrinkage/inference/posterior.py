@@ -568,6 +568,16 @@ def check_init(init: Posterior, model: Model) -> Posterior:
     return init
 
 
+def inputs_of_a_fit(
+    data: tuple[Any, ...], model_kwargs: Mapping[str, Any] | None, init: Posterior | None
+) -> tuple[Inputs, dict[str, list[str]]]:
+    """Return the model's arguments and their frames' column names, following any `init`'s."""
+    frames = frame_columns(data, model_kwargs)
+    if init is None:
+        return Inputs.of(data, model_kwargs), frames
+    return init.new_inputs(data, model_kwargs), frames | init.record.frame_columns
+
+
 def checked_members(members: int | None, init: Posterior | None, model: Model) -> int:
     if members is not None:
         check_count("members", members)

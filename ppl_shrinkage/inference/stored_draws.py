@@ -11,8 +11,7 @@ from ppl_shrinkage.inference.source import Arrays, Draw, Shapes, Source
 from ppl_shrinkage.inference.structure import site_shapes
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.trace import Model, ReplayedRun, Run
-
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
+from ppl_shrinkage.runtime.randomness import scattered_order
 
 
 class StoredDraws(Source):
@@ -26,13 +25,13 @@ class StoredDraws(Source):
         return ReplayedRun(values, draw.stream).through(draw.inputs.bind(draw.model))
 
     def spread(self, params: Arrays, draws: int, key_data: np.ndarray) -> np.ndarray:
-        return np.resize(_scattered(self.by_chain(params).size), draws)
+        return np.resize(scattered_order(self.by_chain(params).size), draws)
 
     def choose(self, params: Arrays, draws: int, key_data: np.ndarray) -> np.ndarray:
         # The chains take turns in a random order, and each starts at a random draw.
         chains, length = self.by_chain(params).shape
         rng = np.random.default_rng(key_data)
-        along = (_scattered(length)[:, None] + rng.integers(length, size=chains)) % length
+        along = (scattered_order(length)[:, None] + rng.integers(length, size=chains)) % length
         return np.resize(rng.permutation(chains) * length + along, draws)
 
     def by_chain(self, params: Arrays, most: int | None = None) -> np.ndarray:
@@ -42,11 +41,6 @@ class StoredDraws(Source):
     def shapes(self, params: Arrays, model: Model, inputs: Inputs) -> tuple[Shapes, Shapes]:
         saved = {name: draws.shape[2:] for name, draws in params.items()}
         return saved, site_shapes(EMGuide(model), inputs).latent_sites
-
-
-def _scattered(count: int) -> np.ndarray:
-    """Order the numbers below `count` so that any first few lie evenly among them."""
-    return np.argsort(np.argsort(np.arange(count) * _GOLDEN_RATIO % 1))
 
 
 def at_positions(chains: Mapping[str, Any], positions: Array | np.ndarray) -> dict[str, Any]:

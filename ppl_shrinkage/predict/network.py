@@ -1,6 +1,6 @@
 """The arithmetic of a fitted `Network`: under draws of its weights, or by propagating moments."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import islice
@@ -202,9 +202,10 @@ def matmul(inputs: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return product.reshape(*product.shape[:-3], tiles * _TILE, -1)[..., :rows, :]
 
 
-def _stacked(draws: Iterable[Arrays]) -> Arrays:
-    first, *_ = draws = list(draws)
-    return {name: _without_subnormals(np.stack([draw[name] for draw in draws])) for name in first}
+def _stacked(draws: list[Arrays]) -> Arrays:
+    return {
+        name: _without_subnormals(np.stack([draw[name] for draw in draws])) for name in draws[0]
+    }
 
 
 def _without_subnormals(values: Any) -> np.ndarray:

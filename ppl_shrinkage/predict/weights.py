@@ -11,10 +11,9 @@ import numpy as np
 
 from ppl_shrinkage.model.factors import Factor, Family
 from ppl_shrinkage.model.layers.layer import Layer
-from ppl_shrinkage.runtime.randomness import NumpyStream, Shape
+from ppl_shrinkage.runtime.randomness import NumpyStream, Shape, scattered_order
 
 Arrays = dict[str, np.ndarray]
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -113,9 +112,7 @@ class SampledWeights(Weights):
 
     def draws(self, sites: Sites, count: int, key_data: np.ndarray) -> Iterator[Arrays]:
         chains, length = next(iter(self.params.values())).shape[:2]
-        # In this order, any first few draws are spread over the chains and along them.
-        order = np.argsort(np.argsort(np.arange(chains * length) * _GOLDEN_RATIO % 1))
-        for position in np.resize(order, count):
+        for position in np.resize(scattered_order(chains * length), count):
             values = {name: v[divmod(position, length)] for name, v in self.params.items()}
             draw = {name: values[name] for name in sites.likelihood}
             for name, layer in sites.layers.items():

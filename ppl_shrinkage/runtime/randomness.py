@@ -23,6 +23,7 @@ Shape = tuple[int, ...]
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 # Each succeeds 19 times in 20 or more.
 _GAMMA_TRIES = 12
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 _KEY_PARITY = np.uint32(0x1BD11BDA)
 _NUMPY_OPS = SimpleNamespace(
     add=np.add,
@@ -56,6 +57,11 @@ def threefry(
         left = ops.add(left, schedule[injection % 3])
         right = ops.add(right, ops.add(schedule[(injection + 1) % 3], np.uint32(injection)))
     return left, right
+
+
+def scattered_order(count: int) -> np.ndarray:
+    """Order the numbers below `count` so that any first few lie evenly among them."""
+    return np.argsort(np.argsort(np.arange(count) * _GOLDEN_RATIO % 1))
 
 
 def as_key_data(key: Any) -> Array:

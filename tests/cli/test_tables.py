@@ -18,28 +18,16 @@ from ppl_shrinkage.support.files import atomic_writer, check_writable
 from ppl_shrinkage.tables.read import table as table_module
 from ppl_shrinkage.tables.read.formats import open_table
 from ppl_shrinkage.tables.reading import Reading
+from tests.command_tables import EVERY_KIND, ROWS, TINY
 
 SAVED_MODEL = Path(__file__).parents[1] / "saved" / "format1-ensemble.zip"
-TINY = "fit t.csv --target y --out m --members 1 --steps 50 --holdout 0".split()
-ROWS = np.arange(40)
-TABLE = pd.DataFrame(
-    {
-        "name": [f"item {row}" for row in ROWS],
-        "size": ROWS % 7,
-        "day": pd.date_range("2020-02-01", periods=40).strftime("%d/%m/%Y"),
-        "hour": [f"{row % 24}:00:00" for row in ROWS],
-        "took": pd.to_timedelta(3 * ROWS, "h"),
-        "grade": np.resize(["Average", "NA", "Good"], 40),
-        "y": np.resize(["NA", "EU", "Na", "SA"], 40),
-    }
-)
 
 
 def test_a_model_from_a_file_is_saved_first_and_takes_that_table_in_any_form(run, monkeypatch):
     def interrupted(_):
         raise MemoryError
 
-    TABLE.to_csv("t.csv", index=False)
+    EVERY_KIND.to_csv("t.csv", index=False)
     monkeypatch.setattr(ShrinkageEstimator, "relevance", interrupted)
     status, out, err = run(*TINY, "--keep", "NA")
     assert status == 1
@@ -53,13 +41,20 @@ def test_a_model_from_a_file_is_saved_first_and_takes_that_table_in_any_form(run
     assert model.classes_.tolist() == ["EU", "NA", "Na", "SA"]
     expected = pd.read_csv(io.StringIO(run("predict", "m", "t.csv")[1])).iloc[:, 1:]
     text = pd.read_csv("t.csv", keep_default_na=False)
-    for table in (text, text.iloc[:, :0:-1], pl.LazyFrame(TABLE.to_dict("list")), pa.table(TABLE)):
+    for table in (
+        text,
+        text.iloc[:, :0:-1],
+        pl.LazyFrame(EVERY_KIND.to_dict("list")),
+        pa.table(EVERY_KIND),
+    ):
         np.testing.assert_allclose(model.predict_proba(table), expected, atol=1e-6)
-    density = model.log_predictive_density(pl.from_pandas(text).lazy(), pl.Series(TABLE.y.tolist()))
-    np.testing.assert_array_equal(density, model.log_predictive_density(text, TABLE.y))
+    density = model.log_predictive_density(
+        pl.from_pandas(text).lazy(), pl.Series(EVERY_KIND.y.tolist())
+    )
+    np.testing.assert_array_equal(density, model.log_predictive_density(text, EVERY_KIND.y))
 
     # Its date suits either order, and its last row says "Average" once.
-    TABLE[:1].to_csv("one.csv", index=False)
+    EVERY_KIND[:1].to_csv("one.csv", index=False)
     _, out, err = run("predict", "m", "one.csv")
     np.testing.assert_allclose(pd.read_csv(io.StringIO(out)).iloc[:, 1:], expected[:1], atol=1e-6)
     assert "read as dmy, as in training" in err
@@ -72,14 +67,16 @@ def training_table(table, **flags):
 
 
 def test_an_exact_na_in_the_target_is_dropped_with_a_count_and_the_flag(run):
-    data = training_table(TABLE)
+    data = training_table(EVERY_KIND)
     assert set(data.y) == {"EU", "Na", "SA"}
     assert "10 of them say NA: if that is a class, pass --keep NA." in data.notes[0]
 
 
 def test_a_code_in_the_target_is_named_before_training_and_can_be_declared(run):
     y = np.where(ROWS % 6, 0.1 + ROWS / 4, -200)
-    assert training_table(TABLE.assign(y=y), missing_words=["-200"]).y.tolist() == list(y[y > 0])
+    assert training_table(EVERY_KIND.assign(y=y), missing_words=["-200"]).y.tolist() == list(
+        y[y > 0]
+    )
     with (
         pytest.warns(UserWarning, match="'y0' has the value -200 in 7 rows.*--na -200"),
         pytest.raises(ValueError, match="steps"),

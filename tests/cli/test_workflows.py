@@ -9,25 +9,9 @@ import pandas as pd
 import ppl_shrinkage as ps
 from ppl_shrinkage.estimators import assessment
 from ppl_shrinkage.tables.read import table as table_module
+from tests.command_tables import NASTY, PRICE, TABLE, fit
 
 SAVED_MODEL = Path(__file__).parents[1] / "saved" / "format1-ensemble.zip"
-NASTY = r"<b>cost</b> $\oops$"
-RNG = np.random.default_rng(0)
-TABLE = pd.DataFrame(
-    {
-        "order id": [f"{row:04}" for row in range(300)],
-        NASTY: RNG.normal(size=300).round(2),
-        "town": RNG.choice(["Bern", "=SUM(A1)"], 300),
-    }
-)
-PRICE = (2 * TABLE[NASTY] + 3 * (TABLE.town == "Bern") + 0.3 * RNG.normal(size=300)).round(2)
-
-
-def fit(run, table, *options):
-    Path("t.csv").write_text("Sales\n\n" + table.to_csv(index=False, sep=";", decimal=","))
-    status, out, err = run("fit", "t.csv", "--target", "Y", "--out", "m", "--steps", 600, *options)
-    assert status == 0, err
-    return out
 
 
 def test_a_total_row_is_not_fitted_as_data(run):

@@ -8,19 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-FIT = ("fit", "table.csv", "--target", "sales", "--out", "model.zip", "--steps", 150)
+from tests.command_tables import FIT, write_shop_table
 
 
 @pytest.fixture
 def table(run):
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame(
-        {"day": pd.date_range("2024-01-01", periods=300), "shop": np.arange(300) % 20}
-    )
-    frame["=price"] = rng.normal(size=300)
-    frame["sales"] = rng.poisson(np.exp(0.5 - frame["=price"]))
-    frame.sample(frac=1, random_state=0).to_csv("table.csv", index=False)
-    return frame
+    return write_shop_table()
 
 
 def test_the_report_opens_with_five_sentences_and_the_shares_add_up(run, table):

@@ -15,20 +15,7 @@ import pytest
 from ppl_shrinkage.cli.training_table import TrainingTable
 from ppl_shrinkage.tables.read.formats import open_table
 from ppl_shrinkage.tables.reading import Reading
-
-TINY = "fit t.csv --target y --out m --members 1 --steps 50 --holdout 0".split()
-ROWS = np.arange(40)
-TABLE = pd.DataFrame(
-    {
-        "name": [f"item {row}" for row in ROWS],
-        "size": ROWS % 7,
-        "day": pd.date_range("2020-02-01", periods=40).strftime("%d/%m/%Y"),
-        "hour": [f"{row % 24}:00:00" for row in ROWS],
-        "took": pd.to_timedelta(3 * ROWS, "h"),
-        "grade": np.resize(["Average", "NA", "Good"], 40),
-        "y": np.resize(["NA", "EU", "Na", "SA"], 40),
-    }
-)
+from tests.command_tables import EVERY_KIND, TINY
 
 
 def training_table(table, **flags):
@@ -40,7 +27,7 @@ def training_table(table, **flags):
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
 def test_ctrl_c_while_a_program_compiles_exits_with_130(tmp_path):
-    TABLE.to_csv(tmp_path / "t.csv", index=False)
+    EVERY_KIND.to_csv(tmp_path / "t.csv", index=False)
     # A process that starts in the background inherits no handler.
     code = "import signal as s; s.signal(2, s.default_int_handler); import ppl_shrinkage.__main__"
     with subprocess.Popen(

@@ -9,24 +9,7 @@ import pandas as pd
 import pytest
 
 import ppl_shrinkage as ps
-
-NASTY = r"<b>cost</b> $\oops$"
-RNG = np.random.default_rng(0)
-TABLE = pd.DataFrame(
-    {
-        "order id": [f"{row:04}" for row in range(300)],
-        NASTY: RNG.normal(size=300).round(2),
-        "town": RNG.choice(["Bern", "=SUM(A1)"], 300),
-    }
-)
-PRICE = (2 * TABLE[NASTY] + 3 * (TABLE.town == "Bern") + 0.3 * RNG.normal(size=300)).round(2)
-
-
-def fit(run, table, *options):
-    Path("t.csv").write_text("Sales\n\n" + table.to_csv(index=False, sep=";", decimal=","))
-    status, out, err = run("fit", "t.csv", "--target", "Y", "--out", "m", "--steps", 600, *options)
-    assert status == 0, err
-    return out
+from tests.command_tables import PRICE, TABLE, fit
 
 
 def test_a_regression_is_explained_reported_and_predicted(run):

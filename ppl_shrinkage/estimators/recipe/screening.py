@@ -15,6 +15,7 @@ from ppl_shrinkage.predict.model import FittedModel
 from ppl_shrinkage.predict.network import FittedNetwork
 from ppl_shrinkage.predict.targets.classes import ClassTarget
 from ppl_shrinkage.predict.weights import FactorWeights
+from ppl_shrinkage.runtime.compilation import padded_size
 
 # One swap would double the variance of the test; eight add an eighth.
 _SWAPS = 8
@@ -61,7 +62,7 @@ class PermutationTest:
             rng.permutation(np.flatnonzero(rows.folds == member))[:_MOST_ROWS]
             for member in range(network.members)
         ]
-        size = max(_FEWEST_ROWS, 1 << (max(map(len, self._left_out)) - 1).bit_length())
+        size = padded_size(max(map(len, self._left_out)), _FEWEST_ROWS)
         # Other rows fill each member's block, and only lend it their values.
         self._blocks = [
             np.r_[some, rng.integers(len(rows), size=size - len(some))] for some in self._left_out

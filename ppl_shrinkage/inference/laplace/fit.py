@@ -23,8 +23,12 @@ from ppl_shrinkage.inference.laplace.program import Data, Program
 from ppl_shrinkage.inference.laplace.refusals import check_layers, check_no_per_row_sites
 from ppl_shrinkage.inference.laplace.survey import survey_of
 from ppl_shrinkage.inference.laplace.weak_inputs import without_weak_inputs
-from ppl_shrinkage.inference.new_data import frame_columns
-from ppl_shrinkage.inference.posterior import Posterior, check_layers_match, checked_members
+from ppl_shrinkage.inference.posterior import (
+    Posterior,
+    check_layers_match,
+    checked_members,
+    inputs_of_a_fit,
+)
 from ppl_shrinkage.inference.record import Departure, Record
 from ppl_shrinkage.inference.scores import Evidence, LeaveOneOut
 from ppl_shrinkage.inference.source import Arrays, Key
@@ -88,11 +92,8 @@ def fit_laplace(
     """
     began = time.perf_counter()
     check_count("steps", steps)
-    members, frames = checked_members(members, init, model), frame_columns(data, model_kwargs)
-    if init is None:
-        inputs = Inputs.of(data, model_kwargs)
-    else:
-        inputs, frames = init.new_inputs(data, model_kwargs), frames | init.record.frame_columns
+    members = checked_members(members, init, model)
+    inputs, frames = inputs_of_a_fit(data, model_kwargs, init)
     row_weights = None if weights is None else checked_weights("weights", weights, inputs.row_count)
     layers, structure = _checked_layers(model, inputs, is_weighted=weights is not None)
     if init is not None:

@@ -14,8 +14,7 @@ from ppl_shrinkage.inference.mcmc.nuts import NUTS
 from ppl_shrinkage.inference.mcmc.sampler import Sampler
 from ppl_shrinkage.inference.mcmc.starts import starts
 from ppl_shrinkage.inference.mcmc.stored import StoredChains
-from ppl_shrinkage.inference.new_data import frame_columns
-from ppl_shrinkage.inference.posterior import Posterior, check_init
+from ppl_shrinkage.inference.posterior import Posterior, check_init, inputs_of_a_fit
 from ppl_shrinkage.inference.record import Record
 from ppl_shrinkage.inference.source import Key
 from ppl_shrinkage.inference.structure import ModelStructure
@@ -63,12 +62,9 @@ def fit_mcmc(
         progress: Whether to show a bar on standard error; by default, only on a terminal.
     """
     began = time.perf_counter()
-    frames = frame_columns(data, model_kwargs)
-    if init is None:
-        inputs = Inputs.of(data, model_kwargs)
-    else:
-        inputs = check_init(init, model).new_inputs(data, model_kwargs)
-        frames |= init.record.frame_columns
+    if init is not None:
+        check_init(init, model)
+    inputs, frames = inputs_of_a_fit(data, model_kwargs, init)
     earlier = init if warmup is None and _can_go_on(init, inputs, chains, sampler) else None
     if earlier is not None:
         sampler, chains, warmup = _sampler_of(earlier), len(earlier.record.history["lp"]), 0

@@ -12,8 +12,12 @@ from jax.typing import ArrayLike
 from numpyro.infer import ELBO, Trace_ELBO
 
 from ppl_shrinkage.inference.inputs import Inputs
-from ppl_shrinkage.inference.new_data import frame_columns
-from ppl_shrinkage.inference.posterior import Posterior, check_layers_match, checked_members
+from ppl_shrinkage.inference.posterior import (
+    Posterior,
+    check_layers_match,
+    checked_members,
+    inputs_of_a_fit,
+)
 from ppl_shrinkage.inference.source import Arrays, Key
 from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.divergence import check_data
@@ -118,11 +122,7 @@ def fit_svi(
     """
     began = time.perf_counter()
     members = checked_members(members, init, model)
-    frames = frame_columns(data, model_kwargs)
-    if init is None:
-        inputs = Inputs.of(data, model_kwargs)
-    else:
-        inputs, frames = init.new_inputs(data, model_kwargs), frames | init.record.frame_columns
+    inputs, frames = inputs_of_a_fit(data, model_kwargs, init)
     row_weights = None if weights is None else checked_weights("weights", weights, inputs.row_count)
     if batch_size is not None:
         check_count("batch_size", batch_size)
