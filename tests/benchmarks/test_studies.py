@@ -64,4 +64,6 @@ def test_em_is_found_near_the_posterior_of_a_line(activation, noise):
     for row in variational:
         assert 0 < row["shift"] < 0.3
         assert 0.8 < row["width"] < 1.3
-        assert 1 <= row["units on"] <= 3
+    # A Laplace fit draws from its linearised network, which has no units.
+    units = {row["fit"]: row["units on"] for row in variational if row["fit"] != "Laplace"}
+    assert units and all(1 <= count <= 3 for count in units.values())
