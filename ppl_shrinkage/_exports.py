@@ -41,6 +41,7 @@ from ppl_shrinkage.model.likelihoods.base import Likelihood
 from ppl_shrinkage.model.likelihoods.censored import CensoredLikelihood
 from ppl_shrinkage.model.likelihoods.classes import BernoulliLikelihood, CategoricalLikelihood
 from ppl_shrinkage.model.likelihoods.counts import NegativeBinomialLikelihood
+from ppl_shrinkage.model.likelihoods.hurdle import HurdleLikelihood
 from ppl_shrinkage.model.likelihoods.location_scale import (
     FixedNoise,
     GaussianLikelihood,
@@ -97,6 +98,7 @@ __all__ = [
     "HalfCauchyNoise",
     "Hierarchical",
     "Horseshoe",
+    "HurdleLikelihood",
     "Hyperprior",
     "ImportanceWeightedBound",
     "ImportanceWeightedELBO",

@@ -17,7 +17,7 @@ from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.source import Draw, Key
 from ppl_shrinkage.model.layers.layer import WEIGHT
-from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.model.network import SKIP, Network
 from ppl_shrinkage.model.priors.base import BLOCK, GLOBAL, UNIT
 from ppl_shrinkage.runtime.randomness import as_key_data
 from ppl_shrinkage.support.checks import check_choice
@@ -170,6 +170,8 @@ def _units(fit: Posterior, inputs: Inputs, only: str | None) -> Iterator[Part]:
         has_columns = isinstance(x, np.ndarray) and x.ndim > 1 and x.dtype.kind == "f"
         if first.linear_map and (has_columns or first.has_bias or isinstance(fit.model, Network)):
             del scales[name]
+        if isinstance(fit.model, Network):
+            scales.pop(SKIP, None)
     if not scales:
         raise ValueError("The model has no hidden layer, so it has no units. Ask for its inputs.")
     nothing = jax.tree.map(lambda values: np.zeros(len(values), bool), scales)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -14,10 +13,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from joblib import parallel_config
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from ppl_shrinkage.estimators.kept_rows import KeptRows
 from ppl_shrinkage.estimators.splits import Folds, columns_of_groups, group_numbers
 from ppl_shrinkage.estimators.table_fit import Rows, TableFit
 from ppl_shrinkage.estimators.view import TableView
@@ -32,18 +32,17 @@ from ppl_shrinkage.storage.codec import encode
 from ppl_shrinkage.support.checks import checked_weights
 from ppl_shrinkage.support.files import PathLike, check_writable
 from ppl_shrinkage.tables import cells
-from ppl_shrinkage.tables.encoder import Encoder
 
 # What trains or analyses a fit needs JAX, and is imported only by the methods that do so.
 if TYPE_CHECKING:
-    from ppl_shrinkage.estimators.candidates import Candidate
+    from ppl_shrinkage.estimators.candidates import Candidates
     from ppl_shrinkage.estimators.recipe.problem import Problem
     from ppl_shrinkage.inference.svi.objectives import Objective
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ShrinkageEstimator(BaseEstimator):
-    inference: str = "svi"
+    inference: str | None = None
     prior: str | Prior | None = None
     hidden: Sequence[int] | None = None
     blocks: int | None = None
@@ -64,8 +63,12 @@ class ShrinkageEstimator(BaseEstimator):
     _FILE_KIND: ClassVar[str]
 
     @abstractmethod
-    def _candidates(self, y: pd.DataFrame, weights: np.ndarray) -> list[Candidate]:
-        """Return the ways to model the targets."""
+    def _candidates(self, y: pd.DataFrame, weights: np.ndarray, chooses: bool) -> Candidates:
+        """Return the ways to model the targets. Only an ensemble `chooses` among several."""
+
+    def _usable_rows(self, y: pd.DataFrame, positions: np.ndarray) -> np.ndarray:
+        """Return a mask of the rows to train on, and warn of any others by their `positions`."""
+        return np.ones(len(y), bool)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit a table `X`, an array or a DataFrame of shape (rows, columns), to its targets `y`.
@@ -80,9 +83,10 @@ class ShrinkageEstimator(BaseEstimator):
 
     def prepare(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Problem:
         """For the engine: the first half of `fit`, which checks and encodes but trains nothing."""
+        from ppl_shrinkage.estimators.recipe import settings as recipe
         from ppl_shrinkage.estimators.recipe.problem import Problem
-        from ppl_shrinkage.estimators.recipe.settings import MEMBERS, settings_of
 
+        recipe.check_arguments(self)
         X, y = cells.in_pandas(X), cells.in_pandas(y)
         table = cells.as_frame(X, "X")
         target_table = cells.target_frame(y, len(table), type(self).__name__)
@@ -90,31 +94,36 @@ class ShrinkageEstimator(BaseEstimator):
         labels = [] if groups is None else columns_of_groups(table, groups)
         groups = None if groups is None else group_numbers(groups, len(table))
         whole = table, target_table.squeeze(axis=1).to_numpy(), groups
-        weights, positions = np.ones(len(table)), np.arange(len(table))
+        weights = np.ones(len(table))
         if sample_weight is not None:
             weights = checked_weights("sample_weight", sample_weight, len(table))
-            positions = np.flatnonzero(weights)
-            table, target_table, weights = (a[weights > 0] for a in (table, target_table, weights))
-            weights = weights / weights.mean()
-        if len(table) < 2:
+        positions = np.flatnonzero(weights)
+        if len(positions) < 2:
             raise ValueError("Fitting needs at least 2 rows, but X has 1 sample.")
         validate_data(BaseEstimator(), X, skip_check_array=True)  # It checks the columns' names.
+        positions = positions[self._usable_rows(target_table.iloc[positions], positions)]
 
-        encoder, candidates = Encoder.of(table, labels), self._candidates(target_table, weights)
-        has_split, folds = self.cv is not None or groups is not None, None
-        settings = settings_of(self, candidates[0].target, len(table), has_split)
+        is_ensemble = recipe.is_ensemble(self)
+        kept = KeptRows.of(table, target_table, weights, positions, labels)
+        kept = kept.without_copies(groups) if is_ensemble else kept
+        candidates, last_resort = self._candidates(kept.targets, kept.weights, is_ensemble)
+        target, has_split = candidates[0].target, self.cv is not None or groups is not None
+        settings, folds = recipe.settings_of(self, target, len(kept.positions), has_split), None
         if has_split:
-            count, codes = max(settings.members, MEMBERS), encoder.label_numbers(table)
-            folds = Folds.of_splitter(self.cv, whole, positions, count, codes)
-        rows = Rows.of(encoder.encode(table), candidates[0].y)
-        groups = positions if groups is None else groups[positions]
+            count, has_classes = max(settings.members, recipe.MEMBERS), is_classifier(self)
+            folds = Folds.of_splitter(self.cv, whole, kept.positions, count, has_classes)
+        rows = Rows.of(kept.encoder.inputs_of(kept.measures), candidates[0].y)
+        groups = kept.positions if groups is None else groups[kept.positions]
         return Problem(
             settings=settings,
-            encoder=encoder,
-            rows=replace(rows, weights=weights, positions=positions, groups=groups),
+            encoder=kept.encoder,
+            rows=replace(rows, weights=kept.weights, positions=kept.positions, groups=groups),
+            measures=kept.measures,
+            total_weights=kept.total_weights,
+            copies=len(positions) - len(kept.positions),
             candidates=candidates,
+            last_resort=last_resort,
             folds=folds,
-            group_columns=table.columns.get_indexer(labels).tolist(),
         )
 
     def fit_prepared(self, problem: Problem) -> Self:
@@ -124,8 +133,6 @@ class ShrinkageEstimator(BaseEstimator):
         seed = check_random_state(self.random_state).randint(2**32, dtype=np.uint32)
         with nullcontext() if self.n_jobs is None else parallel_config(n_jobs=self.n_jobs):
             self.table_fit_ = fit_table(problem, seed)
-        if caveat := next(c.caveat for c in problem.candidates if c.target is self._model.target):
-            warnings.warn(caveat, stacklevel=3)
         return self
 
     @property
@@ -145,6 +152,10 @@ class ShrinkageEstimator(BaseEstimator):
     @property
     def likelihood_(self) -> Likelihood:
         return self._model.target.users_likelihood
+
+    @property
+    def inference_(self) -> str:
+        return self._model.network.inference
 
     @property
     def kl_weight_(self) -> float:

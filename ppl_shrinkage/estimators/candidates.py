@@ -1,16 +1,17 @@
 """From the regressor's `likelihood` and its training targets to the ways to model them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from ppl_shrinkage.model.likelihoods.censored import CensoredLikelihood
 from ppl_shrinkage.model.likelihoods.counts import NegativeBinomialLikelihood
+from ppl_shrinkage.model.likelihoods.hurdle import HurdleLikelihood
 from ppl_shrinkage.model.likelihoods.location_scale import (
     GaussianLikelihood,
+    InputDependentNoise,
     ObservationNoise,
     StudentTLikelihood,
 )
@@ -18,7 +19,7 @@ from ppl_shrinkage.model.likelihoods.mixture import MixtureLikelihood
 from ppl_shrinkage.model.likelihoods.numbers import NumberLikelihood
 from ppl_shrinkage.predict.targets import TARGETS
 from ppl_shrinkage.predict.targets.base import Observations, Target
-from ppl_shrinkage.predict.targets.bounded import CensoredTarget, CountTarget
+from ppl_shrinkage.predict.targets.bounded import AmountTarget, CensoredTarget, CountTarget
 from ppl_shrinkage.predict.targets.numbers import (
     LEAST_SHARE_TIED,
     MixtureTarget,
@@ -29,19 +30,19 @@ from ppl_shrinkage.predict.targets.numbers import (
 from ppl_shrinkage.predict.targets.positive import PositiveTarget
 from ppl_shrinkage.support.checks import check_choice, check_instance
 from ppl_shrinkage.tables import cells
-from ppl_shrinkage.tables.scaling import describe_wild_values, warn_of_a_code
+from ppl_shrinkage.tables.scaling import warn_of_a_code
 
 #: It leaves the choice to the default, but among densities alone.
 CONTINUOUS = "continuous"
-NAMES = ("gaussian", "student-t", "negative-binomial", "censored", "mixture", CONTINUOUS)
+NAMES = ("gaussian", "student-t", "negative-binomial", "hurdle", "censored", "mixture", CONTINUOUS)
 _FEWEST_ROWS_TO_CHOOSE = 30
 # Whole numbers that never come near 0 are prices or sizes.
 _LOWEST_COUNT_AT_MOST = 2
-_LEAST_SKEW, _FEWEST_IN_A_PILE = 1.0, 5
+_LEAST_SKEW, _SKEW_OF_A_LONG_TAIL, _FEWEST_IN_A_PILE = 0.5, 2.0, 5
+# On smaller whole numbers, a gamma could buy any evidence with a spike.
+_LEAST_MEDIAN_AMOUNT = 10
 # It keeps the square of a wild target finite in float32.
 _FARTHEST_TARGET = 1e6
-# A kind that keeps predictions in the possible range wins unless it is clearly worse.
-_IN_RANGE_MARGIN, _MIXTURE_MARGIN = -2.0, 1.0
 
 
 class Candidate(NamedTuple):
@@ -50,12 +51,24 @@ class Candidate(NamedTuple):
     target: Target
     #: Those targets, encoded.
     y: np.ndarray
-    #: How many standard errors its CRPS must lie below the first candidate's. It may be negative.
-    margin: float = 0.0
-    #: Whether it is tried only at the end, and only if the out-of-fold errors have another shape.
-    is_last_resort: bool = False
-    #: A warning for the user, should it be chosen.
-    caveat: str = ""
+
+    def for_evidence(self) -> "Candidate":
+        """The evidence fits a Gaussian in the place of a mixture."""
+        if not isinstance(target := self.target, MixtureTarget):
+            return self
+        gaussian = GaussianLikelihood(InputDependentNoise())
+        return Candidate(NumberTarget(target.names, gaussian, target.scaling), self.y)
+
+
+class Candidates(NamedTuple):
+    #: Their evidences can be compared, as they put a mass on the same values or on whole numbers.
+    rivals: list[Candidate]
+    last_resort: Candidate | None = None
+
+
+def is_open(likelihood: Any) -> bool:
+    """Whether this value of `likelihood` leaves the choice to the default."""
+    return likelihood is None or (isinstance(likelihood, str) and likelihood == CONTINUOUS)
 
 
 @dataclass(frozen=True)
@@ -76,43 +89,38 @@ class TrainingTargets:
             warn_of_a_code(column, name)
         return cls(frame, numbers, weights, noise)
 
-    def candidates(self, likelihood: Any, positive: bool) -> list[Candidate]:
-        """Return the candidates. The first serves where no rows are left out to choose on."""
-        is_open = likelihood is None or (isinstance(likelihood, str) and likelihood == CONTINUOUS)
-        if not is_open or positive:
-            return [self._given("gaussian" if is_open else likelihood, positive)]
-        candidates = [self._usual()]
-        rows, targets = self.numbers.shape
-        if targets == 1 and rows >= _FEWEST_ROWS_TO_CHOOSE and np.ptp(self.numbers) > 0:
-            in_range = self._in_range() if likelihood is None else []
-            candidates += in_range or self._continuous()
-        return candidates
-
-    def _usual(self) -> Candidate:
-        if not (wild := describe_wild_values(self.numbers, cells.names_of_targets(self.frame))):
-            return self._candidate(NumberTarget, GaussianLikelihood(self.noise))
-        return self._candidate(NumberTarget, StudentTLikelihood(self.noise))._replace(
-            caveat=f"{wild} The fit uses a Student-t likelihood, so its predictions discount them. "
-            "Correct any errors; if the target is just skewed, use positive=True (--positive)."
-        )
-
-    def _in_range(self) -> list[Candidate]:
-        candidates, y, counts = [], self.numbers, NegativeBinomialLikelihood(self.noise)
-        if y.min() <= _LOWEST_COUNT_AT_MOST and not CountTarget.impossible(counts, y)[0].any():
-            candidates.append(self._candidate(CountTarget, counts))
-        if (bounds := piled_bounds(y)) != (None, None):
-            candidates.append(
-                self._candidate(CensoredTarget, CensoredLikelihood(*bounds, self.noise))
+    def candidates(self, likelihood: Any, positive: bool, chooses: bool) -> Candidates:
+        if not is_open(likelihood) or positive:
+            return Candidates(
+                [self._given("gaussian" if is_open(likelihood) else likelihood, positive)]
             )
-        return [each._replace(margin=_IN_RANGE_MARGIN) for each in candidates]
+        gaussian, y = self._candidate(NumberTarget, GaussianLikelihood(self.noise)), self.numbers
+        if not chooses or y.shape[1] > 1 or len(y) < _FEWEST_ROWS_TO_CHOOSE or np.ptp(y) == 0:
+            return Candidates([gaussian])
+        with_masses = self._with_masses() if likelihood is None else []
+        if any(not isinstance(each.target, CountTarget) for each in with_masses):
+            return Candidates(with_masses)
+        rivals = [gaussian, *with_masses]
+        is_spread = y.min() > 0 and np.ptp(y) > 1e-6 * y.max()
+        if is_spread and _skew(y) > max(_LEAST_SKEW, abs(_skew(np.log(y)))):
+            rivals.append(self._candidate(PositiveTarget, GaussianLikelihood(self.noise)))
+        return Candidates(rivals, self._candidate(MixtureTarget, MixtureLikelihood()))
 
-    def _continuous(self) -> list[Candidate]:
-        mixture, y = self._candidate(MixtureTarget, MixtureLikelihood()), self.numbers[:, 0]
-        candidates = [mixture._replace(margin=_MIXTURE_MARGIN, is_last_resort=True)]
-        if y.min() > 0 and np.ptp(y) > 1e-6 * y.max():
-            skew, of_log = stats.skew([y / y.max(), np.log(y)], axis=1)
-            if skew > max(_LEAST_SKEW, 2 * abs(of_log)):
-                candidates.append(self._candidate(PositiveTarget, GaussianLikelihood(self.noise)))
+    def _with_masses(self) -> list[Candidate]:
+        """Return the kinds that give a probability to whole numbers, to 0 or to a bound."""
+        candidates, y, counts = [], self.numbers, NegativeBinomialLikelihood(self.noise)
+        is_whole = not CountTarget.impossible(counts, y)[0].any()
+        if is_whole and y.min() <= _LOWEST_COUNT_AT_MOST:
+            candidates.append(self._candidate(CountTarget, counts))
+        low, high = piled_bounds(y)
+        has_long_tail = _skew(y) > _SKEW_OF_A_LONG_TAIL
+        has_zeros = y.min() == 0 and (has_long_tail or (low == 0 and high is None))
+        if has_zeros and _are_amounts(y[y > 0], is_whole):
+            candidates.append(self._candidate(AmountTarget, HurdleLikelihood(self.noise)))
+        # A clipped Gaussian would discount a long tail.
+        if (low, high) != (None, None) and not (has_long_tail and has_zeros and candidates):
+            censored = CensoredLikelihood(low, high, self.noise)
+            candidates.append(self._candidate(CensoredTarget, censored))
         return candidates
 
     def _given(self, likelihood: Any, positive: bool) -> Candidate:
@@ -152,6 +160,7 @@ class TrainingTargets:
             "gaussian": GaussianLikelihood(self.noise),
             "student-t": StudentTLikelihood(self.noise),
             "negative-binomial": NegativeBinomialLikelihood(self.noise),
+            "hurdle": HurdleLikelihood(self.noise),
             "mixture": MixtureLikelihood(),
         }[name]
 
@@ -163,9 +172,30 @@ class TrainingTargets:
             cells.names_of_targets(self.frame),
         )
         target = kind.of(names, likelihood, observations, is_chosen=is_chosen)
+        if is_chosen:
+            target = replace(target, limits=np.transpose([_limits(y) for y in self.numbers.T]))
         y = target.encode(observations)
         y = y if target.is_discrete else y.clip(-_FARTHEST_TARGET, _FARTHEST_TARGET)
         return Candidate(target, y.astype(np.float32))
+
+
+def _limits(y: np.ndarray) -> tuple[float, float]:
+    """Return the range that a target evidently has: from 0 up, that of a share, or up to a pile."""
+    if y.min() < 0:
+        return -np.inf, np.inf
+    is_percentage = piled_bounds(y)[1] == 100
+    return 0.0, 1.0 if y.max() <= 1 else 100.0 if is_percentage else np.inf
+
+
+def _are_amounts(above_zero: np.ndarray, is_whole: bool) -> bool:
+    """Whether a density suits them, as it does unless they are small counts or take few values."""
+    is_small_count = is_whole and np.median(above_zero) < _LEAST_MEDIAN_AMOUNT
+    return not is_small_count and len(np.unique(above_zero)) >= _FEWEST_IN_A_PILE
+
+
+def _skew(y: np.ndarray) -> float:
+    deviations = y / np.abs(y).max() - np.mean(y / np.abs(y).max())
+    return np.mean(deviations**3) / (np.mean(deviations**2) ** 1.5 + 1e-300)
 
 
 def piled_bounds(y: np.ndarray) -> tuple[float | None, float | None]:

@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from ppl_shrinkage.estimators.base import ShrinkageEstimator
-from ppl_shrinkage.estimators.candidates import Candidate
+from ppl_shrinkage.estimators.candidates import Candidate, Candidates
 from ppl_shrinkage.predict.targets.classes import ClassTarget
 
 
@@ -57,6 +57,6 @@ class ShrinkageClassifier(ClassifierMixin, ShrinkageEstimator):
             message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
             warnings.warn(message, DataConversionWarning, stacklevel=4)
 
-    def _candidates(self, y: pd.DataFrame, weights: np.ndarray) -> list[Candidate]:
+    def _candidates(self, y: pd.DataFrame, weights: np.ndarray, chooses: bool) -> Candidates:
         target, observations = ClassTarget.of(y)
-        return [Candidate(target, target.encode(observations))]
+        return Candidates([Candidate(target, target.encode(observations))])

@@ -6,6 +6,7 @@ import numpy as np
 
 from ppl_shrinkage.estimators.table_fit import TableFit
 from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.laplace.linearised import LinearisedMembers
 from ppl_shrinkage.inference.mcmc.gibbs_hmc import GibbsHMC
 from ppl_shrinkage.inference.mcmc.nuts import NUTS
 from ppl_shrinkage.inference.mcmc.sampler import Sampler
@@ -13,11 +14,14 @@ from ppl_shrinkage.inference.mcmc.stored import StoredChains
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.source import Source
 from ppl_shrinkage.inference.svi.members import ResampledMembers, VariationalMembers
+from ppl_shrinkage.model.likelihoods.base import TARGET
+from ppl_shrinkage.predict.linearised import MARGINALS, LinearisedNetwork
 from ppl_shrinkage.predict.network import FittedNetwork
 from ppl_shrinkage.predict.weights import FactorWeights, ResampledWeights, SampledWeights, Weights
 
 #: By the value of an estimator's `inference`.
 SAMPLERS: dict[str, Sampler] = {"mcmc": GibbsHMC(), "nuts": NUTS()}
+_LINEARISED = LinearisedMembers([TARGET], ends_in_links=True, links={})
 
 
 def fitted_network(
@@ -27,9 +31,8 @@ def fitted_network(
     network, inputs = posterior.model, posterior.inputs.rows[0].shape[1]
     if network.columns is not None:
         network, inputs = replace(network, columns=None), len(network.columns)
-    return FittedNetwork(
-        network, _weights(posterior), inputs, key_data, draws_per_member, propagates
-    )
+    kind = LinearisedNetwork if posterior.is_linearised else FittedNetwork
+    return kind(network, _weights(posterior), inputs, key_data, draws_per_member, propagates)
 
 
 def posterior_of(fit: TableFit) -> Posterior:
@@ -42,9 +45,8 @@ def posterior_of(fit: TableFit) -> Posterior:
     inputs = Inputs(blank if rows is None else (rows.x, rows.y))
     names = fit.model.encoder.feature_names
     record = replace(fit.record, column_names=names, has_rows=rows is not None)
-    return Posterior(
-        network.network, _source(network.weights), network.weights.params, inputs, record
-    )
+    source = _LINEARISED if isinstance(network, LinearisedNetwork) else _source(network.weights)
+    return Posterior(network.network, source, network.weights.params, inputs, record)
 
 
 def _weights(posterior: Posterior) -> Weights:
@@ -53,6 +55,8 @@ def _weights(posterior: Posterior) -> Weights:
             return ResampledWeights(posterior.stacked_params, family, group_size, addresses)
         case VariationalMembers(family):
             return FactorWeights(posterior.stacked_params, family)
+        case LinearisedMembers():
+            return FactorWeights(posterior.stacked_params, MARGINALS)
         case StoredChains(sampler_name):
             return SampledWeights(posterior.stacked_params, sampler_name)
     raise TypeError(f"An estimator cannot hold the draws of a {type(posterior.source).__name__}.")

@@ -1,5 +1,6 @@
 """The scikit-learn regressor."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,15 +10,18 @@ import pandas as pd
 from sklearn.base import RegressorMixin
 
 from ppl_shrinkage.estimators.base import ShrinkageEstimator
-from ppl_shrinkage.estimators.candidates import Candidate, TrainingTargets
+from ppl_shrinkage.estimators.candidates import Candidates, TrainingTargets, is_open
 from ppl_shrinkage.model.likelihoods.location_scale import (
     InputDependentNoise,
     LearnedNoise,
 )
 from ppl_shrinkage.model.likelihoods.numbers import NumberLikelihood
 from ppl_shrinkage.predict.outputs import interval_levels
+from ppl_shrinkage.predict.targets.numbers import read_numbers
 from ppl_shrinkage.predict.targets.positive import PositiveTarget
 from ppl_shrinkage.support.checks import check_count, check_coverage, check_instance
+from ppl_shrinkage.tables.cells import names_of_targets
+from ppl_shrinkage.tables.tails import describe_wild_values, wild_values
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -162,11 +166,24 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         moments = self._over_rows(X, lambda block: np.stack([block.mean, *block.stds], axis=1))
         return moments.swapaxes(0, 1)
 
-    def _candidates(self, y: pd.DataFrame, weights: np.ndarray) -> list[Candidate]:
+    def _candidates(self, y: pd.DataFrame, weights: np.ndarray, chooses: bool) -> Candidates:
         check_instance("positive", self.positive, bool, "True or False")
         # Under input-dependent noise the chains do not agree in any reasonable time.
         noise = LearnedNoise() if self.inference == "mcmc" else InputDependentNoise()
-        return TrainingTargets.of(y, weights, noise).candidates(self.likelihood, self.positive)
+        targets = TrainingTargets.of(y, weights, noise)
+        return targets.candidates(self.likelihood, self.positive, chooses)
+
+    def _usable_rows(self, y: pd.DataFrame, positions: np.ndarray) -> np.ndarray:
+        """Leave out a wild target, unless the user's likelihood says what to make of it."""
+        if not is_open(self.likelihood) or self.positive:
+            return np.ones(len(y), bool)
+        numbers = read_numbers(y)
+        is_wild = np.column_stack([wild_values(column) for column in numbers.T])
+        if is_wild.any():
+            warnings.warn(
+                describe_wild_values(is_wild, numbers, names_of_targets(y), positions), stacklevel=4
+            )
+        return ~is_wild.any(axis=1)
 
 
 def _per_target(values: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ppl_shrinkage.analysis.effects import COLUMNS
 from ppl_shrinkage.analysis.relevance import Part, fitted_scales, measure
-from ppl_shrinkage.estimators.recipe.screening import PermutationTest
+from ppl_shrinkage.estimators.permutation_test import PermutationTest
 from ppl_shrinkage.estimators.table_fit import Rows, TableFit
 from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.record import Departure

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -64,8 +63,8 @@ class Folds:
     seen: np.ndarray
     #: The member that is scored on each row; for none, the number of members.
     scorers: np.ndarray
-    #: Under a user's split, where that member saw no row with the same label: (rows, columns).
-    is_unknown: np.ndarray | None = None
+    #: Whether they follow a user's `cv` or `groups`.
+    is_users: bool = False
 
     @classmethod
     def dealt(cls, strata: np.ndarray, members: int, rng: np.random.Generator) -> Self:
@@ -81,14 +80,13 @@ class Folds:
         data: tuple[Any, Any, np.ndarray | None],
         positions: np.ndarray,
         members: int,
-        labels: dict[int, np.ndarray],
+        has_classes: bool,
     ) -> Self:
         """Follow a user's `cv` and `groups`.
 
-        `data` holds X, y and any groups, of which only the rows at `positions` count. `labels` has
-        those rows' categories, by the position of their column.
+        `data` holds X, y and any groups, of which only the rows at `positions` count.
         """
-        seen, unseen = _masks(_splitter(cv, data[2], members), data, members)
+        seen, unseen = _masks(_splitter(cv, data, members, has_classes), data, members)
         # The last split first, since few members should take the latest periods.
         order = np.resize(np.arange(len(seen))[::-1], members)
         seen, unseen = seen[order][:, positions], unseen[order][:, positions]
@@ -101,23 +99,19 @@ class Folds:
         folds = np.sum(unseen.cumsum(axis=0) <= turns, axis=0)
         scored = np.flatnonzero(folds < members)
         folds[np.random.default_rng(0).permutation(scored)[MOST_ROWS_KEPT:]] = members
-        unknown = np.zeros((len(folds), data[0].shape[1]), bool)
-        for (column, codes), member in product(labels.items(), range(members)):
-            unknown[folds == member, column] = ~np.isin(codes[folds == member], codes[seen[member]])
-        return cls(seen, folds, unknown)
+        return cls(seen, folds, is_users=True)
 
     @property
     def wastes_rows(self) -> bool:
         """Whether a user's split hides some rows from many members, as a time split the latest."""
-        return self.is_unknown is not None and bool(
-            self.seen.mean(axis=0).min() < _LEAST_SHARE_SEEING
-        )
+        return self.is_users and bool(self.seen.mean(axis=0).min() < _LEAST_SHARE_SEEING)
 
 
-def _splitter(cv: Any, groups: np.ndarray | None, members: int) -> Any:
+def _splitter(cv: Any, data: tuple[Any, Any, Any], members: int, has_classes: bool) -> Any:
     # It takes a tenth of a second to import, which opening a saved model should not pay.
     from sklearn.model_selection import GroupKFold, check_cv
 
+    _, y, groups = data
     if isinstance(cv, str):
         raise ValueError(
             f"cv must be a splitter or a number of folds, but it is the text {cv!r}. A saved model "
@@ -127,7 +121,7 @@ def _splitter(cv: Any, groups: np.ndarray | None, members: int) -> Any:
         if groups.max() == 0:
             raise ValueError("All the rows are in one group, so none can be left out. Drop groups.")
         return GroupKFold(min(members, groups.max() + 1) if cv is None else cv)
-    return check_cv(cv)
+    return check_cv(cv, y, classifier=has_classes)
 
 
 def _masks(splitter: Any, data: tuple[Any, Any, Any], most: int) -> tuple[np.ndarray, np.ndarray]:

@@ -14,8 +14,10 @@ def threads_for(side: int) -> AbstractContextManager[object]:
     NumPy and SciPy each bring their own threads, which spin while they wait. Between small products
     they get in each other's way, and on a busy machine a fit can take ten times as long.
     """
-    if side >= _SIDE_WORTH_THREADS:
-        return nullcontext()
+    return nullcontext() if side >= _SIDE_WORTH_THREADS else one_thread()
+
+
+def one_thread() -> AbstractContextManager[object]:
     return _controller().limit(limits=1, user_api="blas")
 
 

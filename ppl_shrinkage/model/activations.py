@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl_shrinkage.support.arrays import is_numpy, namespace
+from ppl_shrinkage.support.arrays import is_numpy, namespace, sigmoid
 from ppl_shrinkage.support.lazy import jax, jnp
 
 _GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
@@ -47,6 +47,26 @@ def tanh(x: Any) -> Any:
     return namespace(x).tanh(x)
 
 
+def with_derivative(name: str, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a named activation and its derivative, on a NumPy array."""
+    if name == "gelu":  # The two share most of their work, which is much of the default fit's.
+        squares = x * x
+        gate = squares * (_GELU_SLOPE * _GELU_CUBIC)
+        gate += _GELU_SLOPE
+        gate *= x
+        np.tanh(gate, out=gate)
+        gate += 1
+        gate *= 0.5
+        units = x * gate
+        squares *= 6 * _GELU_SLOPE * _GELU_CUBIC
+        squares += 2 * _GELU_SLOPE
+        squares *= units
+        squares *= 1 - gate
+        return units, np.add(gate, squares, out=squares)
+    units = ACTIVATIONS[name](x)
+    return units, _DERIVATIVES[name](x, units)
+
+
 def on_either_array(activation: Callable[[Any], Any], x: Any) -> Any:
     """Apply a user's activation, which may rely on getting a JAX array of shape (rows, units)."""
     if not is_numpy(x):
@@ -56,4 +76,11 @@ def on_either_array(activation: Callable[[Any], Any], x: Any) -> Any:
 
 ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
     function.__name__: function for function in (relu, gelu, silu, elu, tanh)
+}
+# Each takes the activation's input and its value.
+_DERIVATIVES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "relu": lambda x, _: (x > 0).astype(x.dtype),
+    "silu": lambda x, units: units + sigmoid(x) * (1 - units),
+    "elu": lambda _, units: np.minimum(units, 0) + 1,
+    "tanh": lambda _, units: 1 - units**2,
 }

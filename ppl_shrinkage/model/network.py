@@ -26,6 +26,8 @@ from ppl_shrinkage.support.lazy import (
     numpyro,
 )
 
+SKIP = "skip"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Network:
@@ -38,6 +40,7 @@ class Network:
     Args:
         hidden: The widths of the plain hidden layers. `()` gives a linear model.
         blocks: The number of residual blocks h ← h + f(h W + b) after them, at the last width.
+        skip: Whether a layer `skip` adds a linear function of the inputs to the output.
         prior: The prior of the blocks. The other layers have no skip connection, so where this
             is `ADD` or `ARDADD` they take `ARD` with the same settings.
         activation: "relu", "gelu", "silu", "elu", "tanh", or a function.
@@ -48,6 +51,7 @@ class Network:
 
     hidden: Sequence[int] = (50,)
     blocks: int = 0
+    skip: bool = False
     prior: Prior = field(default_factory=ARD)
     activation: str | Callable[[Array], Array] = "relu"
     likelihood: Likelihood = field(default_factory=GaussianLikelihood)
@@ -59,6 +63,9 @@ class Network:
         for width in self.hidden:
             check_count("Each width in hidden", width)
         check_count("blocks", self.blocks, minimum=0)
+        check_instance("skip", self.skip, bool, "True or False")
+        if self.skip and not self.hidden:
+            raise ValueError("A network with no hidden layer has nothing to skip. Drop skip.")
         check_count("targets", self.targets)
         check_prior("prior", self.prior)
         examples = "one such as GaussianLikelihood() or BernoulliLikelihood()"
@@ -103,17 +110,19 @@ class Network:
 
     @property
     def layer_names(self) -> list[str]:
-        return [*self.hidden_names, *self.block_names, "output"]
+        return [*self.hidden_names, *self.block_names, *[SKIP] * self.skip, "output"]
 
     def layers(self, inputs: int) -> dict[str, Layer]:
         """For the engine: the layers that a call declares, if it reads this many columns."""
         widths = [inputs, *self.hidden]
         widths += [*[widths[-1]] * self.blocks, self.likelihood.outputs(self.targets)]
         plain = self.prior.outside_blocks()
-        priors = [*[plain] * len(self.hidden), *[self.prior] * self.blocks, plain]
+        shapes = list(pairwise(widths))
+        shapes[-1:-1] = [(inputs, widths[-1])] * self.skip
+        priors = {name: self.prior for name in self.block_names}
         return {
-            name: Layer(name, shape, 0, prior, operator.matmul, has_bias=True)
-            for name, shape, prior in zip(self.layer_names, pairwise(widths), priors, strict=True)
+            name: Layer(name, shape, 0, priors.get(name, plain), operator.matmul, has_bias=True)
+            for name, shape in zip(self.layer_names, shapes, strict=True)
         }
 
     def outputs(self, x: Array, apply_layer: Callable[[str, Array], Array]) -> Array:
@@ -123,6 +132,8 @@ class Network:
             hidden = activate(apply_layer(name, hidden))
         for name in self.block_names:
             hidden = hidden + activate(apply_layer(name, hidden))
+        if self.skip:
+            return apply_layer(SKIP, x) + apply_layer("output", hidden)
         return apply_layer("output", hidden)
 
     def __call__(self, x: ArrayLike, y: ArrayLike | None = None) -> None:

@@ -40,6 +40,8 @@ class StudentTMixture:
     aleatoric_variance: np.ndarray
     #: They have shape (components, rows, 1), or are None if they are equal.
     weights: np.ndarray | None = None
+    #: The part of the epistemic variance, and of each component's, that is due to a far row.
+    distance_variance: Any = 0.0
 
     @classmethod
     def gaussian(cls, location: np.ndarray, variance: Any) -> Self:
@@ -167,7 +169,7 @@ class NegativeBinomialMixture:
         return self.rates.log_average(logs[..., 0])
 
     def pit(self, y: np.ndarray) -> np.ndarray:
-        return _spread_over_ties(self._at_most(y - 1), self._at_most(y))
+        return spread_over_ties(self._at_most(y - 1), self._at_most(y))
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         """Bisect between the bounds that Cantelli's inequality gives the components."""
@@ -231,7 +233,7 @@ class ClippedMixture:
 
     def pit(self, y: np.ndarray) -> np.ndarray:
         below = self.latent.pit(y)
-        return _spread_over_ties(
+        return spread_over_ties(
             np.where(y <= self.low, 0, below), np.where(y >= self.high, 1, below)
         )
 
@@ -312,6 +314,6 @@ def _t_cdf(df: np.ndarray, standard: np.ndarray) -> np.ndarray:
     return special.stdtr(np.minimum(df, _AS_GOOD_AS_GAUSSIAN), standard)
 
 
-def _spread_over_ties(under: np.ndarray, at_most: np.ndarray) -> np.ndarray:
+def spread_over_ties(under: np.ndarray, at_most: np.ndarray) -> np.ndarray:
     """Spread the rows evenly between the two, so that a right predictive gives uniform values."""
     return under + (at_most - under) * (np.arange(1, len(under) + 1)[:, None] * _GOLDEN_RATIO % 1)

@@ -12,6 +12,8 @@ import pandas as pd
 from ppl_shrinkage.predict.model import FittedModel, in_order
 from ppl_shrinkage.predict.outputs import output_names
 from ppl_shrinkage.predict.targets.classes import ClassPredictive
+from ppl_shrinkage.tables.encoder import Chunk
+from ppl_shrinkage.tables.novelty import Excess
 
 MOST_COLUMNS_EXPLAINED = 2000
 _PATHS = 32
@@ -25,7 +27,7 @@ def explain(model: FittedModel, table: pd.DataFrame) -> pd.DataFrame:
     """
     names, paths = model.encoder.names, _Paths(model)
     chunks = model.encoder.chunks(table)
-    values = np.concatenate([paths.shares(x, is_unknown) for _, x, is_unknown in chunks])
+    values = np.concatenate([paths.shares(chunk) for chunk in chunks])
     baseline = "baseline"
     while baseline in names:
         baseline += "_"
@@ -54,8 +56,9 @@ class _Paths:
         self._turns = np.vstack([turns, len(self._used) - 1 - turns])
         self._at_starts = self._explained(self._starts)
 
-    def shares(self, x: np.ndarray, is_unknown: np.ndarray) -> np.ndarray:
+    def shares(self, chunk: Chunk) -> np.ndarray:
         """Return shape (rows, outputs, columns + 1), with the baseline last."""
+        _, x, is_unknown, excess = chunk
         shares = np.zeros((len(x), is_unknown.shape[1] + 1, self._at_starts.shape[1]))
         shares[:, -1] = self._at_starts.mean(axis=0)
         is_known = ~is_unknown[:, self._used[self._columns]]
@@ -67,10 +70,11 @@ class _Paths:
                 prepend=np.broadcast_to(first, (len(x), 1, len(first))),
             )
             shares[:, self._used] += changes[:, turns] / _PATHS
-        # A row with unknown values is predicted by a mixture, which is not the mean of the paths'
-        # ends. The unknown columns share the difference.
-        rest = self._explained(x, is_unknown) - shares.sum(axis=1)
-        parts = is_unknown / np.maximum(is_unknown.sum(axis=1, keepdims=True), 1)
+        # A row with unknown or novel values has a wider predictive, whose mean is not that of the
+        # paths' ends. Those columns share the difference.
+        rest = self._explained(x, is_unknown, excess) - shares.sum(axis=1)
+        is_cause = is_unknown | excess.is_outside | excess.is_new_level if excess else is_unknown
+        parts = is_cause / np.maximum(is_cause.sum(axis=1, keepdims=True), 1)
         shares[:, :-1] += parts[..., None] * rest[:, None]
         return shares.swapaxes(1, 2)
 
@@ -85,8 +89,10 @@ class _Paths:
             values.append(self._explained(np.where(is_taken, x[rows], start)))
         return np.concatenate(values).reshape(len(x), len(turns), -1)
 
-    def _explained(self, x: np.ndarray, is_unknown: np.ndarray | None = None) -> np.ndarray:
-        blocks = self._model.blocks_of_features(x, is_unknown)
+    def _explained(
+        self, x: np.ndarray, is_unknown: np.ndarray | None = None, excess: Excess | None = None
+    ) -> np.ndarray:
+        blocks = self._model.blocks_of_features(x, is_unknown, excess)
         return in_order(blocks, lambda _, predictive: (_explained_value(predictive),))[0]
 
 

@@ -4,15 +4,18 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from ppl_shrinkage.predict.calibration.base import Calibration
 from ppl_shrinkage.predict.network import POINTS, FittedNetwork, Parameters
 from ppl_shrinkage.predict.targets.base import RowOverflowError, Target
+from ppl_shrinkage.predict.targets.numbers import NumberTarget
 from ppl_shrinkage.tables.encoder import Encoder
+from ppl_shrinkage.tables.novelty import Excess
 
 #: The positions of some rows, and their predictive. Together the blocks hold each row once.
 Blocks = Iterable[tuple[np.ndarray, Any]]
@@ -45,28 +48,22 @@ class FittedModel:
 
     def blocks(self, table: pd.DataFrame) -> Blocks:
         """Predict a table a few rows at a time, so that working memory does not grow with it."""
-        for start, x, is_unknown in self.encoder.chunks(table):
+        for start, x, is_unknown, excess in self.encoder.chunks(table):
             with _renumbering(range(start, len(table))):
-                for rows, predictive in self.blocks_of_features(x, is_unknown):
+                for rows, predictive in self.blocks_of_features(x, is_unknown, excess):
                     yield start + rows, predictive
 
-    def blocks_of_features(self, x: np.ndarray, is_unknown: np.ndarray | None = None) -> Blocks:
+    def blocks_of_features(
+        self, x: np.ndarray, is_unknown: np.ndarray | None = None, excess: Excess | None = None
+    ) -> Blocks:
         """Predict encoded rows. One with an unknown value gets a mixture over the imputations."""
-        if is_unknown is None or not is_unknown.any():
-            for rows, parameters in self.parameters(x):
-                yield rows, self.predictive(parameters)
-            return
-        usual, novel = (np.flatnonzero(is_unknown.any(axis=1) == kind) for kind in (False, True))
-        with _renumbering(usual):
-            for rows, parameters in self.parameters(x[usual]):
-                yield usual[rows], self.predictive(parameters)
-        with _renumbering(novel):
-            for rows, parameters in self.imputed_parameters(x[novel], is_unknown[novel]):
-                as_members = {name: np.concatenate(values) for name, values in parameters.items()}
-                yield novel[rows], self.predictive(as_members)
+        for rows, parameters in self._parameters_of_any(x, is_unknown):
+            yield rows, self.predictive(parameters, excess and excess.take(rows))
 
-    def predictive(self, parameters: Parameters) -> Any:
-        return self.target.predictive(self.calibration.distribution(parameters))
+    def predictive(self, parameters: Parameters, excess: Excess | None = None) -> Any:
+        if excess is None or not excess.variance.any():
+            return self.target.predictive(self.calibration.distribution(parameters))
+        return self.target.predictive(self.target.widened(self.calibration, parameters, excess))
 
     def parameters(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, Parameters]]:
         """Yield the positions of each block's rows, and the likelihood's parameters there."""
@@ -81,7 +78,7 @@ class FittedModel:
                     raise RowOverflowError(start + np.argwhere(~is_finite)[:, 2].min())
             yield np.arange(start, start + len(block)), parameters
 
-    def imputed_parameters(
+    def _imputed_parameters(
         self, x: np.ndarray, is_unknown: np.ndarray
     ) -> Iterator[tuple[np.ndarray, Parameters]]:
         """Add an axis of imputations after the members'. They share out each member's draws."""
@@ -102,13 +99,16 @@ class FittedModel:
             self, network=replace(self.network, draws_per_member=per_member, propagates=False)
         )
         chunks = []
-        for _, x, is_unknown in self.encoder.chunks(table):
+        for _, x, is_unknown, excess in self.encoder.chunks(table):
             chunks.append(means := self._drawn_means(drawing, x, count))
             if len(novel := np.flatnonzero(is_unknown.any(axis=1))):
                 imputed = self._imputed(x[novel], is_unknown[novel])
                 for turn, filled in enumerate(imputed[:count]):
                     turns = slice(turn, None, len(imputed))
                     means[turns, novel] = self._drawn_means(drawing, filled, count)[turns]
+            if excess and isinstance(self.target, NumberTarget) and excess.variance.any():
+                rows = np.flatnonzero(excess.variance.any(axis=1))
+                means[:, rows] = self._with_novelty(means[:, rows], x[rows], excess.take(rows))
         return np.concatenate(chunks, axis=1)
 
     def check(self) -> None:
@@ -125,6 +125,20 @@ class FittedModel:
             )
             if np.isnan(predictive.mean).any() or np.isnan(log_density).any():
                 raise ValueError("its predictions are not numbers")
+
+    def _parameters_of_any(
+        self, x: np.ndarray, is_unknown: np.ndarray | None
+    ) -> Iterator[tuple[np.ndarray, Parameters]]:
+        if is_unknown is None or not is_unknown.any():
+            yield from self.parameters(x)
+            return
+        known, other = (np.flatnonzero(is_unknown.any(axis=1) == kind) for kind in (False, True))
+        with _renumbering(known):
+            for rows, parameters in self.parameters(x[known]):
+                yield known[rows], parameters
+        with _renumbering(other):
+            for rows, parameters in self._imputed_parameters(x[other], is_unknown[other]):
+                yield other[rows], {k: np.concatenate(values) for k, values in parameters.items()}
 
     def _joined_parameters(self, x: np.ndarray) -> Parameters:
         blocks = [parameters for _, parameters in self.parameters(x)]
@@ -149,6 +163,19 @@ class FittedModel:
             # The members take turns, so that any first few draws are spread over them.
             blocks.append(np.concatenate(means.swapaxes(0, 1))[:count])
         return np.concatenate(blocks, axis=1)
+
+    def _with_novelty(self, means: np.ndarray, x: np.ndarray, excess: Excess) -> np.ndarray:
+        """Give draws of the mean the shift and the spread that novelty gives the predictions."""
+        target, parameters = cast(NumberTarget, self.target), self._joined_parameters(x)
+        before, after = self.predictive(parameters), self.predictive(parameters, excess)
+        variance = np.maximum(after.stds[0] ** 2 - before.stds[0] ** 2, 0)
+        levels = np.random.default_rng(self.network.key_data).permutation(len(means)) + 0.5
+        normals = special.ndtri(levels / len(means))[:, None, None]
+        if not target.is_multiplicative:
+            shifted = means + after.mean - before.mean + np.sqrt(variance) * normals
+            return target.within_limits(target.nearest_possible(shifted))
+        factors = np.exp(np.sqrt(np.log1p(variance / after.mean**2)) * normals)
+        return means * after.mean / before.mean * factors / factors.mean(axis=0)
 
 
 def in_order(

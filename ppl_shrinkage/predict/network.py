@@ -11,7 +11,7 @@ import numpy as np
 from ppl_shrinkage.model.factors import site_of
 from ppl_shrinkage.model.layers.layer import BIAS, WEIGHT
 from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.predict.weights import Arrays, FactorWeights, Sites, Weights
+from ppl_shrinkage.predict.weights import Arrays, FactorWeights, SampledWeights, Sites, Weights
 from ppl_shrinkage.runtime.randomness import NumpyStream
 
 #: A likelihood's parameters by name, each of shape (members, draws, rows, ...).
@@ -58,6 +58,12 @@ class FittedNetwork:
     @property
     def members(self) -> int:
         return self.weights.members
+
+    @property
+    def inference(self) -> str:
+        """The value of an estimator's `inference` that fits such a network."""
+        weights = self.weights
+        return weights.sampler_name.lower() if isinstance(weights, SampledWeights) else "svi"
 
     @property
     def values_per_member(self) -> int:
@@ -119,7 +125,7 @@ class FittedNetwork:
             weight, bias = (weights.factor(f"{name}_{p}", layer.shape(p)) for p in (WEIGHT, BIAS))
             arrays = weight.mean, weight.variance, weight.second_moment
             biases = bias.mean[:, None], bias.variance[:, None]
-            moments[name] = _Moments(*map(_without_subnormals, (*arrays, *biases)))
+            moments[name] = _Moments(*map(without_subnormals, (*arrays, *biases)))
         return moments
 
     @cached_property
@@ -203,12 +209,10 @@ def matmul(inputs: np.ndarray, weight: np.ndarray) -> np.ndarray:
 
 
 def _stacked(draws: list[Arrays]) -> Arrays:
-    return {
-        name: _without_subnormals(np.stack([draw[name] for draw in draws])) for name in draws[0]
-    }
+    return {name: without_subnormals(np.stack([draw[name] for draw in draws])) for name in draws[0]}
 
 
-def _without_subnormals(values: Any) -> np.ndarray:
+def without_subnormals(values: Any) -> np.ndarray:
     """Round to float32. Weights that are switched off become 0, as tiny numbers multiply slowly."""
     values = np.asarray(values, np.float32)
     return np.where(np.abs(values) < 1e-24, np.float32(0), values)

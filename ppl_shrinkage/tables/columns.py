@@ -21,7 +21,8 @@ from ppl_shrinkage.tables.privacy import FEWEST_ROWS, covering_range, microaggre
 from ppl_shrinkage.tables.scaling import Standardiser, warn_of_a_code
 from ppl_shrinkage.tables.spelling import DAY, SEVERAL_OFFSETS, LabelIndex, label_key, warn_of_twins
 
-MOST_DUMMIES = 128
+# A column may have more dummies than the first number while they fill few cells.
+_FEWEST_DUMMIES_ALLOWED, MOST_DUMMIES, _CELLS_OF_DUMMIES = 128, 1024, 2**23
 # An unknown label is predicted by the rare labels' pooled effect if so many rows have those, or
 # such a share. Otherwise too little is known of that effect, and an unknown label is likely new.
 _ENOUGH_POOLED_ROWS, _ENOUGH_POOLED_SHARE = 10, 0.01
@@ -107,6 +108,16 @@ class Column(ABC):
             "they look."
         )
 
+    def describe_all_outside(self, measures: np.ndarray) -> str:
+        low, high, example = map(
+            self._spelled,
+            (*cast(Number, self.number).inner_range, measures[~np.isnan(measures)][0]),
+        )
+        return (
+            f"has only values outside its range in training, about {low} to {high}, such as "
+            f"{example}. Check them and their units: predictions there are guesses."
+        )
+
     def _spelled(self, measure: float) -> str:
         return f"{measure:.6g}"
 
@@ -157,6 +168,8 @@ class Number(Column):
     median: float = 0.0
     core_spread: float | None = None
     is_duration: bool = False
+    #: The means of the few lowest and the few highest values, which lie nearer to the true range.
+    ends: tuple[float, float] | None = None
 
     @classmethod
     def of(cls, numbers: np.ndarray) -> "Number":
@@ -165,13 +178,16 @@ class Number(Column):
         # The exact quartiles tell whether the tails are heavy, but they must not be kept.
         is_heavy = 0 < _HEAVY_TAILS * _core(known)[1] < scaling.spread.item()
         core_spread: float | None
-        median, core_spread = _core(microaggregated(known), "nearest") if is_heavy else (0.0, 0.0)
+        aggregated = microaggregated(known)
+        median, core_spread = _core(aggregated, "nearest") if is_heavy else (0.0, 0.0)
         if core_spread > 0:
             scaling = Standardiser.of(np.arcsinh((known[:, None] - median) / core_spread))
         else:
             median, core_spread = 0.0, None
         center, spread = safe_moments(known, scaling.center.item(), scaling.spread.item())
-        return cls(center, spread, share_missing, *covering_range(known), median, core_spread)
+        ends = None if np.isnan(aggregated[0]) else (aggregated[0].item(), aggregated[-1].item())
+        low, high = covering_range(known)
+        return cls(center, spread, share_missing, low, high, median, core_spread, ends=ends)
 
     @property
     def kind(self) -> Kind:
@@ -191,6 +207,18 @@ class Number(Column):
         """Beyond these, a value is further outside the range than the range is wide."""
         width = self.high - self.low if self.spread else np.inf
         return self.low - width, self.high + width
+
+    @property
+    def inner_range(self) -> tuple[float, float]:
+        """Where the ends coincide, the column's few other values are what it is read for."""
+        return self.ends if self.ends and self.ends[0] < self.ends[1] else (self.low, self.high)
+
+    def count_if_all_outside(self, measures: np.ndarray) -> int:
+        """Count the known values, unless some lie within the training range."""
+        low, high = self.inner_range
+        if not self.spread or np.any((low <= measures) & (measures <= high)):
+            return 0
+        return np.count_nonzero(~np.isnan(measures))
 
     @property
     def description(self) -> str:
@@ -321,7 +349,8 @@ class Category(Column, Uncached):
     def of(cls, counts: pd.Series) -> "Category":
         counts = counts.sort_index().sort_values(ascending=False, kind="stable")
         is_common = counts >= FEWEST_ROWS
-        dummies = 1 if len(counts) == 2 else min(MOST_DUMMIES, is_common.sum())
+        room = np.clip(_CELLS_OF_DUMMIES // counts.sum(), _FEWEST_DUMMIES_ALLOWED, MOST_DUMMIES)
+        dummies = 1 if len(counts) == 2 else min(room, is_common.sum())
         # That a cell was empty gives away no value.
         labels = list(counts.index[is_common | (counts.index == "")])
         shares = (counts.iloc[:dummies] / counts.sum()).tolist()

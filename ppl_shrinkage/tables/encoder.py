@@ -4,15 +4,24 @@ import warnings
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self, cast
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.tables.cells import check_size, column_names
-from ppl_shrinkage.tables.columns import Category, Column, LeftOut, Reason, Uncached, column_for
+from ppl_shrinkage.tables.columns import (
+    Category,
+    Column,
+    LeftOut,
+    Reason,
+    Role,
+    Uncached,
+    column_for,
+)
 from ppl_shrinkage.tables.features import Features
 from ppl_shrinkage.tables.inputs import InputLayout
+from ppl_shrinkage.tables.novelty import Excess, Novelty
 from ppl_shrinkage.tables.parsing import Kind, Parser, Values
 from ppl_shrinkage.tables.privacy import microaggregated
 from ppl_shrinkage.tables.reading import Origin, Reading
@@ -22,8 +31,22 @@ _CELLS_AT_A_TIME = 2**20
 _AS_ANY_VALUE = "Each is taken as any of the training values, which adds to the uncertainty."
 _AS_THE_AVERAGE = "Each is taken as the average, and the intervals do not widen for that."
 _AS_A_RARE_LABEL = "Each is taken as one of the rare ones, and the intervals do not widen for that."
+_AS_A_NEW_LABEL = "Each is taken as a new one, whose unknown effect widens its interval."
+_FEWEST_ROWS_ALL_OUTSIDE = 10
 _FRAME = Origin("X")
 _REASONS_TO_WARN = (Reason.IDENTIFIER, Reason.FREE_TEXT, Reason.RARE_LABELS)
+
+
+class Chunk(NamedTuple):
+    """Some rows of a table, encoded."""
+
+    #: The position of its first row.
+    start: int
+    features: np.ndarray
+    #: A mask, of shape (rows, columns), of the values to impute.
+    is_unknown: np.ndarray
+    #: What the rows gain by being unlike the training rows, if the encoder knows.
+    excess: Excess | None
 
 
 @dataclass(frozen=True)
@@ -42,20 +65,18 @@ class Encoder(Uncached):
     missing_words: list[str] = field(default_factory=list)
     #: The decimal mark or date order of each column that was text, for cells that suit either.
     styles: dict[str, str] = field(default_factory=dict)
+    #: An ensemble has it. A single network's uncertainty is that of its posterior alone.
+    novelty: Novelty | None = None
 
     @classmethod
     def of(cls, table: pd.DataFrame, labels: Collection[Hashable] = ()) -> Self:
         """Fit an encoder with every input as a feature.
 
-        The columns in `labels` name groups. They are categories, whose unknown labels are always
-        imputed, since the intervals must hold for a new group.
+        The columns in `labels` name groups, so they are categories.
         """
         parser = Parser(_FRAME, Reading())
         parsed = parser.values(parser.cells(table), dict.fromkeys(labels, Kind.LABEL))
         columns = [column_for(name, kind, values) for name, (kind, values) in parsed.items()]
-        for at, (name, column) in enumerate(zip(parsed, columns, strict=True)):
-            if name in labels and isinstance(column, Category):
-                columns[at] = replace(column, pools_unknown=False)
         layout = InputLayout(columns)
         check_size(len(table), layout.width, "With a column for each category, X")
 
@@ -77,6 +98,16 @@ class Encoder(Uncached):
             styles={name: str(parser.styles[key]) for name, key in keys if key in parser.styles},
         )
 
+    def with_novelty(self, novelty: Novelty) -> Self:
+        """An unknown label then gets its random effect's variance, and is no longer imputed."""
+        columns = [
+            replace(column, pools_unknown=True)
+            if isinstance(column, Category) and at in novelty.level_columns
+            else column
+            for at, column in enumerate(self.columns)
+        ]
+        return replace(self, columns=columns, novelty=novelty)
+
     def without_unread_columns(self) -> Self:
         """Return an encoder with the same features, which holds nothing of any other column."""
         read = set(self._read)
@@ -91,12 +122,17 @@ class Encoder(Uncached):
             features=self._features_of_read_columns,
             imputations=self.imputations[:, np.isin(self._input_columns, self._read)],
             styles={name: style for name, style in self.styles.items() if name in names},
+            novelty=self.novelty and self.novelty.of_columns(self._read),
         )
 
     @cached_property
     def feature_columns(self) -> np.ndarray:
         """The position of the column behind each feature."""
         return self._input_columns[self.features.sources]
+
+    @cached_property
+    def input_roles(self) -> np.ndarray:
+        return np.array([each.role for column in self.columns for each in column.inputs], Role)
 
     @cached_property
     def imputed_features(self) -> np.ndarray:
@@ -129,31 +165,24 @@ class Encoder(Uncached):
         a warning. Predictions use `chunks`, which warns of it.
         """
         x = np.empty((len(table), len(self.features.sources)), np.float32)
-        for start, chunk, _ in self._chunks(table, warns_of_rare_labels=False):
-            x[start : start + len(chunk)] = chunk
+        for start, features, *_ in self._chunks(table, warns_of_rare_labels=False):
+            x[start : start + len(features)] = features
         return x
 
-    def chunks(self, table: pd.DataFrame) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Yield the features some rows at a time, since dummies can dwarf their table.
-
-        Each chunk has its first row's position, and a mask (rows, columns) of the values to impute.
-        """
+    def chunks(self, table: pd.DataFrame) -> Iterator[Chunk]:
+        """Yield the features some rows at a time, since dummies can dwarf their table."""
         return self._chunks(table, warns_of_rare_labels=True)
 
-    def label_numbers(self, table: pd.DataFrame) -> dict[int, np.ndarray]:
-        """Return each row's category, by the position of its column.
+    def measures(self, table: pd.DataFrame) -> np.ndarray:
+        """Return one number for each cell, in shape (columns, rows). An unread column has zeros."""
+        measures = np.zeros((len(self.columns), len(table)))
+        for at, (name, values) in zip(self._read, self._parsed(table, self._read), strict=True):
+            measures[at] = self.columns[at].measure(values, name)
+        return measures
 
-        Unknown labels are -1 where they are pooled. Elsewhere each such row gets a negative number
-        of its own, as it matches no other row.
-        """
-        positions = [at for at, column in enumerate(self.columns) if isinstance(column, Category)]
-        numbers = {}
-        for at, (name, values) in zip(positions, self._parsed(table, positions), strict=True):
-            column = cast(Category, self.columns[at])
-            measures = column.measure(values, name)
-            unmatched = -1 if column.pools_unknown else -1 - np.arange(len(table))
-            numbers[at] = np.where(np.isnan(measures), unmatched, measures).astype(int)
-        return numbers
+    def inputs_of(self, measures: np.ndarray) -> np.ndarray:
+        """Return the inputs of the columns that are read, in shape (rows, inputs)."""
+        return self._layout.inputs(measures[self._read])
 
     @cached_property
     def _input_columns(self) -> np.ndarray:
@@ -190,9 +219,7 @@ class Encoder(Uncached):
         parsed = parser.values(parser.cells(table, positions), kinds)
         return [(name, values) for name, (_, values) in parsed.items()]
 
-    def _chunks(
-        self, table: pd.DataFrame, warns_of_rare_labels: bool
-    ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    def _chunks(self, table: pd.DataFrame, warns_of_rare_labels: bool) -> Iterator[Chunk]:
         layout, rows = self._layout, len(table)
         columns, parsed = [self.columns[at] for at in self._read], self._parsed(table, self._read)
         by_column = [
@@ -200,7 +227,14 @@ class Encoder(Uncached):
             for column, (name, values) in zip(columns, parsed, strict=True)
         ]
         as_imputed = _AS_ANY_VALUE if len(self.imputations) > 1 else _AS_THE_AVERAGE
+        as_pooled = _AS_A_RARE_LABEL if self.novelty is None else _AS_A_NEW_LABEL
         warned_far: set[int] = set()
+        for at, column in enumerate(columns if rows >= _FEWEST_ROWS_ALL_OUTSIDE else ()):
+            if column.number and column.number.count_if_all_outside(by_column[at]) >= (
+                _FEWEST_ROWS_ALL_OUTSIDE
+            ):
+                _warn(parsed[at][0], column.describe_all_outside(by_column[at]))
+                warned_far.add(at)
         warned_unknown: set[int] = set()
         size = max(256, _CELLS_AT_A_TIME // max(256, len(self.features.sources), layout.width))
         for start in range(0, rows, size):
@@ -213,12 +247,20 @@ class Encoder(Uncached):
             for at, row in _first_rows(is_unknown, warned_unknown):
                 column, (name, values) = columns[at], parsed[at]
                 if warns_of_rare_labels or not (isinstance(column, Category) and column.rare_count):
-                    remedy = as_imputed if layout.imputes[at, 0] else _AS_A_RARE_LABEL
+                    remedy = as_imputed if layout.imputes[at, 0] else as_pooled
                     _warn(name, f"{column.describe_unknown(values, start + row)}. {remedy}")
             unknown = np.zeros((stop - start, len(self.columns)), bool)
             if warned_unknown:
                 unknown[:, self._read] = (is_unknown & layout.imputes).T
-            yield start, self._features_of_read_columns.of(layout.inputs(measures)), unknown
+            features = self._features_of_read_columns.of(layout.inputs(measures))
+            yield Chunk(start, features, unknown, self._excess(measures))
+
+    def _excess(self, measures_of_read: np.ndarray) -> Excess | None:
+        if self.novelty is None:
+            return None
+        measures = np.zeros((len(self.columns), measures_of_read.shape[1]))
+        measures[self._read] = measures_of_read
+        return self.novelty.excess(measures)
 
 
 def _quantiles(column: Column, measures: np.ndarray) -> np.ndarray:

@@ -1,33 +1,86 @@
-"""What the network reads of a table's encoded inputs: some of them, and ramps over their ranges."""
+"""What the network reads of a table's encoded inputs: some of them, and functions of one each."""
 
 from collections import Counter
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
+from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 
+from ppl_shrinkage.tables.columns import Uncached
+from ppl_shrinkage.tables.inputs import FLAG_HEIGHT
 from ppl_shrinkage.tables.privacy import FEWEST_ROWS, covering_range, microaggregated
 
-_MOST_CELLS = 2**27
-_FEWEST_RAMPS = 4
 # Standardising a ramp that only a few rows climb would make it huge on those rows.
 _TALLEST_RAMP = 5.0
 _MOST_ROWS_FOR_KNOTS = 50_000
+_FEWEST_VALUES_FOR_RAMPS = 4
+# An indicator allows for rounding that differs between machines.
+_ROUNDING = np.float32(4e-7)
+
+
+class Shape(IntEnum):
+    """What a feature makes of its input."""
+
+    PLAIN = 0
+    #: It rises between two quantiles (Gorishniy et al., 2022), so that a network can bend sharply.
+    RAMP = 1
+    #: The input, beside a plain feature that stops short of its extremes.
+    UNCLIPPED = 2
+    #: It is 1 at one value and 0 elsewhere, so that a column of numbers can act as ids.
+    INDICATOR = 3
 
 
 @dataclass(frozen=True)
-class Features:
-    """Feature j is (clip(input[sources[j]], lower[j], upper[j]) - center[j]) / unit[j]."""
+class Features(Uncached):
+    """Feature j is (clip(input[sources[j]], lower[j], upper[j]) - center[j]) / unit[j].
+
+    For an indicator, whether the input lies between the two bounds takes the place of the clip.
+    """
 
     sources: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
     center: np.ndarray
     unit: np.ndarray
+    #: Each one's `Shape`. By default, those that are centred or scaled are ramps.
+    shapes: np.ndarray = field(default=None)  # type: ignore[arg-type]
+
+    def __post_init__(self) -> None:
+        if self.shapes is None:
+            object.__setattr__(self, "shapes", 1 * ((self.center != 0) | (self.unit != 1)))
+
+    def __len__(self) -> int:
+        return len(self.sources)
 
     @classmethod
     def plain(cls, sources: np.ndarray) -> "Features":
         constants = (-np.inf, np.inf, 0, 1)
         return cls(sources, *(np.full(len(sources), value, np.float32) for value in constants))
+
+    @classmethod
+    def ramps(cls, x: np.ndarray, source: int, count: int) -> "Features":
+        """Return up to `count` standardised ramps over one of the inputs `x`."""
+        # A ramp's mean and spread could give away a row too, so all come from these values.
+        values = microaggregated(x[:: 1 + len(x) // _MOST_ROWS_FOR_KNOTS, source])
+        values = values.astype(np.float32)[:, None]
+        if len(np.unique(values)) < _FEWEST_VALUES_FOR_RAMPS:
+            return cls.plain(np.zeros(0, int))
+        knots = np.unique(np.quantile(values, np.linspace(0, 1, count + 1), method="nearest"))
+        ramps = values.clip(knots[:-1], knots[1:]).astype(float)
+        unit = np.maximum(ramps.std(axis=0), np.diff(knots) / _TALLEST_RAMP)
+        scaling = np.array([ramps.mean(axis=0), unit], np.float32)
+        sources, shapes = np.full((2, len(unit)), [[source], [Shape.RAMP]])
+        return cls(sources, knots[:-1], knots[1:], *scaling, shapes)
+
+    @classmethod
+    def indicators(cls, source: int, values: np.ndarray, shares: np.ndarray) -> "Features":
+        """Return one for each of an input's values, given the shares of the rows that have them."""
+        margins, unit = _ROUNDING * np.abs(values), np.full_like(values, 1 / FLAG_HEIGHT)
+        sources, shapes = np.full((2, len(values)), [[source], [Shape.INDICATOR]])
+        return cls(
+            sources, values - margins, values + margins, shares.astype(np.float32), unit, shapes
+        )
 
     @classmethod
     def joined(cls, parts: list["Features"]) -> "Features":
@@ -45,29 +98,8 @@ class Features:
         low, high = low[self.sources], high[self.sources]
         return replace(self, lower=2 * low - high, upper=2 * high - low)
 
-    def with_ramps(self, x: np.ndarray, count: int, most: int) -> "Features | None":
-        """Add a ramp between each pair of neighbouring quantiles of each input (Gorishniy et al.,
-        2022), which lets a smooth network bend sharply. Return None if there is no room or need.
-        """
-        sample = x[:: 1 + len(x) // _MOST_ROWS_FOR_KNOTS]
-        varied = [source for source in self.sources if len(np.unique(sample[:, source])) > 3]
-        room = min(most, _MOST_CELLS // len(x)) - len(self.sources)
-        count = min(count, room // max(1, len(varied)))
-        if count < _FEWEST_RAMPS or not varied:
-            return None
-        parts = [self]
-        for source in varied:
-            # A ramp's mean and spread could give away a row too, so all come from these values.
-            values = microaggregated(sample[:, source]).astype(np.float32)[:, None]
-            knots = np.unique(np.quantile(values, np.linspace(0, 1, count + 1), method="nearest"))
-            ramps = values.clip(knots[:-1], knots[1:]).astype(float)
-            center = ramps.mean(axis=0)
-            unit = np.maximum(ramps.std(axis=0), np.diff(knots) / _TALLEST_RAMP)
-            sources = np.full(len(unit), source)
-            scaling = np.array([center, unit], np.float32)
-            parts.append(Features(sources, knots[:-1], knots[1:], *scaling))
-        joined = Features.joined(parts)
-        return joined if len(joined.sources) > len(self.sources) else None
+    def times(self, factors: np.ndarray | float) -> "Features":
+        return replace(self, unit=(self.unit / factors).astype(np.float32))
 
     def take(self, positions: np.ndarray) -> "Features":
         return Features(*(values[positions] for values in astuple(self)))
@@ -76,15 +108,21 @@ class Features:
         """Return the features of the inputs `x`."""
         features = x.take(self.sources, axis=1)
         features.clip(self.lower, self.upper, out=features)
+        if len(at := self._indicators):
+            features[:, at] = features[:, at] == x.take(self.sources[at], axis=1)
         features -= self.center
         features /= self.unit
         return features
 
     def names(self, input_names: list[str]) -> list[str]:
-        ramps, names = Counter[int](), []
-        for source, is_ramp in zip(
-            self.sources, (self.center != 0) | (self.unit != 1), strict=True
-        ):
-            ramps[source] += is_ramp
-            names.append(input_names[source] + f" ramp {ramps[source]}" * int(is_ramp))
+        counts, names = Counter[tuple[int, int]](), []
+        for source, shape in zip(self.sources.tolist(), self.shapes.tolist(), strict=True):
+            counts[source, shape] += 1
+            number = counts[source, shape]
+            endings = "", f" ramp {number}", " unclipped", f" level {number}"
+            names.append(input_names[source] + endings[shape])
         return names
+
+    @cached_property
+    def _indicators(self) -> np.ndarray:
+        return np.flatnonzero(self.shapes == Shape.INDICATOR)

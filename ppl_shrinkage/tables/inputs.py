@@ -11,8 +11,8 @@ import numpy as np
 from ppl_shrinkage.tables.columns import Category, Column, Role
 from ppl_shrinkage.tables.scaling import standardised
 
-# Standardising a rare flag would make it huge, so every flag gets the scale of an even one.
-_FLAG_HEIGHT = np.float32(2)
+#: Standardising a rare flag would make it huge, so every flag gets the scale of an even one.
+FLAG_HEIGHT = np.float32(2)
 
 
 class InputLayout:
@@ -27,7 +27,7 @@ class InputLayout:
         self._column_of = np.repeat(np.arange(len(columns)), counts)
         self._first_inputs = np.cumsum(counts) - counts
         #: The inputs of a row in which no flag and no dummy is set.
-        self._baseline = -_FLAG_HEIGHT * shares
+        self._baseline = -FLAG_HEIGHT * shares
 
         self._values = np.flatnonzero(roles == Role.VALUE)
         numbers = [columns[at].number for at in self._column_of[self._values]]
@@ -69,7 +69,7 @@ class InputLayout:
             inputs[:, self._values] = self._standardised(measures).T
         if len(self._flags):
             is_missing = np.isnan(measures[self._column_of[self._flags]])
-            inputs[:, self._flags] += _FLAG_HEIGHT * is_missing.T
+            inputs[:, self._flags] += FLAG_HEIGHT * is_missing.T
         if len(self._sines):
             angles = 2 * np.pi * measures[self._column_of[self._sines]] / self._periods
             # Each cosine follows its sine.
@@ -94,7 +94,7 @@ class InputLayout:
         # Places in the flattened inputs, visited row by row, are several times quicker to write to.
         places = positions.T + first_dummies + self.width * np.arange(len(inputs))[:, None]
         has_dummy = (positions < self._dummy_counts).T
-        inputs.reshape(-1)[places[has_dummy].astype(int)] += _FLAG_HEIGHT
+        inputs.reshape(-1)[places[has_dummy].astype(int)] += FLAG_HEIGHT
         is_unknown = np.isnan(positions)
         for at in np.flatnonzero(is_unknown.any(axis=1) & self._averages_unknown[self._categories]):
             first = first_dummies[at]

@@ -37,19 +37,7 @@ def warn_of_a_code(numbers: np.ndarray, name: object) -> None:
             )
 
 
-def describe_wild_values(columns: np.ndarray, names: list[str]) -> str | None:
-    """Return a sentence on the values that lie far from all the rest, if any do."""
-    wild = np.argwhere(_winsorised(columns) != columns)
-    if len(wild) == 0:
-        return None
-    row, column = wild[0]
-    return (
-        f"{len(wild)} value(s) lie far from all the rest, such as {names[column]} = "
-        f"{columns[row, column]:g} in data row {row} (counted from 0)."
-    )
-
-
-def _winsorised(columns: np.ndarray) -> np.ndarray:
+def winsorised(columns: np.ndarray) -> np.ndarray:
     """Clip the wild values of each column whose central 98% has any width."""
     if len(columns) < _FEWEST_ROWS_TO_CLIP:
         return columns
@@ -80,7 +68,7 @@ class Standardiser:
 
     @classmethod
     def of(cls, columns: np.ndarray, weights: np.ndarray | None = None) -> "Standardiser":
-        columns = _winsorised(columns)
+        columns = winsorised(columns)
         # In units of the largest value, no square overflows or underflows.
         size = np.abs(columns).max(axis=0)
         size[size == 0] = 1.0

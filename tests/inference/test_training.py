@@ -21,7 +21,7 @@ NETWORK = ps.Network(hidden=(4,), likelihood=ps.GaussianLikelihood(ps.InputDepen
 
 
 def ensemble(x=X, **options):
-    options = {"steps": 30, "beta_nll": True, "reserved_columns": 0, **options}
+    options = {"steps": 30, "beta_nll": True, "pads_columns": True, **options}
     fixed = {"objective": ps.ShrinkageELBO(), "weights": FOLDS, "batch_size": 8}
     return train(NETWORK, Inputs((x, Y)), key_data=KEY, **fixed, **options)
 

@@ -12,7 +12,7 @@ from ppl_shrinkage.inference.posterior import Posterior
 from ppl_shrinkage.inference.source import Arrays
 from ppl_shrinkage.model.factors import Factor, Gaussian, factor_of, mean_name, site_of
 from ppl_shrinkage.model.layers.layer import BIAS, WEIGHT
-from ppl_shrinkage.model.network import Network
+from ppl_shrinkage.model.network import SKIP, Network
 from ppl_shrinkage.model.priors.base import BLOCK, UNIT
 from ppl_shrinkage.model.priors.parametrizations import Expanded
 from ppl_shrinkage.model.priors.per_weight import PRUNING_LOG_ALPHA, PerWeight
@@ -31,6 +31,7 @@ def signals(network: Network) -> list[Signal]:
     by_depth = [Signal([writer] if writer else [], [reader or ""]) for writer, reader in names]
     blocks = network.block_names
     by_depth[-1] = Signal(by_depth[-1].writers + blocks, [*blocks, "output"])
+    by_depth[0].readers.extend([SKIP] * network.skip)
     return by_depth
 
 
@@ -72,7 +73,7 @@ class Member:
     def without_block(self, block: str, mean_output: np.ndarray) -> "Member":
         """The layers after `block` take it to add its mean, through their biases."""
         member = self.switched_off(f"{block}_weight", True).switched_off(f"{block}_bias", True)
-        names = self.network.layer_names
+        names = signals(self.network)[-1].readers
         for reader in names[names.index(block) + 1 :]:
             member = member.shifted(reader, mean_output)
         return member
@@ -87,10 +88,12 @@ class Member:
         """Give, for each signal, a mask of the units that reach the output."""
         masks: list[np.ndarray] = []
         for signal in reversed(signals(self.network)):
-            *blocks, last = signal.readers
+            *blocks, last = (name for name in signal.readers if name != SKIP)
             live = (self.weights(last)[:, masks[0]] if masks else self.weights(last)).any(axis=1)
             for block in reversed(blocks):
                 live = live | self.weights(block)[:, live].any(axis=1)
+            if SKIP in signal.readers:
+                live = live | self.weights(SKIP).any(axis=1)
             masks.insert(0, np.asarray(live))
         return masks
 
@@ -149,11 +152,12 @@ def _first_live(is_live: np.ndarray, count: int) -> np.ndarray:
 def _take(member: Member, units: list[np.ndarray], blocks: list[str], smaller: Network) -> Arrays:
     old = member.network
     rows: Arrays = {}
-    columns = {"output": np.arange(member.weights("output").shape[1])}
+    columns = dict.fromkeys(["output", SKIP], np.arange(member.weights("output").shape[1]))
     for signal, kept in zip(signals(old), units, strict=True):
         rows |= dict.fromkeys(signal.readers, kept)
         columns |= dict.fromkeys(signal.writers, kept)
-    names = dict(zip([*old.hidden_names, *blocks, "output"], smaller.layer_names, strict=True))
+    kept_layers = [n for n in old.layer_names if n in blocks or n not in old.block_names]
+    names = dict(zip(kept_layers, smaller.layer_names, strict=True))
     params = {}
     for name, value in member.params.items():
         layer, _, rest = name.partition("_")

@@ -1,18 +1,12 @@
-"""Choosing among the ways to model a number, on left-out rows."""
+"""Whether a number needs a mixture, which only gradient steps fit."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import cast
+from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
-from ppl_shrinkage.estimators.candidates import Candidate
-from ppl_shrinkage.estimators.recipe.out_of_fold import single_member_predictive
-from ppl_shrinkage.estimators.recipe.rounds import Trial
-from ppl_shrinkage.inference.svi.divergence import DivergenceError
-from ppl_shrinkage.predict.targets.base import RowOverflowError
-from ppl_shrinkage.predict.targets.numbers import NumberTarget, gap_between_ties
+from ppl_shrinkage.estimators.recipe.rounds import Scored
+from ppl_shrinkage.predict.targets.numbers import gap_between_ties
 
 _LEVELS = (np.arange(20) + 0.5) / 20
 _STRATA, _BINS = 4, 10
@@ -20,40 +14,33 @@ _STRATA, _BINS = 4, 10
 _LEAST_MISFIT, _FALSE_ALARM = 0.04, 1e-5
 
 
-def best_by_crps(
-    incumbent: tuple[Candidate, Trial], rivals: Sequence[tuple[Candidate, Callable[[], Trial]]]
-) -> tuple[Candidate, Trial]:
-    """Each rival comes with the way to try it. One that fails is out, as nobody asked for it."""
-    if not rivals:
-        return incumbent
-    best, lowest, weights = incumbent, np.inf, incumbent[1].out_of_fold.weights
-    shares, to_beat = weights / weights.sum(), _crps(incumbent[1])
-    for candidate, attempt in rivals:
-        with suppress(DivergenceError, RowOverflowError):
-            rises = (_crps(trial := attempt()) - to_beat) / to_beat.mean()
-            error = np.sqrt((rises - (mean := rises @ shares)) ** 2 @ shares**2)
-            if mean < min(lowest, -candidate.margin * error):
-                best, lowest = (candidate, trial), mean
-    return best
+def is_clearly_better(rival: Scored, best: Scored) -> bool:
+    """Whether its CRPS on the left-out rows is lower by a standard error."""
+    shares = best.out_of_fold.weights / best.out_of_fold.weights.sum()
+    rises = _crps(rival) - _crps(best)
+    mean = rises @ shares
+    return bool(mean < -np.sqrt((rises - mean) ** 2 @ shares**2))
 
 
-def is_misshapen(trial: Trial) -> bool:
+def is_misshapen(scored: Scored) -> bool:
     """Whether the targets fall unevenly within their predictives, by quarters of the prediction."""
-    target, y = cast(NumberTarget, trial.fit.model.target), trial.out_of_fold.y
-    predictive = single_member_predictive(target, trial.out_of_fold).encoded
+    y, predictive = scored.out_of_fold.y, _predictive(scored).encoded
     # Under a density, ties alone would look like modes.
-    gap = 0.0 if target.is_latent else gap_between_ties(y)
-    spread = y + gap * np.random.default_rng(0).uniform(-0.5, 0.5, y.shape)
+    spread = y + gap_between_ties(y) * np.random.default_rng(0).uniform(-0.5, 0.5, y.shape)
     strata = np.argsort(np.argsort(predictive.mean[:, 0])) * _STRATA // len(y)
     bins = np.minimum(predictive.pit(spread)[:, 0] * _BINS, _BINS - 1).astype(int)
     counts = np.bincount(strata * _BINS + bins, minlength=_STRATA * _BINS)
     statistic, freedom = 2 * special.rel_entr(counts, counts.mean()).sum(), _STRATA * (_BINS - 1)
     misfit = (statistic - freedom) / (2 * len(y))
-    return bool(misfit > _LEAST_MISFIT and stats.chi2.sf(statistic, freedom) < _FALSE_ALARM)
+    return bool(misfit > _LEAST_MISFIT and special.chdtrc(freedom, statistic) < _FALSE_ALARM)
 
 
-def _crps(trial: Trial) -> np.ndarray:
+def _crps(scored: Scored) -> np.ndarray:
     """Return each row's, in the user's units: twice the pinball loss, averaged over the levels."""
-    target, rows = trial.fit.model.target, trial.out_of_fold
-    misses = target.decode(rows.y) - single_member_predictive(target, rows).quantiles(_LEVELS)[:, 0]
+    target, rows = scored.fit.model.target, scored.out_of_fold
+    misses = target.decode(rows.y) - _predictive(scored).quantiles(_LEVELS)[:, 0]
     return 2 * np.mean(misses * (_LEVELS - (misses < 0)), axis=1)
+
+
+def _predictive(scored: Scored) -> Any:
+    return scored.fit.model.target.predictive(scored.calibration.around(scored.out_of_fold.summary))

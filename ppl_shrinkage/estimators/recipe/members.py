@@ -1,4 +1,4 @@
-"""Training or sampling an estimator's networks once."""
+"""Training an estimator's networks by Adam, or sampling one."""
 
 from dataclasses import replace
 from typing import Any, cast
@@ -6,12 +6,14 @@ from typing import Any, cast
 import numpy as np
 
 from ppl_shrinkage.estimators.candidates import Candidate
-from ppl_shrinkage.estimators.posterior import fitted_network
+from ppl_shrinkage.estimators.posterior import SAMPLERS, fitted_network
 from ppl_shrinkage.estimators.recipe.problem import Problem
-from ppl_shrinkage.estimators.table_fit import MOST_ROWS_KEPT, Rows, TableFit
+from ppl_shrinkage.estimators.recipe.rounds import Round
+from ppl_shrinkage.estimators.splits import Folds
+from ppl_shrinkage.estimators.table_fit import TableFit
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.mcmc.fit import fit_mcmc
-from ppl_shrinkage.inference.mcmc.sampler import Sampler, chain_lengths
+from ppl_shrinkage.inference.mcmc.sampler import chain_lengths
 from ppl_shrinkage.inference.record import Departure
 from ppl_shrinkage.inference.svi.noise_objectives import MonteCarloBound
 from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
@@ -21,19 +23,56 @@ from ppl_shrinkage.inference.svi.training import train
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.predict.model import FittedModel
 from ppl_shrinkage.predict.targets.numbers import has_known_noise
-from ppl_shrinkage.predict.weights import Arrays
 from ppl_shrinkage.tables.features import Features
 
 _VARIATIONAL_DRAWS, _SAMPLED_DRAWS = 128, 512
 
 
-def default_objective(network: Network, warmup_steps: int = 0) -> Objective:
+def train_round(
+    problem: Problem,
+    rng: np.random.Generator,
+    candidate: Candidate,
+    features: Features,
+    folds: Folds,
+    round_: Round,
+) -> TableFit:
+    settings = problem.settings
+    round_ = round_ if settings.lengthens_rounds else Round(round_.kl_weight)
+    fit = _train(
+        problem,
+        rng,
+        candidate=candidate,
+        features=features,
+        weights=problem.rows.weights * folds.seen[: settings.members],
+        objective=settings.objective or _default_objective(settings.network),
+        round_=round_,
+    )
+    stopped_early = settings.lengthens_rounds and settings.objective is None
+    return replace(fit, record=replace(fit.record, stopped_early=stopped_early))
+
+
+def train_network(problem: Problem, rng: np.random.Generator) -> TableFit:
+    settings = problem.settings
+    # A warm-up ends on the true bound, but saves units from being shrunk away before they learn.
+    objective = settings.objective or _default_objective(settings.network, settings.steps // 4)
+    return _train(
+        problem,
+        rng,
+        candidate=problem.candidates[0],
+        features=problem.encoder.features,
+        weights=problem.rows.weights[None],
+        objective=objective,
+        round_=Round(None),
+    )
+
+
+def _default_objective(network: Network, warmup_steps: int = 0) -> Objective:
     if network.prior.drawn_noise():
         return MonteCarloBound()
     return ShrinkageELBO(estimator=LocalReparametrization(), warmup_steps=warmup_steps)
 
 
-def train_members(
+def _train(
     problem: Problem,
     rng: np.random.Generator,
     *,
@@ -41,11 +80,7 @@ def train_members(
     features: Features,
     weights: np.ndarray,
     objective: Objective,
-    steps: int,
-    learning_rate: float,
-    kl_weight: float | None = None,
-    start: Arrays | None = None,
-    reserved_columns: int = 0,
+    round_: Round,
 ) -> TableFit:
     """Train one member for each row of `weights`. The fit is uncalibrated, and holds no rows."""
     settings, target, members = problem.settings, candidate.target, len(weights)
@@ -56,18 +91,17 @@ def train_members(
         network,
         Inputs((problem.rows.x, candidate.y)),
         key_data=training_key,
-        steps=steps,
+        steps=settings.steps * round_.steps_factor,
         objective=objective,
         optimizer=Adam(flat=True),
-        learning_rate=learning_rate,
-        kl_weight=kl_weight,
+        learning_rate=settings.learning_rate * round_.rate_factor,
+        kl_weight=round_.kl_weight,
         batch_size=settings.batch_size,
         weights=weights,
-        start=start,
         progress=settings.progress,
         beta_nll=is_elbo_ensemble and network.likelihood.predicts_noise,
         features=features.of,
-        reserved_columns=reserved_columns,
+        pads_columns=True,
     )
     # Only a calibrated predictive reads no more than two moments of each member.
     can_propagate = is_elbo_ensemble and bool(network.hidden) and not network.prior.drawn_noise()
@@ -85,7 +119,7 @@ def train_members(
 
 def sample_network(problem: Problem, rng: np.random.Generator) -> TableFit:
     settings, rows, target = problem.settings, problem.rows, problem.candidates[0].target
-    sampler = cast(Sampler, settings.sampler)
+    sampler = SAMPLERS[cast(str, settings.method)]
     if np.ptp(rows.weights) > 0:
         raise ValueError(
             f"{sampler.name} samples the exact posterior, in which every row counts once. "
@@ -97,11 +131,7 @@ def sample_network(problem: Problem, rng: np.random.Generator) -> TableFit:
     draws = min(settings.draws or _SAMPLED_DRAWS, len(posterior.history))
     network = fitted_network(posterior, key_data, draws)
     model = FittedModel(problem.encoder, network, target.uncalibrated(), target)
-    return TableFit(model, posterior.record, rows.at_most(MOST_ROWS_KEPT, rng))
-
-
-def with_features(rows: Rows, features: Features) -> Rows:
-    return replace(rows, x=features.of(rows.x))
+    return TableFit(model, posterior.record)
 
 
 def _two_keys(rng: np.random.Generator) -> np.ndarray:

@@ -1,71 +1,85 @@
 """What an ensemble's members predict for the rows that they left out, and what follows from it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ppl_shrinkage.estimators.candidates import Candidate
+from ppl_shrinkage.estimators.recipe.column_effects import NoveltyFinder
+from ppl_shrinkage.estimators.recipe.problem import Problem
+from ppl_shrinkage.estimators.recipe.rounds import Scored
 from ppl_shrinkage.estimators.splits import Folds
-from ppl_shrinkage.estimators.table_fit import Rows
-from ppl_shrinkage.predict.calibration.base import Calibration, OutOfFold
+from ppl_shrinkage.estimators.table_fit import Rows, TableFit
+from ppl_shrinkage.predict.calibration.base import OutOfFold
 from ppl_shrinkage.predict.model import FittedModel
 from ppl_shrinkage.predict.network import Parameters, first_parameter
-from ppl_shrinkage.predict.targets.base import Target
-from ppl_shrinkage.predict.targets.numbers import has_known_noise
+from ppl_shrinkage.tables.columns import Role
+from ppl_shrinkage.tables.features import Shape
 
 # On a dozen tables, the variance between members on new rows lay this far between its two bounds.
 _SHARE_OF_UPPER_BOUND = 0.25
 
 
-def predict_out_of_fold(model: FittedModel, rows: Rows, folds: Folds) -> OutOfFold:
-    """Under a user's split, a label that a member never saw is treated as at prediction."""
-    blocks, share = _with_one_imputation(model, rows), _SHARE_OF_UPPER_BOUND
-    if folds.is_unknown is not None:
-        # The other members saw the row's group or period, so the upper bound is far too high.
-        is_unknown, share = folds.is_unknown[folds.scorers < model.network.members], 0.0
-        if is_unknown[:, model.encoder.feature_columns].any():
-            blocks = model.imputed_parameters(rows.x, is_unknown)
-    by_block = []
-    for block, parameters in blocks:
-        scorers, outputs = rows.folds[block], first_parameter(parameters).mean(axis=(1, 2))
-        summary = model.target.calibration.summarise(_of_scorers(parameters, scorers))
+def scored(
+    fit: TableFit,
+    problem: Problem,
+    candidate: Candidate,
+    folds: Folds,
+    finder: NoveltyFinder | None,
+) -> Scored:
+    """Give the fit its left-out rows, and predict each by the member that is scored on it."""
+    model, target = fit.model, fit.model.target
+    left_out = np.flatnonzero(folds.scorers < model.network.members)
+    rows = replace(problem.rows, y=candidate.y, folds=folds.scorers).take(left_out)
+    rows = replace(rows, x=model.encoder.features.of(rows.x))
+    x, novelty = rows.x, np.zeros((len(rows), len(target.names)))
+    if finder and folds.is_users:
+        x, novelty = _as_new_rows(model, rows, problem.measures[:, left_out], folds, finder)
+    elif finder:
+        novelty = finder.of_all_rows.excess(problem.measures[:, left_out]).variance
+    # Under a user's split the other members saw the row's group, so the upper bound is far too high.
+    share, by_block = 0.0 if folds.is_users else _SHARE_OF_UPPER_BOUND, []
+    for block, parameters in model.parameters(x):
+        scorers, outputs = rows.folds[block], first_parameter(parameters).mean(axis=1)
+        of_scorers = _of_scorers(parameters, scorers)
+        variance = target.novelty_of(of_scorers, novelty[block])
+        summary = target.calibration.summarise(of_scorers, variance)
         by_block.append((*summary, _between_member_variance(outputs, scorers, share)))
     *summary_arrays, variance = map(np.concatenate, zip(*by_block, strict=True))
-    return OutOfFold(tuple(summary_arrays), rows.y, rows.weights, variance)
+    out_of_fold = OutOfFold(tuple(summary_arrays), rows.y, rows.weights, variance)
+    calibration = target.calibration.fit(out_of_fold, target)
+    cost = calibration.cost(out_of_fold, target)
+    return Scored(replace(fit, rows=rows), out_of_fold, calibration, cost)
 
 
 def out_of_fold_blocks(model: FittedModel, rows: Rows) -> Iterator[tuple[np.ndarray, Any]]:
     """Yield the calibrated predictive that each row has under the member that left it out."""
-    for block, parameters in _with_one_imputation(model, rows):
+    for block, parameters in model.parameters(rows.x):
         yield block, model.predictive(_of_scorers(parameters, rows.folds[block]))
 
 
-def calibrate(target: Target, rows: OutOfFold) -> Calibration:
-    """Fit the calibration of the whole ensemble. A noise that the user gave is left as it is."""
-    if has_known_noise(target.likelihood):
-        return target.uncalibrated()
-    return target.calibration.fit(rows, target).for_ensemble(rows, target)
-
-
-def cost_of(target: Target, rows: OutOfFold) -> float:
-    """Estimate how badly the calibrated ensemble would predict such rows, in nats a row."""
-    return target.calibration.fit(rows, target).cost(rows, target)
-
-
-def single_member_predictive(target: Target, rows: OutOfFold) -> Any:
-    return target.predictive(target.calibration.fit(rows, target).around(rows.summary))
-
-
-def _with_one_imputation(model: FittedModel, rows: Rows) -> Iterator[tuple[np.ndarray, Parameters]]:
-    """Yield the parameters in the shape of `FittedModel.imputed_parameters`."""
-    for block, parameters in model.parameters(rows.x):
-        yield block, {name: values[:, None] for name, values in parameters.items()}
+def _as_new_rows(
+    model: FittedModel, rows: Rows, measures: np.ndarray, folds: Folds, finder: NoveltyFinder
+) -> tuple[np.ndarray, np.ndarray]:
+    """Treat a label or a period that a row's member never saw as a prediction would."""
+    encoder, x = model.encoder, rows.x.copy()
+    is_level = encoder.input_roles[encoder.features.sources] == Role.DUMMY
+    is_level |= encoder.features.shapes == Shape.INDICATOR
+    novelty = np.zeros((len(rows), len(model.target.names)))
+    for member in np.unique(rows.folds):
+        at = np.flatnonzero(rows.folds == member)
+        excess = finder.of_rows(folds.seen[member]).excess(measures[:, at])
+        x[at] *= ~(excess.is_new_level[:, encoder.feature_columns] & is_level)
+        novelty[at] = excess.variance
+    return x, novelty
 
 
 def _of_scorers(parameters: Parameters, scorers: np.ndarray) -> Parameters:
-    """Take each row from its own member. The axis of imputations takes the members' place."""
+    """Take each row from its own member, as if that were the only one."""
     rows = np.arange(len(scorers))
-    return {k: np.moveaxis(v[scorers, :, :, rows], 0, 2) for k, v in parameters.items()}
+    return {k: np.moveaxis(v[scorers, :, rows], 0, 1)[None] for k, v in parameters.items()}
 
 
 def _between_member_variance(outputs: np.ndarray, scorers: np.ndarray, share: float) -> np.ndarray:

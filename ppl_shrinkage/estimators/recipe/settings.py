@@ -1,14 +1,20 @@
 """From an estimator's arguments to checked settings. Strings become objects here."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ppl_shrinkage.estimators.posterior import SAMPLERS
-from ppl_shrinkage.inference.mcmc.sampler import Sampler
-from ppl_shrinkage.inference.svi.objectives import Objective
+from ppl_shrinkage.model.likelihoods.location_scale import (
+    FixedNoise,
+    InputDependentNoise,
+    LearnedNoise,
+)
+from ppl_shrinkage.model.likelihoods.mixture import MixtureLikelihood
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import BLOCK, check_prior
 from ppl_shrinkage.model.priors.horseshoe import Horseshoe
@@ -19,8 +25,16 @@ from ppl_shrinkage.predict.network import MOST_DRAWS
 from ppl_shrinkage.predict.targets.base import Target
 from ppl_shrinkage.support.checks import check_choice, check_count, check_instance, check_positive
 
-#: The default prior of an ensemble. The screen has dropped the useless columns, and among the rest
-#: a gentler prior than the half-Cauchy predicts better.
+if TYPE_CHECKING:
+    from ppl_shrinkage.evidence.pooled_scales import MStep
+    from ppl_shrinkage.inference.svi.objectives import Objective
+
+LAPLACE, SVI = "laplace", "svi"
+_SAMPLER_NAMES = {"mcmc": "GibbsHMC", "nuts": "NUTS"}
+#: Each class or target has a small network of its own under the evidence, so their number is limited.
+MOST_HEADS = 16
+#: The default prior of an ensemble's gradient steps. The evidence has dropped the useless columns,
+#: and among the rest a gentler prior than the half-Cauchy predicts better.
 ENSEMBLE_PRIOR = ARD(InverseGamma(3.0, 0.3))
 #: The default prior of a single network, variational or sampled.
 SINGLE_PRIOR = ARD()
@@ -63,17 +77,21 @@ _SIZES_IN_ROUNDS = {
 class Settings:
     #: Each candidate target puts its own likelihood in the place of this network's.
     network: Network
-    #: None for variational EM.
-    sampler: Sampler | None = None
+    #: A value of `inference`. None leaves the choice between the first two to the recipe.
+    method: str | None
     members: int = 1
+    #: Whether an ensemble can start by the evidence, and whether that may drop columns.
+    has_evidence: bool = False
+    screens: bool = False
+    #: Whether the user set the width, and the M-step of any prior that they set.
+    keeps_width: bool = False
+    users_m_step: MStep | None = None
     #: None leaves the objective and its KL weight to the recipe.
     objective: Objective | None = None
     #: The steps of the first round, or the length of a chain. None is the sampler's default.
     steps: Any = None
     #: Whether later rounds take more and smaller steps than the first.
     lengthens_rounds: bool = False
-    #: None for no screen.
-    screen_steps: int | None = None
     batch_size: int | None = None
     learning_rate: float = 0.01
     most_ramps: int = 0
@@ -83,27 +101,44 @@ class Settings:
     progress: bool | None = None
 
 
+def is_ensemble(estimator: Any) -> bool:
+    return estimator.inference not in _SAMPLER_NAMES and estimator.members != 1
+
+
 def settings_of(estimator: Any, target: Target, rows: int, has_split: bool) -> Settings:
-    """Check an estimator's arguments, and fill in the defaults for a table of this many rows."""
-    _check_arguments(estimator)
-    is_ensemble = estimator.inference == "svi" and estimator.members != 1
-    if has_split and not is_ensemble:
+    """Fill in the defaults of checked arguments, for a table of this many rows."""
+    if has_split and not is_ensemble(estimator):
         raise ValueError(
             "cv and groups (--group, --time) say which rows an ensemble's members leave out, but "
-            "one network sees them all. Leave those out, or use several members and svi."
+            "one network sees them all. Leave those out, or use several members."
         )
-    has_rounds = is_ensemble and estimator.objective is None
+    has_rounds = is_ensemble(estimator) and estimator.objective is None
     sizes = _sizes_in_rounds(rows) if has_rounds else _sizes_at_once(rows)
-    network = _network(estimator, target, sizes.width, is_ensemble)
-    settings = Settings(network=network, draws=estimator.draws, progress=estimator.verbose)
-    if estimator.inference in SAMPLERS:
-        _check_sampler_arguments(estimator, sampler := SAMPLERS[estimator.inference])
-        return replace(settings, sampler=sampler, steps=estimator.steps)
-    return _variational(settings, estimator, sizes, rows)
+    network = _network(estimator, target, sizes.width)
+    settings = Settings(
+        network=network,
+        method=estimator.inference,
+        draws=estimator.draws,
+        progress=estimator.verbose,
+    )
+    if estimator.inference in _SAMPLER_NAMES:
+        _check_sampler_arguments(estimator, _SAMPLER_NAMES[estimator.inference])
+        return replace(settings, steps=estimator.steps)
+    return _with_evidence(_variational(settings, estimator, sizes, rows), estimator, target)
 
 
-def _check_arguments(estimator: Any) -> None:
-    check_choice("inference", estimator.inference, ("svi", *SAMPLERS))
+def heads_of(target: Target) -> int:
+    """Count the network's outputs that set no noise."""
+    likelihood, targets = target.likelihood, len(target.names)
+    if isinstance(likelihood, MixtureLikelihood):  # The evidence fits a Gaussian in its place.
+        return targets
+    noise = getattr(likelihood, "noise", None)
+    return likelihood.outputs(targets) - targets * (noise.outputs_per_target - 1 if noise else 0)
+
+
+def check_arguments(estimator: Any) -> None:
+    if estimator.inference is not None:
+        check_choice("inference", estimator.inference, (LAPLACE, SVI, *_SAMPLER_NAMES))
     for name in ("members", "steps", "batch_size", "draws"):
         if getattr(estimator, name) is not None:
             check_count(name, getattr(estimator, name))
@@ -126,11 +161,11 @@ def _sizes_at_once(rows: int) -> Sizes:
     return Sizes(50, 64, steps if rows < 32_768 else 16_000, 0.01)
 
 
-def _network(estimator: Any, target: Target, width: int, is_ensemble: bool) -> Network:
+def _network(estimator: Any, target: Target, width: int) -> Network:
     prior, blocks = estimator.prior, estimator.blocks
     hidden = (width,) if estimator.hidden is None else estimator.hidden
     if prior is None:
-        prior = ENSEMBLE_PRIOR if is_ensemble else SINGLE_PRIOR
+        prior = ENSEMBLE_PRIOR if is_ensemble(estimator) else SINGLE_PRIOR
     if isinstance(prior, str):
         check_choice("prior, if it is no prior object,", prior, _PRIORS)
         prior = _PRIORS[prior]()
@@ -138,7 +173,7 @@ def _network(estimator: Any, target: Target, width: int, is_ensemble: bool) -> N
     if blocks is None:
         # A block has five times the weights of the rest, which a sampler pays at every gradient.
         # With no hidden layer, the user means a linear model.
-        is_cheap = estimator.inference == "svi" and np.size(hidden) > 0
+        is_cheap = estimator.inference not in _SAMPLER_NAMES and np.size(hidden) > 0
         blocks = int(is_cheap or BLOCK in prior.scale_priors())
     return Network(
         hidden=hidden,
@@ -150,7 +185,7 @@ def _network(estimator: Any, target: Target, width: int, is_ensemble: bool) -> N
     )
 
 
-def _check_sampler_arguments(estimator: Any, sampler: Sampler) -> None:
+def _check_sampler_arguments(estimator: Any, sampler: str) -> None:
     reasons = {
         "batch_size": "needs every row at every step",
         "objective": "samples the exact posterior",
@@ -162,10 +197,10 @@ def _check_sampler_arguments(estimator: Any, sampler: Sampler) -> None:
     for name, reason in reasons.items():
         if getattr(estimator, name) not in (None, harmless.get(name)):
             raise ValueError(
-                f"{sampler.name} {reason}, so it takes no {name}. Leave that out, or use svi."
+                f"{sampler} {reason}, so it takes no {name}. Leave that out, or use svi."
             )
     if estimator.steps is not None:
-        check_count(f"With {sampler.name}, steps", estimator.steps, minimum=8)
+        check_count(f"With {sampler}, steps", estimator.steps, minimum=8)
 
 
 def _variational(settings: Settings, estimator: Any, sizes: Sizes, rows: int) -> Settings:
@@ -180,21 +215,65 @@ def _variational(settings: Settings, estimator: Any, sizes: Sizes, rows: int) ->
             "Leave out screen, or use several members."
         )
     if objective is not None:
+        from ppl_shrinkage.inference.svi.objectives import Objective
+
         check_instance("objective", objective, Objective, "such as ShrinkageELBO()")
         objective.check_steps(steps)
         if objective.needs_full_batch:
             objective.check_batches((estimator.batch_size or rows) < rows)
             batch_size = None
-    brief = steps if objective is None else max(1, min(steps // 2, 4000), objective.warmup_steps)
     return replace(
         settings,
         members=members,
         objective=objective,
         steps=steps,
         lengthens_rounds=estimator.steps is None,
-        screen_steps=brief if estimator.screen in (None, True) else None,
         batch_size=batch_size,
         learning_rate=learning_rate,
         most_ramps=sizes.ramps,
         most_features=sizes.features,
     )
+
+
+def _with_evidence(settings: Settings, estimator: Any, target: Target) -> Settings:
+    """Choose gradient steps if an argument needs them, or refuse it if the user chose otherwise."""
+    need, prior = (
+        _need_of_gradient_steps(estimator, settings.network, target),
+        settings.network.prior,
+    )
+    if need and settings.method == LAPLACE:
+        raise ValueError(
+            f'{need} needs gradient steps, but inference is "laplace". Leave one of them out, or '
+            "give a Network to fit_laplace."
+        )
+    is_single = settings.members == 1 and settings.method is None
+    has_users_prior = estimator.prior is not None and not need
+    return replace(
+        settings,
+        method=SVI if need or is_single else settings.method,
+        has_evidence=heads_of(target) <= MOST_HEADS,
+        screens=estimator.screen in (None, True),
+        keeps_width=estimator.hidden is not None and not need,
+        users_m_step=partial(_m_step, prior) if has_users_prior else None,
+    )
+
+
+def _need_of_gradient_steps(estimator: Any, network: Network, target: Target) -> str | None:
+    """Name the first argument that the evidence cannot follow."""
+    names = ("steps", "objective", "batch_size", "learning_rate")
+    noise = getattr(target.likelihood, "noise", FixedNoise(1.0))
+    needs = {name: getattr(estimator, name) is not None for name in names} | {
+        "A residual block": bool(estimator.blocks),
+        "More than one hidden layer": len(network.hidden) > 1,
+        "An activation of your own": callable(network.activation),
+        "A prior other than plain ARD": type(network.prior) is not ARD or network.prior.fan_in,
+        "A mixture": isinstance(target.likelihood, MixtureLikelihood),
+        "A noise of your own": type(noise) not in (FixedNoise, LearnedNoise, InputDependentNoise),
+        f"Having over {MOST_HEADS} classes or targets": heads_of(target) > MOST_HEADS,
+    }
+    return next((need for need, holds in needs.items() if holds), None)
+
+
+def _m_step(prior: Any, squares: np.ndarray, determined: np.ndarray) -> np.ndarray:
+    unit = prior.base_std**2
+    return unit * np.asarray(prior.hyperprior.m_step(squares / unit, determined))

@@ -20,7 +20,7 @@ from ppl_shrinkage.model.likelihoods import distributions as ours
 LOCATION = "location"
 #: The logarithm of a noise's scale or concentration. It has the location's shape.
 SPREAD = "spread"
-#: The log probabilities of a mixture's components.
+#: The log probabilities of a mixture's components, or a hurdle's log odds.
 SHARES = "shares"
 #: The log degrees of freedom. We give it no information, so no weight may move it.
 TAILS = "tails"
@@ -157,6 +157,22 @@ def _clipped_normal(given: Any) -> Family:
     return Family({LOCATION: given.location, SPREAD: _log(given.noise)}, distribution, information)
 
 
+def _hurdle_gamma(given: Any) -> Family:
+    def distribution(location: Array, spread: Array, shares: Array) -> dist.Distribution:
+        return ours.HurdleGamma(location, jnp.exp(spread), shares)
+
+    def information(location: Array, spread: Array, shares: Array) -> dict[str, Array | float]:
+        chance = jax.nn.sigmoid(shares)
+        return {
+            LOCATION: chance * jnp.exp(spread),
+            SPREAD: chance * _about_concentration(spread),
+            SHARES: chance * jax.nn.sigmoid(-shares),
+        }
+
+    parameters = {LOCATION: given.log_size, SPREAD: _log(given.concentration), SHARES: given.logit}
+    return Family(parameters, distribution, information)
+
+
 def _normal_mixture(given: Any) -> Family:
     """It has no closed form. This is the information if each row's component were known too."""
 
@@ -206,6 +222,7 @@ _CLASSES: dict[Callable[[Any], Family], tuple[type, ...]] = {
         ours.NegativeBinomial,
     ),
     _clipped_normal: (ours.ClippedNormal,),
+    _hurdle_gamma: (ours.HurdleGamma,),
     _normal_mixture: (ours.NormalMixture,),
 }
 _FAMILIES = {cls: describe for describe, classes in _CLASSES.items() for cls in classes}

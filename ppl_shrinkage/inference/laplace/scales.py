@@ -6,14 +6,13 @@ from typing import Any, NamedTuple, cast
 import jax.numpy as jnp
 from jax import Array
 
+from ppl_shrinkage.evidence.pooled_scales import MOST_FACTOR
 from ppl_shrinkage.inference.laplace.layout import Layout
 from ppl_shrinkage.inference.laplace.point_run import Named, scale_sites
 from ppl_shrinkage.inference.svi.guided_layer import VARIANCE_FLOOR
 from ppl_shrinkage.model.layers.layer import WEIGHT, Layer
 from ppl_shrinkage.model.priors.hyperpriors import Hyperprior
 
-#: The M-step ignores that the Jacobian will change, so it is trusted only this far.
-MOST_FACTOR = 3.0
 _LEAST_DETERMINED = 1e-12
 
 

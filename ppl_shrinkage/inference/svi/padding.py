@@ -38,10 +38,10 @@ def with_columns(
     inputs: Inputs,
     members: int,
     features: Callable[[np.ndarray], np.ndarray] | None,
-    reserved: int | None,
+    pads: bool,
 ) -> tuple[Inputs, Inputs]:
     """Give the model's inputs, and the same with any columns of zeros. They share their memory."""
-    adds_columns = reserved is not None and _takes_zero_columns(model, members)
+    adds_columns = pads and _takes_zero_columns(model, members)
     if features is None and not adds_columns:
         return inputs, inputs
     x, *others = inputs.rows
@@ -49,7 +49,7 @@ def with_columns(
     first_row = features(x[:1])
     width = columns = first_row.shape[1]
     if adds_columns:
-        width = _COLUMN_STEP * math.ceil(max(1, columns, reserved or 0) / _COLUMN_STEP)
+        width = _COLUMN_STEP * math.ceil(max(1, columns) / _COLUMN_STEP)
     table = _aligned_zeros(len(x), width, x.dtype if x.dtype.kind == "f" else first_row.dtype)
     for first in range(0, len(x), _ROWS_AT_A_TIME):
         rows = slice(first, first + _ROWS_AT_A_TIME)
@@ -70,7 +70,7 @@ def _takes_zero_columns(model: Model, members: int) -> bool:
     """A single network is left as it is, so that its bound is exactly the model's."""
     if members == 1 or not isinstance(model, Network):
         return False
-    return bool(model.hidden) and model.columns is None and not model.prior.fan_in
+    return bool(model.hidden) and model.columns is None and not (model.skip or model.prior.fan_in)
 
 
 def _aligned_zeros(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:

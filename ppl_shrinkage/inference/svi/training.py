@@ -46,7 +46,7 @@ def train(
     progress: bool | None = None,
     beta_nll: bool = False,
     features: Callable[[np.ndarray], np.ndarray] | None = None,
-    reserved_columns: int | None = None,
+    pads_columns: bool = False,
     reserved_rows: int = 0,
     structure: ModelStructure | None = None,
     warns_of_collapse: bool = False,
@@ -72,8 +72,7 @@ def train(
         beta_nll: Whether to weight the rows by a `Network`'s predicted noise, in training only.
         features: Maps rows of the first argument to the model's inputs. It is applied a block at a
             time, straight into the padded table, so that a large table is held only once.
-        reserved_columns: The least number of columns to pad an ensemble of `Network`s to. None
-            adds no columns.
+        pads_columns: Whether an ensemble of `Network`s gets columns of zeros, to share its code.
         reserved_rows: The `row_capacity` of an earlier fit, whose compiled code may serve again.
         structure: The model's, if the caller knows it already.
         warns_of_collapse: Whether to warn if the prior has won over the data.
@@ -87,7 +86,7 @@ def train(
         weights = np.tile(weights, (members, 1)) if weights.ndim == 1 else weights
         members = len(weights)
 
-    inputs, wide_inputs = padding.with_columns(model, inputs, members, features, reserved_columns)
+    inputs, wide_inputs = padding.with_columns(model, inputs, members, features, pads_columns)
     # What the structure would tell is known of our own networks, so they are not traced for it.
     if structure is None and not is_ours(model):
         structure = ModelStructure.of(model, inputs)

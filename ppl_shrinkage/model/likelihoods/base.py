@@ -47,6 +47,10 @@ class Likelihood(ABC):
         """For the estimators: the shape of each sample site that the likelihood declares."""
         return {}
 
+    def location_outputs(self, targets: int) -> np.ndarray:
+        """For the estimators: the outputs that locate each target, in shape (any, targets)."""
+        return np.arange(targets)[None]
+
     def response(self, parameters: Mapping[str, Array]) -> list[Array]:
         """For the estimators: the class probabilities, or the mean and then the scale."""
         raise NotImplementedError(f"{type(self).__name__} does not name its parameters.")

@@ -62,6 +62,9 @@ class CategoricalLikelihood(Likelihood):
             )
         return self.classes
 
+    def location_outputs(self, targets: int) -> np.ndarray:
+        return np.arange(self.classes)[:, None]
+
     def parameters(self, outputs: Array, targets: int, latent: Latent) -> dict[str, Array]:
         return {LOGITS: outputs}
 

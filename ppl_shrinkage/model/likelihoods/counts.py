@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -12,15 +11,11 @@ from ppl_shrinkage.model.likelihoods.location_scale import (
     ObservationNoise,
     check_noise,
 )
+from ppl_shrinkage.model.likelihoods.log_link import log_mean_of
 from ppl_shrinkage.model.likelihoods.numbers import MEAN, NOISE_SCALE, NumberLikelihood, as_targets
-from ppl_shrinkage.support.arrays import (
-    namespace,
-    softplus,
-)
+from ppl_shrinkage.support.arrays import namespace
 from ppl_shrinkage.support.checks import check_positive
 from ppl_shrinkage.support.lazy import Array, dist, numpyro
-
-_FAR_BELOW = -40.0
 
 
 @dataclass(frozen=True)
@@ -75,14 +70,4 @@ class NegativeBinomialLikelihood(NumberLikelihood):
         self, outputs: Array, targets: int, latent: Latent
     ) -> tuple[Array, Array]:
         output, spread = self.noise.split(outputs, targets, latent)
-        log_mean = output + math.log(self.typical)
-        if self.linear_from is None:
-            return log_mean, spread
-        log_bend = math.log(self.linear_from)
-        return log_bend + _log_softplus(log_mean - log_bend), spread
-
-
-def _log_softplus(z: Array) -> Array:
-    """Far below 0 the softplus underflows, and is exp(z)."""
-    xp = namespace(z)
-    return xp.where(z < _FAR_BELOW, z, xp.log(softplus(xp.maximum(z, _FAR_BELOW - 1))))
+        return log_mean_of(output, self.typical, self.linear_from), spread

@@ -97,6 +97,46 @@ def _stirling_error(z: Array) -> Array:
     return (1 / 12 - (1 / z) ** 2 / 360) / z
 
 
+class HurdleGamma(WithSpread):
+    """0, or with the probability sigmoid(`logit`) a gamma whose mean is exp(`log_size`)."""
+
+    support = constraints.nonnegative
+    pytree_data_fields = ("log_size", "concentration", "logit")
+
+    def __init__(self, log_size: Array, concentration: Array, logit: Array) -> None:
+        self.log_size, self.concentration, self.logit = log_size, concentration, logit
+        super().__init__(log_size.shape)
+
+    @property
+    def mean(self) -> Array:
+        return jax.nn.sigmoid(self.logit) * jnp.exp(self.log_size)
+
+    @property
+    def variance(self) -> Array:
+        relative = jax.nn.sigmoid(-self.logit) + 1 / self.concentration
+        return self.mean * jnp.exp(self.log_size) * relative
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        (first, second), shape = jax.random.split(key), self.shape(sample_shape)
+        gamma = jax.random.gamma(first, self.concentration, shape) / self.concentration
+        is_positive = jax.random.bernoulli(second, jax.nn.sigmoid(self.logit), shape)
+        return is_positive * gamma * jnp.exp(self.log_size)
+
+    def log_prob(self, value: Array) -> Array:
+        r, log_value = self.concentration, jnp.log(jnp.where(value > 0, value, 1.0))
+        log_ratio = log_value - self.log_size
+        # r log r - r - log Γ(r), whose terms cancel for a large r.
+        small, large = jnp.minimum(r, 2 * _STIRLING_FROM), jnp.maximum(r, _STIRLING_FROM / 2)
+        constant = jnp.where(
+            r < _STIRLING_FROM,
+            small * jnp.log(small) - small - gammaln(small),
+            jnp.log(large / (2 * jnp.pi)) / 2 - _stirling_error(large),
+        )
+        of_size = constant + r * (log_ratio - jnp.expm1(log_ratio)) - log_value
+        of_zero = jnp.where(value == 0, jax.nn.log_sigmoid(-self.logit), -jnp.inf)
+        return jnp.where(value > 0, jax.nn.log_sigmoid(self.logit) + of_size, of_zero)
+
+
 class NormalMixture(WithSpread):
     """`means` and `scales` have shape (rows, components, targets)."""
 

@@ -59,6 +59,9 @@ class MixtureLikelihood(NumberLikelihood):
     def outputs(self, targets: int) -> int:
         return self.components * (1 + 2 * targets)
 
+    def location_outputs(self, targets: int) -> np.ndarray:
+        return np.arange(self.outputs(targets)).reshape(self.components, -1)[:, 1 : 1 + targets]
+
     def parameters(self, outputs: Array, targets: int, latent: Latent) -> dict[str, Array]:
         log_weights, means, scales = self._split(outputs, targets)
         weights = namespace(outputs).exp(log_weights)[..., None]

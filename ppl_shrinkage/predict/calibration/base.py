@@ -33,8 +33,11 @@ class Calibration(ABC):
     """It turns a network's parameters into a distribution, which a `Target` then reads."""
 
     @abstractmethod
-    def distribution(self, parameters: Parameters) -> Any:
-        """Return each row's distribution, over all the members and draws."""
+    def distribution(self, parameters: Parameters, novelty: Any = 0.0) -> Any:
+        """Return each row's distribution, over all the members and draws.
+
+        `novelty` is a further variance of the first parameter, of shape (rows, targets).
+        """
 
     @abstractmethod
     def by_draw(self, draws: Parameters, usual: Parameters) -> Any:
@@ -49,7 +52,7 @@ class FittedCalibration(Calibration):
 
     @staticmethod
     @abstractmethod
-    def summarise(parameters: Parameters) -> Summary: ...
+    def summarise(parameters: Parameters, novelty: Any = 0.0) -> Summary: ...
 
     @classmethod
     @abstractmethod
@@ -71,8 +74,8 @@ class FittedCalibration(Calibration):
         """Adjust a calibration of single members to suit their mean."""
         return self
 
-    def distribution(self, parameters: Parameters) -> Any:
-        return self.around(self.summarise(parameters))
+    def distribution(self, parameters: Parameters, novelty: Any = 0.0) -> Any:
+        return self.around(self.summarise(parameters, novelty))
 
 
 def cost_for_numbers(single: Any, rows: OutOfFold, averaged_away: np.ndarray) -> float:

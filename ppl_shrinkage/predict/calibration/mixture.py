@@ -41,19 +41,21 @@ class Components(NamedTuple):
     noise_variances: np.ndarray
     #: The variance of a component's mean over a member's draws of the weights.
     weight_variances: np.ndarray
+    #: Shape (rows, 1, 1).
+    novelty: np.ndarray
 
 
 @dataclass(frozen=True)
 class MixtureOfComponents(Calibration):
     """No calibration: the posterior predictive itself, with every component of every draw."""
 
-    def distribution(self, parameters: Parameters) -> StudentTMixture:
+    def distribution(self, parameters: Parameters, novelty: Any = 0.0) -> StudentTMixture:
         weights, means, scales = (
             _pooled(np.concatenate(a).swapaxes(0, 1)) for a in _parts(parameters)
         )
         mean, noise = (np.concatenate(parameters[name]) for name in (MEAN, NOISE_SCALE))
-        variances = ordered_variance(mean), ordered_mean(noise**2)
-        df = np.array([np.inf])
+        variances = ordered_variance(mean) + novelty, ordered_mean(noise**2)
+        scales, df = np.hypot(scales, np.sqrt(novelty)), np.array([np.inf])
         return StudentTMixture(means, scales, df, *variances, weights / ordered_sum(weights))
 
     def by_draw(self, draws: Parameters, usual: Parameters) -> StudentTMixture:
@@ -73,10 +75,11 @@ class ComponentCalibration(FittedCalibration):
     smallest_scale: float
 
     @staticmethod
-    def summarise(parameters: Parameters) -> Components:
+    def summarise(parameters: Parameters, novelty: Any = 0.0) -> Components:
         weights, means, scales = (values.swapaxes(0, 1) for values in _parts(parameters))
         by_member = *map(ordered_mean, (weights, means, scales**2)), ordered_variance(means)
-        return Components(*(np.ascontiguousarray(values.swapaxes(0, 1)) for values in by_member))
+        by_row = [np.ascontiguousarray(values.swapaxes(0, 1)) for values in by_member]
+        return Components(*by_row, (np.zeros((len(by_row[0]), 1)) + novelty)[..., None])
 
     @classmethod
     def fit(cls, rows: OutOfFold, target: Any) -> Self:
@@ -98,8 +101,9 @@ class ComponentCalibration(FittedCalibration):
         stretch = variance_per_squared_scale(df)
         variances = self.noise_factor * parts.noise_variances
         variances = variances + self.weight_factor * parts.weight_variances
-        variances = np.maximum(variances, stretch * self.smallest_scale**2)
+        variances = np.maximum(variances, stretch * self.smallest_scale**2) + parts.novelty
         means, within = self._members(parts)
+        within += parts.novelty[..., 0]
         spreads = np.sum(parts.weights * (variances + (parts.means - means[..., None]) ** 2), -1)
         epistemic, aleatoric = means.var(axis=1) + within.mean(1), np.mean(spreads - within, axis=1)
         location, scale, weights = map(

@@ -24,8 +24,8 @@ _PRIOR_STD = 0.5
 class MixtureOfLogits(Calibration):
     """No calibration: the posterior predictive itself."""
 
-    def distribution(self, parameters: Parameters) -> Categorical:
-        return Categorical.mixing(np.concatenate(_by_class(parameters[LOGITS])))
+    def distribution(self, parameters: Parameters, novelty: Any = 0.0) -> Categorical:
+        return Categorical.mixing(np.concatenate(_by_class(_moderated(parameters, novelty))))
 
     def by_draw(self, draws: Parameters, usual: Parameters) -> Categorical:
         return Categorical.mixing(_by_class(draws[LOGITS])[None])
@@ -38,9 +38,10 @@ class TemperatureScaling(FittedCalibration):
     factor: float
 
     @staticmethod
-    def summarise(parameters: Parameters) -> Summary:
+    def summarise(parameters: Parameters, novelty: Any = 0.0) -> Summary:
         """Return each member's mean logits, of shape (rows, members, classes)."""
-        return (_by_class(ordered_mean(parameters[LOGITS].swapaxes(0, 1))).swapaxes(0, 1),)
+        means = ordered_mean(_moderated(parameters, novelty).swapaxes(0, 1))
+        return (_by_class(means).swapaxes(0, 1),)
 
     @classmethod
     def fit(cls, rows: OutOfFold, target: Any) -> Self:
@@ -62,6 +63,11 @@ class TemperatureScaling(FittedCalibration):
 
     def by_draw(self, draws: Parameters, usual: Parameters) -> Categorical:
         return Categorical.mixing(self.factor * _by_class(draws[LOGITS])[None])
+
+
+def _moderated(parameters: Parameters, variance: Any) -> np.ndarray:
+    """Shrink the logits as averaging over a Gaussian of this variance would (MacKay, 1992)."""
+    return parameters[LOGITS] / np.sqrt(1 + np.pi / 8 * variance)
 
 
 def _by_class(logits: np.ndarray) -> np.ndarray:

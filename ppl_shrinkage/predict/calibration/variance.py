@@ -42,6 +42,7 @@ class Moments(NamedTuple):
     weight_variance: np.ndarray
     #: The variance of the members' means.
     disagreement: np.ndarray
+    novelty: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,15 @@ class MixtureOfDraws(Calibration):
 
     df: float
 
-    def distribution(self, parameters: Parameters) -> StudentTMixture:
+    def distribution(self, parameters: Parameters, novelty: Any = 0.0) -> StudentTMixture:
         location, scale = map(
             np.concatenate, (first_parameter(parameters), parameters[NOISE_SCALE])
         )
         dfs = np.full(location.shape[-1], self.df)
         noise_variance = ordered_mean(scale**2) * variance_per_squared_scale(dfs)
-        return StudentTMixture(location, scale, dfs, ordered_variance(location), noise_variance)
+        epistemic = ordered_variance(location) + novelty
+        scale = np.hypot(scale, np.sqrt(novelty)) if np.any(novelty) else scale
+        return StudentTMixture(location, scale, dfs, epistemic, noise_variance)
 
     def by_draw(self, draws: Parameters, usual: Parameters) -> StudentTMixture:
         return StudentTMixture.gaussian(first_parameter(draws), draws[NOISE_SCALE] ** 2)
@@ -67,7 +70,7 @@ class VarianceCalibration(FittedCalibration):
     """One Student-t for each row and target, centred on the mean. Each field has shape (targets,).
 
     Its aleatoric variance is noise_factor × noise_variance + floor, and its epistemic variance
-    is weight_factor × weight_variance + disagreement.
+    is weight_factor × weight_variance + disagreement + novelty.
     """
 
     df: np.ndarray
@@ -76,7 +79,7 @@ class VarianceCalibration(FittedCalibration):
     floor: np.ndarray
 
     @staticmethod
-    def summarise(parameters: Parameters) -> Moments:
+    def summarise(parameters: Parameters, novelty: Any = 0.0) -> Moments:
         location, scale = (
             a.swapaxes(0, 1) for a in (first_parameter(parameters), parameters[NOISE_SCALE])
         )
@@ -84,9 +87,8 @@ class VarianceCalibration(FittedCalibration):
         # The geometric mean keeps one member's wild guess from widening the interval.
         noise_variance = np.exp(ordered_mean(np.log(ordered_mean(scale**2))))
         weight_variance = ordered_mean(ordered_mean((location - means) ** 2))
-        return Moments(
-            ordered_mean(means), noise_variance, weight_variance, ordered_variance(means)
-        )
+        variances = noise_variance, weight_variance, ordered_variance(means)
+        return Moments(ordered_mean(means), *variances, np.zeros_like(noise_variance) + novelty)
 
     @classmethod
     def fit(cls, rows: OutOfFold, target: Any) -> Self:
@@ -97,6 +99,7 @@ class VarianceCalibration(FittedCalibration):
         moments = Moments(*summary)
         aleatoric = self.noise_factor * moments.noise_variance + self.floor
         epistemic = self.weight_factor * moments.weight_variance + moments.disagreement
+        epistemic += moments.novelty
         scale = np.sqrt((aleatoric + epistemic) / variance_per_squared_scale(self.df))
         return StudentTMixture(moments.mean[None], scale[None], self.df, epistemic, aleatoric)
 
@@ -130,7 +133,7 @@ class VarianceCalibration(FittedCalibration):
 
 
 def _lowest_floors(rows: OutOfFold, target: Any) -> np.ndarray:
-    if target.is_discrete:
+    if not target.has_rounding:
         return np.zeros(rows.y.shape[1])
     return np.array(list(map(_rounding_variance, rows.y.T, Moments(*rows.summary).mean.T)))
 

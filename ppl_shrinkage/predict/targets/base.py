@@ -9,6 +9,8 @@ import pandas as pd
 
 from ppl_shrinkage.model.likelihoods.base import Likelihood
 from ppl_shrinkage.predict.calibration.base import Calibration, FittedCalibration
+from ppl_shrinkage.predict.network import Parameters
+from ppl_shrinkage.tables.novelty import Excess
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,14 @@ class Target(ABC):
         The result has `mean` and `log_density(observations)`, and in `encoded` the same
         distribution in the network's units.
         """
+
+    def novelty_of(self, parameters: Parameters, variance: np.ndarray) -> np.ndarray:
+        """Turn a variance of the network's output into one of the likelihood's first parameter."""
+        return variance
+
+    def widened(self, calibration: Calibration, parameters: Parameters, excess: Excess) -> Any:
+        """Return the calibration's distribution for rows that are unlike the training rows."""
+        return calibration.distribution(parameters, self.novelty_of(parameters, excess.variance))
 
     @property
     def users_likelihood(self) -> Likelihood:

@@ -1,6 +1,7 @@
-"""Targets that have a probability on a bound: counts, and censored numbers.
+"""Targets that have a probability on a bound: counts, amounts, and censored numbers.
 
-Their calibration speaks of a hidden number: a count's rate, or the value before it is clipped.
+Their calibration speaks of a hidden number: a count's rate, the size that an amount has unless it
+is 0, or the value before it is clipped.
 """
 
 from dataclasses import dataclass, replace
@@ -9,25 +10,56 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ppl_shrinkage.model.likelihoods.counts import NegativeBinomialLikelihood
+from ppl_shrinkage.model.likelihoods.hurdle import PROBABILITY, HurdleLikelihood
+from ppl_shrinkage.predict.calibration.base import Calibration, FittedCalibration
+from ppl_shrinkage.predict.calibration.hurdle import HurdleCalibration, MixtureOfHurdles
 from ppl_shrinkage.predict.distributions import (
     LARGEST_COUNT,
     ClippedMixture,
     NegativeBinomialMixture,
     StudentTMixture,
+    ordered_mean,
 )
+from ppl_shrinkage.predict.network import Parameters, first_parameter
 from ppl_shrinkage.predict.targets.base import Observations
 from ppl_shrinkage.predict.targets.numbers import NumberTarget, scaling_of, with_noise_times
+from ppl_shrinkage.tables.novelty import Excess
 from ppl_shrinkage.tables.scaling import Standardiser
+
+# A gamma of a larger squared coefficient of variation would have a lower 95% quantile.
+_MOST_RELATIVE_NOVELTY = 4.0
 
 
 @dataclass(frozen=True)
-class CountTarget(NumberTarget):
-    """The network sees a count as it is."""
+class _LogLinkedTarget(NumberTarget):
+    """The network's output is the logarithm of a mean."""
 
-    #: The standard deviation of the training counts.
+    #: The standard deviation of the encoded training targets.
     std: float
     has_heavy_tails: ClassVar[bool] = False
     is_latent: ClassVar[bool] = True
+    has_rounding: ClassVar[bool] = False
+    is_multiplicative: ClassVar[bool] = True
+
+    def novelty_of(self, parameters: Parameters, variance: np.ndarray) -> np.ndarray:
+        mean = ordered_mean(np.concatenate(first_parameter(parameters)))
+        return mean**2 * variance.clip(max=_MOST_RELATIVE_NOVELTY)
+
+    def widened(self, calibration: Calibration, parameters: Parameters, excess: Excess) -> Any:
+        """A random effect on the logarithm raises the mean, and the scale with it."""
+        factor = np.exp(excess.of_levels.clip(max=_MOST_RELATIVE_NOVELTY) / 2)
+        raised = {k: v if k == PROBABILITY else v * factor for k, v in parameters.items()}
+        return super().widened(calibration, raised, excess)
+
+    @property
+    def encoded_std(self) -> float:
+        return self.std or 1.0
+
+
+@dataclass(frozen=True)
+class CountTarget(_LogLinkedTarget):
+    """The network sees a count as it is."""
+
     is_discrete: ClassVar[bool] = True
 
     @classmethod
@@ -60,9 +92,49 @@ class CountTarget(NumberTarget):
     def users_likelihood(self) -> Any:
         return self.likelihood
 
+
+@dataclass(frozen=True)
+class AmountTarget(_LogLinkedTarget):
+    """The network sees an amount in units of about the mean of those above 0."""
+
+    calibration: ClassVar[type[FittedCalibration]] = HurdleCalibration
+
+    @classmethod
+    def of(
+        cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False
+    ) -> Self:
+        if not (is_above := training.values[:, 0] > 0).any():
+            raise ValueError("Every target is 0, so a hurdle has no size to learn. Use another.")
+        sizes = scaling_of(training.take(is_above))
+        # A power of two gives no row away, and lets similar tables share compiled code.
+        unit = (
+            2
+            ** np.log2(np.average(training.values[is_above], 0, training.weights[is_above])).round()
+        )
+        if likelihood == HurdleLikelihood(likelihood.noise):
+            bend = 2 ** np.log2(1 + sizes.spread / unit).round().item()
+            likelihood = replace(likelihood, linear_from=bend)
+        else:
+            likelihood = _in_units(likelihood, 1 / unit.item())
+        std = (scaling_of(training).spread / unit).item()
+        return cls(names, likelihood, Standardiser(np.zeros(1), unit), std, is_chosen=is_chosen)
+
+    @classmethod
+    def impossible(cls, likelihood: Any, values: np.ndarray) -> tuple[np.ndarray, str]:
+        return values < 0, "An amount cannot be negative. Correct it, or use another likelihood."
+
+    def nearest_possible(self, values: np.ndarray) -> np.ndarray:
+        return values.clip(min=0)
+
+    def log_jacobian(self, y: np.ndarray) -> np.ndarray:
+        return super().log_jacobian(y) * (y[:, 0] > 0)
+
+    def uncalibrated(self) -> MixtureOfHurdles:
+        return MixtureOfHurdles()
+
     @property
-    def encoded_std(self) -> float:
-        return self.std or 1.0
+    def users_likelihood(self) -> Any:
+        return _in_units(self.likelihood, self.scaling.unit.item())
 
 
 @dataclass(frozen=True)
@@ -120,6 +192,11 @@ class CensoredTarget(NumberTarget):
     @property
     def _users_bounds(self) -> tuple[float, float]:
         return -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
+
+
+def _in_units(likelihood: HurdleLikelihood, factor: float) -> HurdleLikelihood:
+    bend = likelihood.linear_from and likelihood.linear_from * factor
+    return replace(likelihood, typical=likelihood.typical * factor, linear_from=bend)
 
 
 def _nearest_counts(values: np.ndarray) -> np.ndarray:

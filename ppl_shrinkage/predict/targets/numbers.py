@@ -34,7 +34,7 @@ class NumberPredictive:
 
     @property
     def mean(self) -> np.ndarray:
-        return self.target.decode(self.encoded.mean)
+        return self.target.within_limits(self.target.decode(self.encoded.mean))
 
     @property
     def stds(self) -> np.ndarray:
@@ -44,7 +44,8 @@ class NumberPredictive:
 
     def quantiles(self, levels: Sequence[float] | np.ndarray) -> np.ndarray:
         """Return shape (rows, targets, levels)."""
-        return self.target.decode(self.encoded.quantiles(np.asarray(levels))).transpose(1, 2, 0)
+        quantiles = self.target.decode(self.encoded.quantiles(np.asarray(levels)))
+        return self.target.within_limits(quantiles).transpose(1, 2, 0)
 
     def log_density(self, observations: Observations) -> np.ndarray:
         """Score each row. An impossible value scores as the nearest possible, less a penalty."""
@@ -67,12 +68,18 @@ class NumberTarget(Target):
     scaling: Standardiser
     #: Whether the default chose it, so that a value that it cannot produce is no fault of the user.
     is_chosen: bool = field(default=False, kw_only=True)
+    #: The lowest and highest values that are predicted, in shape (2, targets).
+    limits: np.ndarray | None = field(default=None, kw_only=True)
     calibration: ClassVar[type[FittedCalibration]] = VarianceCalibration
     #: Whether a calibration may give the predictive heavy tails.
     has_heavy_tails: ClassVar[bool] = True
     #: Whether the likelihood's location and scale are those of a number that the target hides.
     is_latent: ClassVar[bool] = False
     is_discrete: ClassVar[bool] = False
+    #: Whether a calibration keeps the variance of rounding the target to its steps.
+    has_rounding: ClassVar[bool] = True
+    #: Whether the network's output is the logarithm of the target, or of its mean.
+    is_multiplicative: ClassVar[bool] = False
 
     @classmethod
     def of(
@@ -91,6 +98,10 @@ class NumberTarget(Target):
 
     def nearest_possible(self, values: np.ndarray) -> np.ndarray:
         return values
+
+    def within_limits(self, values: np.ndarray) -> np.ndarray:
+        """Clip predictions of shape (..., targets)."""
+        return values if self.limits is None else values.clip(*self.limits)
 
     def read(self, frame: pd.DataFrame) -> Observations:
         values = read_numbers(frame)

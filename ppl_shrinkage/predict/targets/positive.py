@@ -5,14 +5,19 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ppl_shrinkage.predict.calibration.base import Calibration
 from ppl_shrinkage.predict.distributions import StudentTMixture, ordered_mean
+from ppl_shrinkage.predict.network import Parameters
 from ppl_shrinkage.predict.targets.base import Observations, RowOverflowError
 from ppl_shrinkage.predict.targets.numbers import NumberPredictive, NumberTarget
+from ppl_shrinkage.tables.novelty import Excess
 
 # In standard deviations of the logarithm.
 _LOWEST_SCORED, _WIDEST = -5.0, 1.5
 # The limit on predictions is rounded up to this many steps a doubling, to hide the largest target.
 _STEPS_A_DOUBLING = 2
+# A variance, in the logarithm's own units, that keeps a novel row's quantiles finite.
+_MOST_NOVELTY = 25.0
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,9 @@ class LogNormalPredictive(NumberPredictive):
 
     @property
     def _component_means(self) -> np.ndarray:
-        shift = 0.5 * self.encoded.scale**2 * self.target.scaling.unit
+        # A far row's quantiles spread without end, but its mean must not blow up with them.
+        variance = self.encoded.scale**2 - self.encoded.distance_variance
+        shift = 0.5 * variance * self.target.scaling.unit
         return self.target.decode(self.encoded.location + shift)
 
 
@@ -43,6 +50,7 @@ class PositiveTarget(NumberTarget):
     highest_location: float | None = None
     # A target whose logarithm is Student-t has no mean.
     has_heavy_tails: ClassVar[bool] = False
+    is_multiplicative: ClassVar[bool] = True
 
     @classmethod
     def of(
@@ -71,15 +79,30 @@ class PositiveTarget(NumberTarget):
     def log_jacobian(self, y: np.ndarray) -> np.ndarray:
         return super().log_jacobian(y) + self.scaling.restore(y).sum(axis=1)
 
+    def novelty_of(self, parameters: Parameters, variance: np.ndarray) -> np.ndarray:
+        return np.minimum(variance, _MOST_NOVELTY / self.scaling.unit**2)
+
+    def widened(self, calibration: Calibration, parameters: Parameters, excess: Excess) -> Any:
+        of_levels, in_all = (
+            self.novelty_of(parameters, v) for v in (excess.of_levels, excess.variance)
+        )
+        distribution = calibration.distribution(parameters, in_all)
+        return replace(distribution, distance_variance=in_all - of_levels)
+
     def outcome(self, latent: StudentTMixture) -> StudentTMixture:
         """Clip the location and the scale, or the exponential would make an unusual row wild."""
         if self.highest_location is None:
             return latent
-        kept = _WIDEST / np.maximum(latent.scale, _WIDEST)
-        variances = latent.epistemic_variance, latent.aleatoric_variance
+        novelty = latent.distance_variance
+        usual = np.sqrt(np.maximum(latent.scale**2 - novelty, 0))
+        kept = _WIDEST / np.maximum(usual, _WIDEST)
+        variances = latent.epistemic_variance - novelty, latent.aleatoric_variance
         epistemic, aleatoric = ordered_mean(kept) ** 2 * np.array(variances)
         location = latent.location.clip(max=self.highest_location)
-        return StudentTMixture(location, kept * latent.scale, latent.df, epistemic, aleatoric)
+        scale = np.hypot(kept * usual, np.sqrt(novelty))
+        return StudentTMixture(
+            location, scale, latent.df, epistemic + novelty, aleatoric, distance_variance=novelty
+        )
 
     def predictive(self, distribution: StudentTMixture) -> LogNormalPredictive:
         return LogNormalPredictive(self, self.outcome(distribution))

@@ -2,7 +2,8 @@
 
 from ppl_shrinkage.storage.schema.entry import entry
 
-_NUMBER = ("names", "likelihood", "scaling", "is_chosen")
+_NUMBER = ("names", "likelihood", "scaling", "is_chosen", "limits")
+_NETWORK = ("network", "weights", "inputs", "key_data", "draws_per_member", "propagates")
 
 SCHEMA = {
     "TableFit": entry(
@@ -12,15 +13,8 @@ SCHEMA = {
     "FittedModel": entry(
         "predict.model:FittedModel", "encoder", "network", "calibration", "target", "background"
     ),
-    "FittedNetwork": entry(
-        "predict.network:FittedNetwork",
-        "network",
-        "weights",
-        "inputs",
-        "key_data",
-        "draws_per_member",
-        "propagates",
-    ),
+    "FittedNetwork": entry("predict.network:FittedNetwork", *_NETWORK),
+    "LinearisedNetwork": entry("predict.linearised:LinearisedNetwork", *_NETWORK),
     "FactorWeights": entry("predict.weights:FactorWeights", "params", "family"),
     "ResampledWeights": entry(
         "predict.weights:ResampledWeights", "params", "family", "group_size", "addresses"
@@ -33,6 +27,7 @@ SCHEMA = {
     ),
     "CensoredTarget": entry("predict.targets.bounded:CensoredTarget", *_NUMBER, "low", "high"),
     "CountTarget": entry("predict.targets.bounded:CountTarget", *_NUMBER, "std"),
+    "AmountTarget": entry("predict.targets.bounded:AmountTarget", *_NUMBER, "std"),
     "ClassTarget": entry("predict.targets.classes:ClassTarget", "names", "likelihood", "classes"),
     "MixtureOfDraws": entry("predict.calibration.variance:MixtureOfDraws", "df"),
     "VarianceCalibration": entry(
@@ -50,6 +45,8 @@ SCHEMA = {
         "weight_factor",
         "smallest_scale",
     ),
+    "MixtureOfHurdles": entry("predict.calibration.hurdle:MixtureOfHurdles"),
+    "HurdleCalibration": entry("predict.calibration.hurdle:HurdleCalibration", "sizes"),
     "MixtureOfLogits": entry("predict.calibration.temperature:MixtureOfLogits"),
     "TemperatureScaling": entry("predict.calibration.temperature:TemperatureScaling", "factor"),
 }

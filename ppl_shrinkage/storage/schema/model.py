@@ -39,6 +39,9 @@ SCHEMA = {
     "NegativeBinomialLikelihood": entry(
         "model.likelihoods.counts:NegativeBinomialLikelihood", "noise", "typical", "linear_from"
     ),
+    "HurdleLikelihood": entry(
+        "model.likelihoods.hurdle:HurdleLikelihood", "noise", "typical", "linear_from"
+    ),
     "MixtureLikelihood": entry(
         "model.likelihoods.mixture:MixtureLikelihood", "components", "smallest_scale"
     ),
@@ -53,5 +56,6 @@ SCHEMA = {
         "likelihood",
         "targets",
         "columns",
+        "skip",
     ),
 }

@@ -1,0 +1,145 @@
+"""What the evidence says of each column. It decides which are read, and how novel rows widen."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ppl_shrinkage.estimators.recipe.problem import Problem
+from ppl_shrinkage.evidence import effects as of_heads
+from ppl_shrinkage.evidence.member import Member
+from ppl_shrinkage.predict.targets.base import Target
+from ppl_shrinkage.tables.columns import Role
+from ppl_shrinkage.tables.encoder import Encoder
+from ppl_shrinkage.tables.features import Features, Shape
+from ppl_shrinkage.tables.inputs import FLAG_HEIGHT
+from ppl_shrinkage.tables.novelty import LAGS, Novelty, RandomEffect, Variograms
+
+# A column's signal over its uncertainty, from where gradient steps begin to read it to where they
+# read it in full. Below the first, its inputs are so small that they cannot be memorised.
+_LEAST_SUPPORT, _FULL_SUPPORT, _SMALLEST_FACTOR = 1.0, 3.0, 0.03
+# A column without support is ruled out if it could explain no more than this share of the noise.
+_RULED_OUT = 1e-3
+
+
+class ColumnEffects(NamedTuple):
+    #: For each column, in units of the noise's variance: see `Contributions`.
+    signal: np.ndarray
+    uncertainty: np.ndarray
+    #: Of the columns of numbers, in shape (columns, 2, LAGS, targets).
+    variograms: np.ndarray
+    #: The prior variance of each feature's effect, in shape (features, targets).
+    variances: np.ndarray
+
+    @classmethod
+    def mean_of(cls, members: list[Self]) -> Self:
+        return cls(*(np.mean(arrays, axis=0) for arrays in zip(*members, strict=True)))
+
+    @property
+    def feature_variances(self) -> np.ndarray:
+        return self.variances.mean(axis=1)
+
+    @property
+    def is_plausible(self) -> np.ndarray:
+        """A column that the rows cannot rule out stays, since it still adds uncertainty."""
+        has_support = self.signal > _LEAST_SUPPORT * self.uncertainty
+        return has_support | (self.signal + self.uncertainty > _RULED_OUT)
+
+    @property
+    def factors(self) -> np.ndarray:
+        """How much of each column gradient steps should see, whose weak prior would memorise it."""
+        support = self.signal / (self.uncertainty + 1e-30)
+        factors = np.interp(support, [_LEAST_SUPPORT, _FULL_SUPPORT], [_SMALLEST_FACTOR, 1.0])
+        return factors * self.is_plausible
+
+
+@dataclass(frozen=True)
+class ColumnGrid:
+    """The columns of numbers, with evenly spaced values across the range of each."""
+
+    encoder: Encoder
+    features: Features
+    numbers: np.ndarray
+    lags: np.ndarray
+    #: A lag in standard deviations of its column.
+    standard_lags: np.ndarray
+    #: The features at those values, in shape (values, features).
+    points: np.ndarray
+
+    @classmethod
+    def of(cls, problem: Problem, features: Features) -> Self:
+        encoder = problem.encoder
+        ranges = {
+            at: number.inner_range
+            for at in np.unique(encoder.feature_columns[encoder.input_roles == Role.VALUE])
+            if (number := encoder.columns[at].number) and number.spread
+        }
+        numbers = np.array([at for at, ends in ranges.items() if np.isfinite(ends).all()], int)
+        low, high = np.reshape([ranges[at] for at in numbers], (-1, 2)).T
+        measures = problem.measures[:, :1].repeat(2 * LAGS + 1, axis=1)
+        measures[numbers] = np.linspace(low, high, 2 * LAGS + 1, axis=1)
+        lags = (high - low) / (2 * LAGS)
+        stds = np.nanstd((problem.measures[numbers, :2048] - low[:, None]) / lags[:, None], axis=1)
+        points = features.of(encoder.inputs_of(measures)).astype(float)
+        return cls(encoder, features, numbers, lags, 1 / np.fmax(stds, 0.5), points)
+
+    def effects(
+        self, member: Member, deviations: Mapping[int, np.ndarray], target: Target
+    ) -> ColumnEffects:
+        by_head = {
+            output: of_heads.contributions(fitted, deviations[output], len(self.encoder.columns))
+            for output, fitted in (member.locations | member.noises).items()
+        }
+        is_moved = self.encoder.input_roles[self.features.sources] == Role.VALUE
+        is_moved &= self.features.shapes != Shape.INDICATOR
+        distances = self.standard_lags[:, None] * np.arange(1, LAGS + 1)
+        variograms, variances = [], []
+        # Several targets have an output each. Several classes are summed up as one.
+        outputs = target.likelihood.location_outputs(len(target.names))
+        for output in outputs.ravel():
+            head, unsure = member.locations[output].head, by_head[output].variance[self.numbers]
+            fitted = of_heads.variograms(head, self.points, is_moved, self.numbers, LAGS)
+            variograms.append(fitted + (unsure[:, None] * distances**2)[:, None])
+            variances.append(of_heads.prior_variances(head))
+        variogram, variance = (
+            np.moveaxis(np.reshape(each, (*outputs.shape, *each[0].shape)).mean(axis=0), 0, -1)
+            for each in (variograms, variances)
+        )
+        signal, uncertainty, _ = np.sum(list(by_head.values()), axis=0)
+        return ColumnEffects(signal, uncertainty, variogram, variance)
+
+
+@dataclass(frozen=True)
+class NoveltyFinder:
+    """It makes the `Novelty` of the training rows, or of those that one member saw."""
+
+    measures: np.ndarray
+    variograms: Variograms
+    random_effects: dict[int, RandomEffect]
+
+    @classmethod
+    def of(cls, problem: Problem, features: Features, effects: ColumnEffects) -> Self:
+        grid, encoder = ColumnGrid.of(problem, features), problem.encoder
+        changes = np.sqrt(np.maximum.accumulate(effects.variograms, axis=2))
+        is_indicator = features.shapes == Shape.INDICATOR
+        is_level = is_indicator | (encoder.input_roles[features.sources] == Role.DUMMY)
+        columns, random_effects = encoder.feature_columns[features.sources], {}
+        for column in np.unique(columns[is_level]).tolist():
+            if len(at := np.flatnonzero(is_level & (columns == column))) < 2:
+                continue  # A lone dummy stands for two labels.
+            levels = np.arange(len(at), dtype=float)
+            if is_indicator[at[0]]:  # A missing number is no new id.
+                has_level = (features.take(at).of(problem.rows.x) > 0).any(axis=1)
+                levels = np.append(problem.measures[column, has_level], np.inf)
+            variance = FLAG_HEIGHT**2 * effects.variances[at].max(axis=0)
+            random_effects[column] = RandomEffect(levels, variance)
+        return cls(problem.measures, Variograms(grid.numbers, grid.lags, changes), random_effects)
+
+    @cached_property
+    def of_all_rows(self) -> Novelty:
+        return self.of_rows(slice(None))
+
+    def of_rows(self, rows: np.ndarray | slice) -> Novelty:
+        return Novelty.of(self.measures[:, rows], self.variograms, self.random_effects)

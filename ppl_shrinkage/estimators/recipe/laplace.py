@@ -1,0 +1,222 @@
+"""Fitting an ensemble's members by the evidence, in NumPy. `evidence/member.py` fits each one."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import joblib
+import numpy as np
+
+from ppl_shrinkage.estimators.candidates import Candidate
+from ppl_shrinkage.estimators.recipe import features as recipe_features
+from ppl_shrinkage.estimators.recipe.column_effects import ColumnEffects, ColumnGrid
+from ppl_shrinkage.estimators.recipe.laplace_network import linearised_network
+from ppl_shrinkage.estimators.recipe.problem import Problem
+from ppl_shrinkage.estimators.recipe.settings import heads_of
+from ppl_shrinkage.estimators.table_fit import TableFit
+from ppl_shrinkage.evidence.head import Design
+from ppl_shrinkage.evidence.layers import Layers, layers_of
+from ppl_shrinkage.evidence.member import Task, fit_member, most_rows
+from ppl_shrinkage.evidence.threads import one_thread
+from ppl_shrinkage.inference.record import Departure, Record
+from ppl_shrinkage.model.activations import with_derivative
+from ppl_shrinkage.model.likelihoods.location_scale import (
+    FixedNoise,
+    GaussianLikelihood,
+    InputDependentNoise,
+)
+from ppl_shrinkage.model.likelihoods.numbers import NOISE_SCALE
+from ppl_shrinkage.predict.calibration.variance import MixtureOfDraws
+from ppl_shrinkage.predict.model import FittedModel
+from ppl_shrinkage.predict.targets.base import Target
+from ppl_shrinkage.predict.targets.numbers import NumberTarget
+from ppl_shrinkage.runtime.progress import progress_bar
+from ppl_shrinkage.tables.features import Features, Shape
+
+#: The draws of the weights that an ensemble keeps, and the most that one member does.
+_STORED_DRAWS, _MOST_DRAWS_A_MEMBER = 64, 64
+# The Student-t that fits Gaussian errors best has this share of their standard deviation as scale.
+_ROBUST_DF, _ROBUST_SCALE = 5.0, 0.86
+
+
+class Variant(NamedTuple):
+    """Members differ in what no evidence can settle, so that their errors differ too."""
+
+    hidden_variance: float
+    hidden_reads_ramps: bool
+    weights_by_noise: bool
+
+
+_VARIANTS = (
+    Variant(1.0, True, False),
+    Variant(0.5, False, True),
+    Variant(3.0, True, True),
+    Variant(2.0, False, False),
+)
+
+
+class _Fitted(NamedTuple):
+    layers: Layers
+    effects: ColumnEffects
+    #: Of the user's targets, in nats a row.
+    log_evidence: float
+    #: What the hidden layer added to the additive model's evidence, in nats a row.
+    hidden_gain: float
+    rows: int
+    history: np.ndarray
+
+
+class Learned(NamedTuple):
+    """All that the evidence found."""
+
+    candidate: Candidate
+    #: Uncalibrated, with no rows. It reads every feature.
+    fit: TableFit
+    effects: ColumnEffects
+    #: In nats over a member's rows.
+    hidden_gain: float
+    #: The share of its training rows that a member had room for.
+    share_of_rows: float
+
+
+def learn_by_evidence(problem: Problem, seen: np.ndarray, rng: np.random.Generator) -> Learned:
+    """Fit a member to each row of `seen`, which masks the rows. The first chooses the candidate."""
+    members = _Members(problem, recipe_features.for_evidence(problem), seen)
+    seeds, key_data = rng.integers(2**32, size=len(seen)), rng.integers(2**32, size=2, dtype="u4")
+    candidates, settings = problem.candidates, problem.settings
+    total = len(candidates) + len(seen) - 1
+    with progress_bar(total, "Fitting by the evidence", "network", settings.progress) as bar:
+        firsts = _side_by_side(
+            [partial(members.fit, each, 0, seeds[0]) for each in candidates], bar
+        )
+        best = int(np.argmax([first.log_evidence for first in firsts]))
+        jobs = [partial(members.fit, candidates[best], i, seeds[i]) for i in range(1, len(seen))]
+        fits = [firsts[best], *_side_by_side(jobs, bar)]
+
+    target = candidates[best].target
+    effects = ColumnEffects.mean_of([fit.effects for fit in fits])
+    network = linearised_network(settings, target, [fit.layers for fit in fits], effects, key_data)
+    encoder = replace(problem.encoder, features=members.features)
+    log_likelihood, log_evidence = fits[0].history.T
+    history = {"fit": -log_likelihood, "kl": log_likelihood - log_evidence}
+    record = Record(
+        history | {"kl_weight": np.ones(len(log_evidence))},
+        seconds=0.0,
+        row_count=len(problem.rows),
+        departure=Departure.ENSEMBLE if len(seen) > 1 else None,
+        stopped_early=True,
+    )
+    return Learned(
+        candidates[best],
+        TableFit(FittedModel(encoder, network, target.uncalibrated(), target), record),
+        effects,
+        hidden_gain=float(np.mean([fit.hidden_gain * fit.rows for fit in fits])),
+        share_of_rows=min(fit.rows / mask.sum() for fit, mask in zip(fits, seen, strict=True)),
+    )
+
+
+@dataclass(frozen=True)
+class _Members:
+    problem: Problem
+    features: Features
+    seen: np.ndarray
+
+    def fit(self, candidate: Candidate, number: int, seed: int) -> _Fitted:
+        rng, problem = np.random.default_rng(seed), self.problem
+        rows = rng.permutation(np.flatnonzero(self.seen[number]))[: self._most_rows]
+        target, y, weights = candidate.target, candidate.y[rows], problem.rows.weights[rows]
+        x = self.features.of(problem.rows.x[rows]).astype(float)
+        task = self._task(target, x, y, weights, _VARIANTS[number % len(_VARIANTS)])
+        member = fit_member(task, rng)
+
+        count = -(-(problem.settings.draws or _STORED_DRAWS) // len(self.seen))
+        deviations = {
+            output: head.deviations(rng, int(np.clip(count, 2, _MOST_DRAWS_A_MEMBER)))
+            for output, head in (member.locations | member.noises).items()
+        }
+        log_jacobian = target.log_jacobian(y) if isinstance(target, NumberTarget) else 0 * weights
+        return _Fitted(
+            layers_of(member, deviations, len(self.features)),
+            self._grid.effects(member, deviations, target),
+            member.log_evidence - np.mean(weights * log_jacobian),
+            member.hidden_gain,
+            len(rows),
+            member.history,
+        )
+
+    def _task(
+        self, target: Target, x: np.ndarray, y: np.ndarray, weights: np.ndarray, variant: Variant
+    ) -> Task:
+        settings, shapes, targets = self.problem.settings, self.features.shapes, len(target.names)
+        likelihood, noise = target.likelihood, getattr(target.likelihood, "noise", None)
+        has_noise = not (noise is None or isinstance(noise, FixedNoise))
+        if has_noise:  # A constant noise is fitted as an output that reads nothing.
+            likelihood = replace(likelihood, noise=InputDependentNoise())  # type: ignore[type-var]
+        hidden_shapes = [Shape.PLAIN, *[Shape.RAMP] * variant.hidden_reads_ramps]
+        network = settings.network
+        activation = "gelu" if callable(network.activation) else network.activation
+        design = Design(
+            columns=self.problem.encoder.feature_columns[self.features.sources],
+            kinds=shapes,
+            linear=np.arange(len(shapes)),
+            hidden=np.flatnonzero(np.isin(shapes, hidden_shapes)),
+            width=network.hidden[0] if network.hidden else 0,
+            activation=partial(with_derivative, activation),
+            hidden_variance=variant.hidden_variance,
+            users_m_step=settings.users_m_step,
+        )
+        log_likelihood = _LogLikelihood(replace(target, likelihood=likelihood), y, weights)
+        return Task(
+            x=x,
+            log_likelihood=log_likelihood,
+            robust_log_likelihood=replace(log_likelihood, is_robust=True),
+            outputs=likelihood.outputs(targets),
+            noises=list(range(targets, 2 * targets)) if has_noise else [],
+            noise_varies=isinstance(noise, InputDependentNoise),
+            design=design,
+            keeps_width=settings.keeps_width,
+            weights_by_noise=variant.weights_by_noise,
+        )
+
+    @cached_property
+    def _most_rows(self) -> int:
+        heads = max(heads_of(each.target) for each in self.problem.candidates)
+        return most_rows(len(self.features), heads)
+
+    @cached_property
+    def _grid(self) -> ColumnGrid:
+        return ColumnGrid.of(self.problem, self.features)
+
+
+@dataclass(frozen=True)
+class _LogLikelihood:
+    """The density that the target's own predictive gives, so that a new kind needs no more."""
+
+    target: Target
+    y: np.ndarray
+    weights: np.ndarray
+    is_robust: bool = False
+
+    def __call__(self, outputs: np.ndarray) -> np.ndarray:
+        target, calibration = self.target, self.target.uncalibrated()
+        with np.errstate(all="ignore"):  # A step that overflows is simply not taken.
+            as_draw = outputs.reshape(1, 1, -1, outputs.shape[-1])
+            parameters = target.likelihood.parameters(as_draw, len(target.names), {})
+            if self.is_robust and isinstance(target.likelihood, GaussianLikelihood):
+                calibration = MixtureOfDraws(_ROBUST_DF)
+                parameters[NOISE_SCALE] = _ROBUST_SCALE * parameters[NOISE_SCALE]
+            predictive = calibration.distribution(parameters)
+            if isinstance(target, NumberTarget) and target.is_latent:
+                predictive = target.outcome(predictive)
+            log_densities = predictive.log_density(np.concatenate([self.y] * len(outputs)))
+        return self.weights * log_densities.reshape(len(outputs), -1)
+
+
+def _side_by_side(jobs: list[Any], bar: Any) -> list[_Fitted]:
+    """One job runs at a time, unless `n_jobs` or joblib's configuration asks for more."""
+    fits = []
+    with one_thread():
+        for fit in joblib.Parallel(prefer="threads")(joblib.delayed(job)() for job in jobs):
+            fits.append(fit)
+            bar.update()
+    return fits

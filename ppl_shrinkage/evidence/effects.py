@@ -1,0 +1,74 @@
+"""What a fitted head says of each column: how much it does, and how surely."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_shrinkage.evidence.climb import LinearisedHead
+from ppl_shrinkage.evidence.head import Head
+
+_ROWS, _ROWS_UNDER_A_CURVE = 96, 8
+
+
+class Contributions(NamedTuple):
+    """Of each column, to first order. The first two are in units of the noise's variance."""
+
+    #: The variance of its contribution over the rows, at the weights' means.
+    signal: np.ndarray
+    #: What the uncertainty of the weights adds to that.
+    uncertainty: np.ndarray
+    #: The same, in the output's own units.
+    variance: np.ndarray
+
+
+def contributions(fitted: LinearisedHead, deviations: np.ndarray, count: int) -> Contributions:
+    """`deviations` holds draws of the weights less their means. There are `count` columns."""
+    head, design = fitted.head, fitted.head.design
+    hidden, _, linear = head.parts(np.vstack([head.weights, deviations]))
+    slopes, by_column = head.at_weights.slopes[:_ROWS], np.zeros((count + 1, len(linear), 1))
+    of_hidden = head.to_hidden[:_ROWS, :-1].T * (hidden[:, :-1] @ slopes.T)
+    of_linear = head.to_output[:_ROWS, :-1].T * linear[:, :-1, None]
+    by_column = by_column.repeat(len(slopes), axis=2)
+    for features, terms in ((design.hidden, of_hidden), (design.linear, of_linear)):
+        columns, starts = np.unique(design.columns[features].clip(max=count), return_index=True)
+        if len(columns):
+            by_column[columns] += np.add.reduceat(terms.swapaxes(0, 1), starts)
+    variances, information = by_column[:count].var(axis=2), fitted.derivatives.information.mean()
+    signal, uncertainty = variances[:, 0], variances[:, 1:].mean(axis=1)
+    return Contributions(information * signal, information * uncertainty, uncertainty)
+
+
+def prior_variances(head: Head) -> np.ndarray:
+    """Return the variance that a unit of each feature would add, had no row shown its effect."""
+    design, (hidden, _, linear) = head.design, head.parts(head.variances)
+    variances = np.zeros(len(design.columns))
+    variances[design.hidden] += hidden[:-1] @ np.mean(head.at_weights.slopes**2, axis=0)
+    variances[design.linear] += linear[:-1]
+    return variances
+
+
+def variograms(
+    head: Head, grid: np.ndarray, is_moved: np.ndarray, columns: np.ndarray, lags: int
+) -> np.ndarray:
+    """Return the mean squared change of the output as one column moves by 1, 2, ... lags.
+
+    The shape is (columns, 2, lags), for the lower half of each range and the upper.
+
+    Args:
+        grid: The features at 2 × lags + 1 evenly spaced values of every column.
+        is_moved: Which features follow their column along it.
+    """
+    design, (hidden, output, linear) = head.design, head.parts(head.weights)
+    rows = head.to_hidden[:_ROWS_UNDER_A_CURVE]
+    inputs, curves = rows @ hidden, np.zeros((len(columns), len(rows), len(grid)))
+    owners = np.where(is_moved, design.columns, -1)
+    of_hidden, of_linear = owners[design.hidden], owners[design.linear]
+    for curve, column in zip(curves, columns, strict=True):
+        at = np.flatnonzero(of_linear == column)
+        curve += grid[:, design.linear[at]] @ linear[at]
+        if len(at := np.flatnonzero(of_hidden == column)):
+            changes = (grid[:, design.hidden[at]] - rows[:, None, at]) @ hidden[at]
+            curve += design.activation(inputs[:, None] + changes)[0] @ output
+    halves = np.stack([curves[..., : lags + 1], curves[..., lags:]], axis=1)
+    squares = [(halves[..., lag:] - halves[..., :-lag]) ** 2 for lag in range(1, lags + 1)]
+    return np.stack([each.mean(axis=(2, 3)) for each in squares], axis=2)
