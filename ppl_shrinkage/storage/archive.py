@@ -4,7 +4,7 @@ import io
 import json
 import math
 import zipfile
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ _UPGRADES = [format1.upgrade, format2.upgrade]
 _DOCUMENT = "model.json"
 _ARRAY, _SPARSE = "$array", "$sparse"
 _SMALLEST_SPARSE_ARRAY = 256
+#: Of a file that was zipped again with compression. Otherwise its own size is the limit.
+MOST_UNPACKED_BYTES = 2**30
 
 
 class ModelFileError(ValueError):
@@ -61,11 +63,21 @@ def read_archive(path: PathLike) -> tuple[str, Any]:
             raise _foreign(path)
         try:
             with zipfile.ZipFile(file) as archive:
-                return _read_document(path, archive)
+                return _read_document(path, _Members(path, archive))
         except ModelFileError:
             raise
         except Exception as error:  # zipfile, json and NumPy each raise several kinds
             raise damaged(path, error) from error
+
+
+def is_model_file(path: PathLike) -> bool:
+    """Tell whether a file is a model of any release, without reading its arrays."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _Members(path, archive).document()
+    except Exception:  # as in read_archive
+        return False
+    return True
 
 
 def damaged(path: PathLike, cause: Exception) -> ModelFileError:
@@ -78,34 +90,73 @@ def damaged(path: PathLike, cause: Exception) -> ModelFileError:
 def _foreign(path: PathLike) -> ModelFileError:
     return ModelFileError(
         f"{path} is not a ppl-shrinkage model file. "
-        "Name a file written by save() or by `ppl-shrinkage fit`."
+        "Name a file written by save() or by `ppl-shrinkage fit`. If it is inside this one, "
+        "unpack it."
     )
 
 
-def _read_document(path: PathLike, archive: zipfile.ZipFile) -> tuple[str, Any]:
-    if _DOCUMENT not in archive.namelist():
-        raise _foreign(path)
-    text = _read_member(archive, _DOCUMENT)
-    header = json.loads(text)
-    if not isinstance(header, dict) or header.get("format") != FORMAT_NAME:
-        raise _foreign(path)
+class _Members:
+    """The files of a model's zip, which any tool may have unpacked and zipped again."""
+
+    def __init__(self, path: PathLike, archive: zipfile.ZipFile) -> None:
+        self._path, self._archive = path, archive
+        self._infos = {PurePosixPath(i.filename.replace("\\", "/")): i for i in archive.infolist()}
+        folders = [name.parent for name in self._infos if name.name == _DOCUMENT]
+        if len(folders) != 1:
+            raise _foreign(path)
+        self._folder = folders[0]
+        methods = {info.compress_type for info in archive.infolist()} - {zipfile.ZIP_STORED}
+        # zipfile puts no bound on what it unpacks by any other method.
+        if methods - {zipfile.ZIP_DEFLATED}:
+            raise ModelFileError(
+                f"{path} was zipped again by a method other than deflate. Unpack it, and zip it "
+                "with deflate or with no compression."
+            )
+        self._bytes_left = MOST_UNPACKED_BYTES if methods else math.inf
+        self.count(sum(info.file_size for info in archive.infolist()))
+
+    def count(self, unpacked_bytes: int) -> None:
+        self._bytes_left -= abs(unpacked_bytes)
+        if self._bytes_left < 0:
+            raise ModelFileError(
+                f"{self._path} is compressed, and unpacks to more than the limit of "
+                f"{MOST_UNPACKED_BYTES:,} bytes. If you trust it, zip it with no compression."
+            )
+
+    def read(self, name: str) -> bytes:
+        info = self._infos[self._folder / name]
+        with self._archive.open(info) as member:
+            # With a size, no more is unpacked than the member declares.
+            return member.read(info.file_size)
+
+    def document(self) -> tuple[bytes, dict[str, Any]]:
+        """Return the document's text, and its fields without their arrays."""
+        header = json.loads(text := self.read(_DOCUMENT))
+        if not isinstance(header, dict) or header.get("format") != FORMAT_NAME:
+            raise _foreign(self._path)
+        return text, header
+
+
+def _read_document(path: PathLike, members: _Members) -> tuple[str, Any]:
+    text, header = members.document()
     if header["version"] > FORMAT_VERSION:
         raise ModelFileError(
             f"{path} has format version {header['version']}, newer than this release can read "
             f"({FORMAT_VERSION}). Upgrade ppl-shrinkage to open it."
         )
 
-    seen: set[str] = set()
+    seen: set[PurePosixPath] = set()
 
     def fetch(node: dict[str, Any]) -> Any:
         if node.keys() == {_SPARSE}:
+            members.count(math.prod(node[_SPARSE]["shape"]) * node[_SPARSE]["values"].itemsize)
             return _filled_in(**node[_SPARSE])
         if node.keys() != {_ARRAY}:
             return node
-        if node[_ARRAY] in seen:
+        if (name := PurePosixPath(node[_ARRAY])) in seen:
             raise ValueError(f"{node[_ARRAY]} is used twice")
-        seen.add(node[_ARRAY])
-        return np.load(io.BytesIO(_read_member(archive, node[_ARRAY])), allow_pickle=False)
+        seen.add(name)
+        return np.load(io.BytesIO(members.read(node[_ARRAY])), allow_pickle=False)
 
     content = json.loads(text, object_hook=fetch)["content"]
     for upgrade in _UPGRADES[range(1, FORMAT_VERSION + 1).index(header["version"]) :]:
@@ -119,10 +170,3 @@ def _filled_in(shape: list[int], fill: float, mask: np.ndarray, values: np.ndarr
     array = np.full(shape, fill, values.dtype)
     array[differs] = values
     return array
-
-
-def _read_member(archive: zipfile.ZipFile, name: str) -> bytes:
-    # Without compression, what is read can be no larger than the file.
-    if archive.getinfo(name).compress_type != zipfile.ZIP_STORED:
-        raise ValueError(f"{name} is compressed")
-    return archive.read(name)

@@ -5,11 +5,12 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 PathLike = str | os.PathLike[str]
+_PARTIAL = ".ppl-shrinkage-{}.partial"
 
 
 def check_writable(path: PathLike) -> None:
@@ -21,14 +22,20 @@ def check_writable(path: PathLike) -> None:
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Name a file.")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: its folder does not exist. Create it first.")
-    if not os.access(target if _is_device(target) else target.parent, os.W_OK):
+    # Replacing a file needs no permission on it, and an administrator has every permission.
+    if target.is_file() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
+        raise PermissionError(
+            f"Cannot write {path}: it is read-only. Name another file, or make it writable."
+        )
+    if not os.access(target if is_stream(target) else target.parent, os.W_OK):
         raise PermissionError(f"Cannot write {path}: its folder is read-only. Choose another.")
 
 
 @contextmanager
 def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` only once it is complete and on disk."""
-    if (descriptor := _descriptor(path)) is not None or _is_device(Path(path)):
+    if is_stream(path):
+        descriptor = _descriptor(path)
         with (
             Path(path).open("wb")
             if descriptor is None
@@ -38,22 +45,46 @@ def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
         return
     check_writable(path)
     target = Path(path).resolve()
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, partial)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    for abandoned in target.parent.glob(_PARTIAL.format("*")):
+        with suppress(OSError), _claimed(abandoned) as is_claimed:
+            if is_claimed:
+                abandoned.unlink()
+    partial = target.with_name(_PARTIAL.format(uuid.uuid4().hex))
+    with _claimed(partial):
+        try:
+            with partial.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, partial)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
-def _is_device(path: Path) -> bool:
+def is_stream(path: PathLike) -> bool:
     """Pipes and devices such as /dev/null must be written to, never replaced."""
-    return path.is_char_device() or path.is_fifo()
+    return _descriptor(path) is not None or Path(path).is_char_device() or Path(path).is_fifo()
+
+
+@contextmanager
+def _claimed(partial: Path) -> Iterator[bool]:
+    """Try to lock a partial file, and tell whether that worked.
+
+    Its writer holds the lock until it ends or is killed. Some file systems have no locks.
+    """
+    from filelock import FileLock
+
+    lock = FileLock(partial.with_suffix(".lock"))
+    with suppress(OSError, NotImplementedError):
+        lock.acquire(timeout=0)
+    try:
+        yield lock.is_locked
+    finally:
+        lock.release()
+        if not partial.exists():
+            partial.with_suffix(".lock").unlink(missing_ok=True)
 
 
 def _descriptor(path: PathLike) -> int | None:
