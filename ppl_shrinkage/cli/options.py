@@ -5,11 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from ppl_shrinkage.support.files import check_writable
 from ppl_shrinkage.tables.reading import DateOrder, DecimalMark
 
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed of the random numbers.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Replace a file that is not an earlier output of this kind.")
+]
 DataFolder = Annotated[
     Path | None,
     typer.Option(
@@ -38,11 +40,3 @@ KeptWords = Annotated[
     list[str] | None,
     _reading("A label, such as NA, that is no missing value. Repeatable.", "--keep"),
 ]
-
-
-def check_output(out: Path, *inputs: Path) -> None:
-    """Refuse, before any work, an output that cannot be written or would replace an input."""
-    check_writable(out)
-    for path in inputs:
-        if out.is_file() and path.exists() and out.samefile(path):
-            raise ValueError(f"Writing {out} would overwrite the input {path}. Name another file.")

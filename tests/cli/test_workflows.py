@@ -34,7 +34,7 @@ def test_predict_streams_and_a_late_fault_leaves_the_old_output(run, monkeypatch
     np.testing.assert_allclose(so_far, expected[:192], atol=1e-6)
 
     Path("out.csv").write_text("old")
-    assert run("predict", SAVED_MODEL, "new.csv", "--out", "out.csv")[0] == 1
+    assert "line 202" in run("predict", SAVED_MODEL, "new.csv", "--out", "out.csv", "--force")[2]
     assert {path.name for path in Path().iterdir()} == {"new.csv", "out.csv"}
     assert Path("out.csv").read_text() == "old"
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ppl_shrinkage.cli import choices, options
+from ppl_shrinkage.cli import choices, options, outputs
 from ppl_shrinkage.cli.cache import keep_compiled_programs
 from ppl_shrinkage.tables.reading import Reading
 
@@ -20,6 +20,7 @@ def fit(
     target: Annotated[str, typer.Option(help="The column to predict. The rest are inputs.")],
     out: Annotated[Path, typer.Option(help="Where to save the model.")],
     report: Annotated[Path | None, typer.Option(help="Also write this HTML page.")] = None,
+    force: options.Force = False,
     keep_rows: Annotated[
         bool, typer.Option("--keep-rows", help="Keep encoded training rows in the model file.")
     ] = False,
@@ -96,9 +97,9 @@ def fit(
     kept_words: options.KeptWords = None,
 ) -> None:
     """Fit a table, say how well it can be predicted and by which columns, and save the model."""
-    options.check_output(out, table)
+    outputs.check_output(out, outputs.MODEL, force, table)
     if report is not None:
-        options.check_output(report, table)
+        outputs.check_output(report, outputs.REPORT, force, table)
         if report.resolve() == out.resolve():
             raise ValueError("--report and --out name the same file. Give each its own.")
     if group and time:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ppl_shrinkage.cli import options
+from ppl_shrinkage.cli import options, outputs
 from ppl_shrinkage.support.checks import check_coverage
 from ppl_shrinkage.support.files import atomic_writer
 from ppl_shrinkage.tables.reading import Reading
@@ -20,6 +20,7 @@ def predict(
         float | None, typer.Option(help="The probability inside the interval; by default 0.9.")
     ] = None,
     out: Annotated[Path | None, typer.Option(help="Write here, not to standard output.")] = None,
+    force: options.Force = False,
     keep: Annotated[
         list[str] | None, typer.Option(help="A column of TABLE to carry through. Repeatable.")
     ] = None,
@@ -41,9 +42,9 @@ def predict(
     if coverage is not None:
         check_coverage(coverage)
     if out is not None:
-        options.check_output(out, model, table)
         if out.suffix.lower() in (".xlsx", ".xls", ".parquet"):
             raise ValueError(f"predict writes CSV, so --out cannot end in {out.suffix}. Use .csv.")
+        outputs.check_output(out, outputs.PREDICTIONS, force, model, table)
     reading = Reading(delimiter, encoding, header_line, sheet, decimal, date_order, missing_words)
 
     from ppl_shrinkage.cli.predictions import as_csv, load_named_model, predict_chunks
