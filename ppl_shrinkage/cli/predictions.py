@@ -15,10 +15,10 @@ from ppl_shrinkage.tables.cells import as_text
 from ppl_shrinkage.tables.parsing import Parser
 from ppl_shrinkage.tables.read.table import Table
 from ppl_shrinkage.tables.reading import Reading
-from ppl_shrinkage.tables.spelling import MISSING_WORDS, NO_VALUE
+from ppl_shrinkage.tables.spelling import MISSING_WORDS
 
 # What a spreadsheet would evaluate: these first characters, unless a plain number follows.
-_FORMULA = r"^(?![-+][\d.,]+(?:[eE][-+]?\d+)?$)(?=\s*[-+=@]|[\t\r])"
+_FORMULA = r"^(?![-+][\d.,]+(?:[eE][-+]?\d+)?$)(?=\s*[-+=@－＋＝＠]|[\t\r])"
 
 
 def load_named_model(path: Path) -> FittedModel:
@@ -50,8 +50,10 @@ def predict_chunks(
     parser = Parser(table.origin, reading, styles)
     labels = {label for column in columns.values() for label in column.known_labels}
     labels |= set(output_names(model.target))
-    _refuse_units(table, {*NO_VALUE, *map(str.lower, [*words, *labels])})
-    for cells in table.chunks([*names, *kept], labels, also_checked=encoder.names):
+    # A fit would stop at units, even if they are only under the target.
+    table.refuse_units(table.names, [*words, *labels])
+    checked = [*encoder.names, *model.target.names]
+    for cells in table.chunks([*names, *kept], labels, also_checked=checked):
         parsed = parser.parse(parser.cells(cells[list(names)]), kinds)
         x = pd.DataFrame({ours: parsed[theirs][1] for theirs, ours in names.items()}, cells.index)
         predictions = prediction_table(model, x := encoder.by_name(x), coverage)
@@ -72,16 +74,6 @@ def _contributions(model: FittedModel, x: pd.DataFrame) -> pd.DataFrame:
     return shares.set_axis(names, axis=1)
 
 
-def _refuse_units(table: Table, usual_words: set[str]) -> None:
-    """A fit would stop at them, even if they are only under the target."""
-    for word, place in table.units:
-        if word.lower() not in usual_words:
-            raise ValueError(
-                f"{table.origin.name} has {word!r}, which is no number like the others, in "
-                f"{place}. Remove that row if it holds units, or name a missing value with --na."
-            )
-
-
 def as_csv(table: pd.DataFrame, header: bool) -> bytes:
     """UTF-8, with an apostrophe before any text that a spreadsheet would take for a formula."""
 
@@ -91,4 +83,7 @@ def as_csv(table: pd.DataFrame, header: bool) -> bytes:
         return texts.astype(str).astype(object).str.replace(_FORMULA, "'", regex=True)
 
     safe = table.apply(defused).set_axis(defused(table.columns.to_series()), axis=1)
-    return safe.to_csv(index=False, header=header, lineterminator="\n").encode()
+    # The writer quotes a carriage return only if its own lines end in one.
+    parts = safe.to_csv(index=False, header=header, lineterminator="\r\n").split('"')
+    parts[::2] = [unquoted.replace("\r\n", "\n") for unquoted in parts[::2]]
+    return '"'.join(parts).encode()

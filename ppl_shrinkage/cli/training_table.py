@@ -13,10 +13,11 @@ from ppl_shrinkage.tables.cells import as_text, refuse_missing
 from ppl_shrinkage.tables.parsing import Cells, Kind, Parser, kind_of
 from ppl_shrinkage.tables.privacy import covering_range
 from ppl_shrinkage.tables.read.table import Table
-from ppl_shrinkage.tables.reading import DecimalMark, Reading
+from ppl_shrinkage.tables.reading import DecimalMark, Origin, Reading
 from ppl_shrinkage.tables.spelling import MISSING_WORDS, matches
 
 _WHOLE_NUMBER = r"^(?:-?(?:0|[1-9]\d{0,14})(?:\.0+)?|(?i:true|false))$"
+_MANY_CLASSES = 20
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,14 @@ class TrainingTable:
         inputs = table.find([n for n in table.names if n not in (target, *ignored, *unnamed)])
         if not inputs:
             raise ValueError(f"{name} has no column besides the target to predict it from.")
-        frame = table.read(list(dict.fromkeys([*inputs, *structure, target])))
-
         kinds = dict.fromkeys([*categorical, *([group] if group else [])], Kind.LABEL)
+        used = list(dict.fromkeys([*inputs, *structure, target]))
+        labelled = [*kinds, *([target] if task is TargetKind.CLASSIFICATION else [])]
+        table.refuse_units(set(used) - set(labelled), reading.missing_words or ())
+        frame = table.read(used)
+
+        if time and time not in kinds:
+            kinds[time] = _kind_of_time(parser.cells(frame[[time]])[time], table.origin)
         cells = parser.cells(frame[[target]])[target]
         kinds[target] = kind = _kind_of_target(
             cells, kinds.get(target) or kind_of(cells, table.origin), task, parser
@@ -95,6 +101,12 @@ def _date_range(dates: pd.Series) -> list[str]:
         return []
     first, last = np.array(ends, int).astype("M8[D]")
     return [f"The dates of {dates.name!r} lie between {first} and {last}."]
+
+
+def _kind_of_time(cells: Cells, origin: Origin) -> Kind:
+    """Periods such as 01 to 12 are no codes."""
+    kind = kind_of(cells, origin)
+    return Kind.NUMBER if kind is Kind.LABEL and cells.plain_numbers is not None else kind
 
 
 def _times(kind: Kind, values: pd.Series) -> np.ndarray:
@@ -136,7 +148,13 @@ def _as_target(
     kind: Kind, y: pd.Series, cells: pd.Series, task: TargetKind | None
 ) -> tuple[pd.Series, TargetKind]:
     if kind is Kind.LABEL:
-        if task is None and y.nunique() > max(20, len(y) / 2):
+        if task is None and y.nunique() > _MANY_CLASSES and matches(as_text(y), r"^\d+$").all():
+            raise ValueError(
+                f"The target {y.name!r} has {y.nunique():,} different values such as "
+                f"{min(y.unique())!r}, which may be codes or amounts. Say which with "
+                "--task classification or --task regression."
+            )
+        if task is None and y.nunique() > max(_MANY_CLASSES, len(y) / 2):
             raise ValueError(
                 f"The target {y.name!r} is text with {y.nunique():,} different values, such as "
                 f"{y.iloc[0]!r}. Make them plain numbers, or pass --task classification."

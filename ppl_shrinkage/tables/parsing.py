@@ -17,15 +17,18 @@ import pyarrow.compute as pc
 from pandas.arrays import DatetimeArray
 
 from ppl_shrinkage.tables.cells import Array, as_text, coded, column_arrays, column_names, refuse
+from ppl_shrinkage.tables.date_forms import are_dates
 from ppl_shrinkage.tables.reading import DateOrder, DecimalMark, Origin, Reading
 from ppl_shrinkage.tables.spelling import (
     DAY,
     DOTTED_TIME,
+    FULL_WIDTH,
     MISSING_WORDS,
     NO_VALUE,
     SEVERAL_OFFSETS,
     looks_like_date,
     matches,
+    narrowed,
     plain_dates,
     plain_numbers,
     read_dates,
@@ -33,6 +36,8 @@ from ppl_shrinkage.tables.spelling import (
     read_seconds,
     zones_of,
 )
+from ppl_shrinkage.tables.strays import describe_stray
+from ppl_shrinkage.tables.units import are_quantities
 
 TIME_DTYPE = pd.ArrowDtype(pa.time64("us"))
 _CELLS_THAT_SHOW_A_KIND = 2000
@@ -103,6 +108,8 @@ class Cells:
     def texts(self) -> pa.Array:
         """The cells as text, which is null where a number or a date would be missing."""
         texts = as_text(self.column)
+        if pc.string_is_ascii(texts).false_count and matches(texts, FULL_WIDTH).any():
+            texts = pa.array(map(narrowed, texts.to_pylist()), pa.string())
         is_gap = pc.is_in(lower := pc.ascii_lower(texts), _NO_VALUE)
         if self._words:  # -999.0 is -999
             lower = pc.replace_substring_regex(pc.utf8_lower(lower), _IDLE_ZEROS, r"\1")
@@ -133,8 +140,11 @@ class Cells:
 
     def sample(self) -> pa.Array:
         """Return enough of the known cells to tell their kind."""
-        known = self.texts.drop_null()
-        return known[:: 1 + len(known) // _CELLS_THAT_SHOW_A_KIND]
+        return _thinned(self.texts.drop_null())
+
+
+def _thinned(cells: Any) -> Any:
+    return cells[:: 1 + len(cells) // _CELLS_THAT_SHOW_A_KIND]
 
 
 def kind_of(cells: Cells, origin: Origin) -> Kind:
@@ -143,17 +153,21 @@ def kind_of(cells: Cells, origin: Origin) -> Kind:
     Half of the cells are enough, so that stray words are refused and never become categories.
     """
     dtype = cells.stored.dtype
-    if dtype.kind in "biufcMm":
+    # Single precision cannot hold a date such as 20240315.
+    if dtype.kind in "iu" or (dtype.kind == "f" and getattr(dtype, "itemsize", 8) > 4):
+        numbers = _stored_numbers(_thinned(cells.stored), cells.name, origin.name)
+        return Kind.DATE if are_dates(cells.without_codes(numbers)) else Kind.NUMBER
+    if dtype.kind in "bfcMm":
         return {"M": Kind.DATE, "m": Kind.DURATION}.get(dtype.kind, Kind.NUMBER)
     if dtype == TIME_DTYPE:
         return Kind.TIME
     is_dictionary = isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype)
     if is_dictionary or isinstance(dtype, pd.CategoricalDtype) or not cells.is_known.any():
         return Kind.LABEL
-    if origin.stores_numbers and _are_codes(cells, origin):
-        return Kind.LABEL
     if cells.plain_numbers is not None:
-        return Kind.NUMBER
+        if are_dates(_thinned(cells.plain_numbers)):
+            return Kind.DATE
+        return Kind.LABEL if _are_codes(cells, origin) else Kind.NUMBER
     sample = cells.sample()
     if matches(sample, r"\d|^(?i:true|false|[-+]?inf)").mean() < 0.5:
         return Kind.LABEL
@@ -165,7 +179,7 @@ def kind_of(cells: Cells, origin: Origin) -> Kind:
     if np.mean(~np.isnan(list(read_numbers(sample, None).values())).all(axis=0)) >= 0.5:
         return Kind.NUMBER
     if np.mean(~np.isnan(read_seconds(texts))) < 0.5:
-        return Kind.LABEL
+        return Kind.NUMBER if are_quantities(sample) else Kind.LABEL
     every = pd.Series(cells.texts.drop_null().unique().to_pylist(), dtype=object)
     seconds = read_seconds(every)
     is_duration = ((seconds < 0) | (seconds > DAY) | every.str.contains("day")).any()
@@ -173,18 +187,14 @@ def kind_of(cells: Cells, origin: Origin) -> Kind:
 
 
 def _are_codes(cells: Cells, origin: Origin) -> bool:
-    """Tell whether digits, such as 01234, were stored as text on purpose."""
+    """Tell whether digits, such as 01234, are meant as text."""
     is_declared = origin.declares_types and cells.column.dtype.kind == "U"
-    is_meant = is_declared or matches(cells.texts, r"^0\d").any()
+    from_zero = cells.texts.filter(pc.starts_with(cells.texts, "0"))
+    is_meant = is_declared or matches(from_zero, r"^0\d").any()
     return bool(is_meant and matches(cells.texts.drop_null(), r"^\d+$").all())
 
 
 # Each for a frame, and then for a file.
-_FOR_A_STRAY = (
-    "Correct it, or leave it empty; if these are categories, use astype('category').",
-    "Correct it. If it means a missing value, name it with --na; if the column holds "
-    "categories, fit with --categorical.",
-)
 _FOR_TWO_WAYS = {
     Kind.NUMBER: (
         "Pass decimal= or thousands= to pd.read_csv.",
@@ -216,7 +226,8 @@ class Parser:
         self._flags = {Kind.NUMBER: reading.decimal, Kind.DATE: reading.date_order}
         words = [word.strip().lower() for word in reading.missing_words or ()]
         self._label_words = set(words)
-        self._number_words = [re.sub(_IDLE_ZEROS, r"\1", word) for word in words]
+        numbers = [re.sub(_IDLE_ZEROS, r"\1", word) for word in words]
+        self._number_words = numbers + [re.sub(r"(?<=\d)\.(?=\d)", ",", n) for n in numbers]
         gaps = set(MISSING_WORDS) - set(reading.kept_words or ()) if origin.is_file else ()
         self._gaps = {"", *gaps}
 
@@ -282,7 +293,11 @@ class Parser:
         if kind in (Kind.TIME, Kind.DURATION):
             return True
         is_text = cells.stored.dtype.kind in "OU" and not self._origin.is_file
-        return is_text and matches(cells.sample(), _PLAIN_NUMBER_OR_DATE).mean() <= 0.5
+        if not is_text or matches(cells.sample(), _PLAIN_NUMBER_OR_DATE).mean() > 0.5:
+            return False
+        # Prices such as $5 are read, so their fault is a stray word and no unit.
+        unread = np.isnan(list(read_numbers(sample := cells.sample(), None).values())).all(axis=0)
+        return not are_quantities(sample.filter(unread))
 
     def _meanings(self, cells: Cells, kind: Kind) -> Meanings:
         """Read text in each style that its kind has, and note the style if the cells show it."""
@@ -369,10 +384,10 @@ class Parser:
         # A NaN that was stored as a number is a missing value, and no stray word.
         is_stored = kind is Kind.NUMBER and cells.stored.dtype.kind == "f"
         if not is_stored and (has_no_value := np.isnan(values)).any():
-            others = " like the others" if origin.is_file else ""
-            problem = f"{{!r}}, which is no {kind.value}{others},"
-            remedy = origin.remedy or _FOR_A_STRAY[origin.is_file]
-            refuse(cells.column, origin.name, has_no_value & cells.is_known, problem, remedy)
+            is_stray = has_no_value & cells.is_known
+            if is_stray.any():
+                problem, remedy = describe_stray(cells.texts.filter(is_stray), kind.value, origin)
+                refuse(cells.column, origin.name, is_stray, problem, remedy)
         if (is_infinite := np.isinf(values)).any():
             refuse(
                 cells.column, origin.name, is_infinite, "an infinite value", "Correct or drop it."

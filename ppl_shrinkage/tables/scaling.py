@@ -12,29 +12,50 @@ _FARTHEST = 1e6
 # A value is wild if it lies outside the central 98% of its column by this many times their range.
 _WILD_DISTANCE = 5
 _FEWEST_ROWS_TO_CLIP = 20
-_FEWEST_REPEATS, _FEWEST_OTHERS = 3, 5
+_FEWEST_REPEATS, _FEWEST_OTHERS, _MOST_CODES = 3, 5, 3
 _GAP_IN_STEPS = 10
 
 
 def warn_of_a_code(numbers: np.ndarray, name: object) -> None:
-    """Warn of a repeated whole number far from the rest, such as -200: it may mean "unknown"."""
+    """Warn of a repeated number far from the rest, such as -200 or -9.99: it may mean "unknown"."""
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     if len(values) <= _FEWEST_OTHERS:
         return
-    # The other end may be a code too.
-    low, high = values[1], values[-2]
-    for end, gap in ((0, low - values[0]), (-1, values[-1] - high)):
-        code = values[end]
-        if counts[end] < _FEWEST_REPEATS or code % 1 or not code:
-            continue
-        is_only_negative = code < 0 <= low and gap > _GAP_IN_STEPS * np.median(np.diff(values))
-        if gap > high - low or is_only_negative:
-            warnings.warn(
-                f"Column {name!r} has the value {code:.15g} in {counts[end]:,} rows, far from its "
-                "other values. If that is a code for a missing value, replace it with NaN "
-                f"(--na {code:.15g}).",
-                stacklevel=2,
-            )
+    is_repeated = (counts >= _FEWEST_REPEATS) & (values != 0)
+    # The other end may hold a code too, and one end may hold several, as in -99 and -98.
+    most = min(_MOST_CODES, len(values) - _FEWEST_OTHERS)
+    for order in (np.arange(len(values)), np.arange(len(values))[::-1]):
+        for count in range(1, most + 1):
+            codes, rest = order[:count], values[order[count:-1]]
+            if not is_repeated[codes].all() or (count > 1 and len(rest) < _FEWEST_OTHERS):
+                break
+            if _stands_apart(values[codes[-1]], rest, is_alone=count == 1):
+                for at in codes:
+                    warnings.warn(
+                        f"Column {name!r} has the value {_typed(values[at])} in {counts[at]:,} "
+                        "rows, far from its other values. If that is a code for a missing value, "
+                        f"replace it with NaN (--na {_typed(values[at])}).",
+                        stacklevel=2,
+                    )
+                break
+
+
+def _stands_apart(code: float, rest: np.ndarray, is_alone: bool) -> bool:
+    """`rest` starts with the value that is nearest to the code."""
+    gap, width = abs(rest[0] - code), np.ptp(rest)
+    if gap > width or not is_alone:
+        return bool(gap > width)
+    is_only_negative = code < 0 <= rest.min()
+    is_all_nines = set(_typed(code)) <= set("-9.") and gap > width / 4
+    steps = gap / np.median(abs(np.diff(rest)))
+    return bool((is_only_negative or is_all_nines) and steps > _GAP_IN_STEPS)
+
+
+def _typed(number: float) -> str:
+    """Spell a number as it was typed, even if it has been through single precision."""
+    with np.errstate(over="ignore"):
+        single = np.float32(number)
+    return f"{float(str(single)) if number % 1 and float(single) == number else number:.15g}"
 
 
 def describe_wild_values(columns: np.ndarray, names: list[str]) -> str | None:

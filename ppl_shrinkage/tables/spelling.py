@@ -11,7 +11,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ppl_shrinkage.tables.date_forms import may_lack_a_year, respelled
 from ppl_shrinkage.tables.reading import DateOrder, DecimalMark
+
+FULL_WIDTH = "[\uff01-\uffee]+"
+
+
+def narrowed(text: str) -> str:
+    """Undo the full-width forms of East Asian keyboards. NFKC alone would make 10² into 102."""
+    return re.sub(FULL_WIDTH, lambda wide: unicodedata.normalize("NFKC", wide[0]), text)
+
 
 # Numbers: 1234.5, 1,234.5, 1.234,5, 1 234,5, $12, (12) or 12%.
 
@@ -93,6 +102,15 @@ def plain_dates(texts: pa.Array) -> np.ndarray | None:
 
 
 def looks_like_date(texts: pd.Series) -> pd.Series:
+    return _is_common_date(_in_common_forms(texts))
+
+
+def _in_common_forms(texts: pd.Series) -> pd.Series:
+    rare = texts[~_is_common_date(texts)].dropna()
+    return texts.mask(texts.index.isin(rare.index), rare.map(respelled))
+
+
+def _is_common_date(texts: pd.Series) -> pd.Series:
     forms = (_YEAR_FIRST, _YEAR_LAST, _NAMED_MONTH)
     return pd.concat([texts.str.fullmatch(form) for form in forms], axis=1).any(axis=1)
 
@@ -100,14 +118,15 @@ def looks_like_date(texts: pd.Series) -> pd.Series:
 def read_dates(texts: pd.Series, any_iso: bool) -> dict[DateOrder, np.ndarray]:
     """Return what the cells mean in each order, in UTC, with NaT where they mean no date.
 
-    `any_iso` also takes such forms as 2024 and 20241231, which could be stray numbers.
+    `any_iso` also takes such forms as 2024, which could be stray numbers.
     """
+    texts = _in_common_forms(texts).mask(may_lack_a_year(texts), "")
     parts = texts.str.extract(f"^{_YEAR_LAST}$").astype(object).fillna("")
     is_year_last, year = parts.year != "", parts.year.map(_in_full)
     in_full = texts.str.replace(
         _SHORT_YEAR_AFTER_A_NAME, lambda m: m[1] + _in_full(m[2]), regex=True
     )
-    others = _as_dates(in_full.where(looks_like_date(texts) & ~is_year_last))
+    others = _as_dates(in_full.where(_is_common_date(texts) & ~is_year_last))
     if any_iso:
         others = others.fillna(_as_dates(texts.where(others.isna()), "ISO8601"))
 
@@ -179,7 +198,8 @@ _IDLE_ZEROS = re.compile(r"(?<=\d)\.0+$")
 
 def label_key(label: str) -> str:
     """Labels with one key are twins: they differ by case, spacing, Unicode form or a last .0."""
-    return _IDLE_ZEROS.sub("", " ".join(unicodedata.normalize("NFC", label).casefold().split()))
+    words = unicodedata.normalize("NFC", narrowed(label)).casefold().split()
+    return _IDLE_ZEROS.sub("", " ".join(words))
 
 
 def warn_of_twins(labels: Sequence[str], name: object, outcome: str) -> None:

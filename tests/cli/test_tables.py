@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 
 import ppl_shrinkage as ps
+from ppl_shrinkage.cli.choices import TargetKind
 from ppl_shrinkage.cli.training_table import TrainingTable
 from ppl_shrinkage.estimators.base import ShrinkageEstimator
 from ppl_shrinkage.support.files import atomic_writer, check_writable
@@ -60,10 +61,10 @@ def test_a_model_from_a_file_is_saved_first_and_takes_that_table_in_any_form(run
     assert "read as dmy, as in training" in err
 
 
-def training_table(table, **flags):
+def training_table(table, task=None, time=None, **flags):
     table.to_csv("t.csv", index=False)
     with open_table(Path("t.csv"), reading := Reading(**flags)) as source:
-        return TrainingTable.read(source, reading, "y", None, [], [])
+        return TrainingTable.read(source, reading, "y", task, [], [], time=time)
 
 
 def test_an_exact_na_in_the_target_is_dropped_with_a_count_and_the_flag(run):
@@ -108,6 +109,44 @@ def test_totals_and_units_get_no_prediction(run, monkeypatch, content, message):
     status, out, err = run("predict", SAVED_MODEL, "new.csv")
     assert (status, message in err) == (1, True)
     assert len(out.splitlines()) == (65 if "66" in message else 0)
+
+
+@pytest.mark.parametrize(
+    "command", [TINY, ["predict", SAVED_MODEL, "t.csv"]], ids=["fit", "predict"]
+)
+@pytest.mark.parametrize(
+    "units", ["kg,m,MPa\ndry,net,mean", "-,m,\n(1/s),,", "[kg],[m],\nkg,m,MPa"]
+)
+def test_two_rows_of_units_are_called_so(run, command, units):
+    Path("t.csv").write_text(f"junk,signal,y\n{units}\n1,2,3\n4,5,6\n")
+    assert "units or notes seem to stand in line 2 and line 3" in run(*command)[2]
+
+
+@pytest.mark.parametrize("dashes", ["-,-", "---,------", "[-],[-]"])
+def test_a_row_of_dashes_below_the_names_gets_no_prediction(run, dashes):
+    Path("clean.csv").write_text("junk,signal\n1,2\n")
+    Path("new.csv").write_text(f"junk,signal\n{dashes}\n1,2\n")
+    note = "Line 2 holds only dashes, and was skipped.\n"
+    assert run("predict", SAVED_MODEL, "new.csv") == (
+        0,
+        run("predict", SAVED_MODEL, "clean.csv")[1],
+        note,
+    )
+
+
+def test_a_target_with_a_unit_or_with_leading_zeros_is_not_taken_for_classes(run):
+    rows = EVERY_KIND.loc[np.tile(ROWS, 3), ["size"]]
+    with pytest.raises(ValueError, match="'EUR 0', a number with the unit 'EUR', in line 2"):
+        training_table(rows.assign(y=rows.index.map("EUR {}".format)))
+    padded = rows.assign(y=rows.index.map("{:03}".format))
+    with pytest.raises(ValueError, match=r"'000', which may be codes or amounts.*--task"):
+        training_table(padded)
+    assert training_table(padded, TargetKind.REGRESSION).y.tolist() == rows.index.tolist()
+
+
+def test_periods_with_leading_zeros_order_the_rows(run):
+    table = pd.DataFrame({"month": ["10", "02", "01"], "y": [3.5, 2.5, 1.5]})
+    assert training_table(table, time="month").y.tolist() == [1.5, 2.5, 3.5]
 
 
 def test_a_kept_column_of_parquet_is_written_as_it_is(run):

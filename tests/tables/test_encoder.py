@@ -218,10 +218,25 @@ def test_a_code_for_missing_values_is_named(low, high, code):
 
 
 @pytest.mark.parametrize(
-    "values", [[0] * 30 + [*range(500, 520)], [*range(-1, 9)] * 5, [1, 99] * 9]
+    "values",
+    [
+        [0] * 30 + [*range(500, 520)],
+        [*range(-1, 9)] * 5,
+        [1, 99] * 9,
+        [*np.arange(0.99, 10)] * 5,
+    ],
 )
 def test_ordinary_repeated_values_are_no_code(values):
     assert fitted(values).columns[0].description == "number"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("codes", [[-9.99], [-9], [99.9], [-999.25], [-99, -98], [-88.8, 999.9]])
+def test_codes_with_decimals_and_several_codes_are_named_as_typed(codes, dtype):
+    values = np.append(np.linspace(-4, 4, 300), np.repeat(codes, 100)).astype(dtype)
+    with pytest.warns(UserWarning) as caught:
+        fitted(values)
+    assert [str(each.message).split("--na ")[1] for each in caught] == [f"{c})." for c in codes]
 
 
 def test_a_model_s_missing_words_hold_for_a_frame():
@@ -313,5 +328,5 @@ with open_table(pathlib.Path(sys.argv[1]), Reading()) as table:
 print(*sys.modules)
 """
     output = subprocess.check_output([sys.executable, "-c", program, tmp_path / "t.csv"], text=True)
-    heavy = {"jax", "sklearn", "scipy", "openpyxl", "charset_normalizer", "pyarrow.parquet"}
+    heavy = {"jax", "sklearn", "scipy", "openpyxl", "pyarrow.parquet"}
     assert not heavy & set(output.split())

@@ -129,7 +129,6 @@ def test_parquet_keeps_its_own_types(read):
         *("01234", "10115", "1.5", "Na"),
         *(1.234, dt.time(18), pd.Timedelta(days=2)),
     ]
-    assert read("code\n01234\n7\n").code.tolist() == [1234, 7]
 
 
 @pytest.mark.parametrize("zone", ["Z", " GMT", " +0000", "+00:00"])
@@ -157,6 +156,44 @@ def test_a_formula_needs_a_stored_value_if_its_column_is_read(read):
         for name in old.namelist():
             new.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>4</v>", old.read(name)))
     assert read(computed.getvalue()).b.tolist() == [4, 4]
+
+
+def with_results(results, settings):
+    """A workbook whose formulas store those results, with those settings for its calculation."""
+    content = sheet_of(["a", "b"], *([row, f"=A{row}*2"] for row in range(2, 2 + len(results))))
+    changed, values = io.BytesIO(), iter(results)
+    with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(changed, "w") as new:
+        for name in old.namelist():
+            part = re.sub(rb"<v ?/>|<v></v>", lambda _: b"<v>%d</v>" % next(values), old.read(name))
+            new.writestr(name, re.sub(rb"<calcPr[^>]*>", b"<calcPr %s/>" % settings, part))
+    return changed.getvalue()
+
+
+@pytest.mark.parametrize("settings", [b'fullCalcOnLoad="1"', b'calcMode="manual" calcOnSave="0"'])
+def test_the_zeros_that_xlsxwriter_stores_for_formulas_are_no_results(read, settings):
+    with pytest.raises(ValueError, match=r"'b' .* formulas .* B3\. .* recalculate"):
+        read(with_results([0, 0], settings))
+    assert read(with_results([0, 6], settings)).b.tolist() == [0, 6]
+    assert read(with_results([0, 0], b'calcId="191029"')).b.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("full name,age\nAnn Lee,3\nBo Ek,5,6\nCy Do,7\n", 3),
+        ("name,age\nAnn Lee,3\nBo Ek,5\nCy Do\nDi Fu,7,8\nEd Go,2,1,1\n", 4),
+        ("full name;age;town\nAnn Lee;3;Bern\nBo Ek;5\nCy Do;7;Oslo\n", 3),
+        ("a;b\n1,5;2\n2,5;2\n3,5;2\n4,5;2;3\n5,5\n6,5;1;1;1\n", 5),
+    ],
+    ids=range(4),
+)
+def test_ragged_rows_do_not_change_the_delimiter(read, content, line):
+    with pytest.raises(ValueError, match=rf"Line {line} of .* field"):
+        read(content)
+
+
+def test_spaces_still_separate_numbers_with_decimal_commas(read):
+    assert read("a b\n1,5 2\n2,5 3,5\n").to_numpy().tolist() == [[1.5, 2], [2.5, 3.5]]
 
 
 def test_a_cell_merged_down_a_column_is_in_each_row(read):

@@ -156,7 +156,7 @@ def test_any_table_survives_any_way_of_saving_it(read, rows, delimiter, marks, e
 
 
 REFUSALS = (
-    "at least one row|no column names|several columns named|NUL character in line|no known encoding"
+    "at least one row|no column names|several columns named|NUL character in line|Name its encoding"
     "|as an Excel workbook|as Parquet|encrypted workbook"
     r"|quotation mark.* line \d|line \d.*quotation mark|Line \d+ of .* has \d+ field"
     r"|(two ways,|like the others,|infinite value) in line \d"

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import iterparse
+from xml.etree.ElementTree import fromstring, iterparse
 
 import numpy as np
 import pandas as pd
@@ -79,6 +79,8 @@ class ExcelTable(RowTable):
         self._merges: dict[int, list[tuple[int, int]]] = {}
         #: For each column, the row and name of its last formula without a value.
         self._uncomputed: dict[int, tuple[int, str]] = {}
+        zeros: dict[int, tuple[int, str]] = {}
+        computed: set[int] = set()
         with self._workbook() as reader:
             parts = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
             for _, element in iterparse(reader.archive.open(parts[self._sheet])):
@@ -87,10 +89,22 @@ class ExcelTable(RowTable):
                     self._merges.setdefault(first, []).append((column - 1, last))
                 elif element.tag == f"{_TAG}row":
                     for cell in element.iterfind(f"{_TAG}c[@r][{_TAG}f]"):
-                        if not cell.findtext(f"{_TAG}v") and cell.get("t") != "str":
-                            column, row, _, _ = range_boundaries(cell.attrib["r"])
-                            self._uncomputed[column - 1] = row, cell.attrib["r"]
+                        value, name = cell.findtext(f"{_TAG}v"), cell.attrib["r"]
+                        # An array formula fills a range.
+                        array = cell.find(f"{_TAG}f[@t='array'][@ref]")
+                        filled = name if array is None else array.get("ref")
+                        left, _, right, row = range_boundaries(filled)
+                        for position in range(left - 1, right):
+                            if not value and cell.get("t") != "str":
+                                self._uncomputed[position] = row, name
+                            elif value in (None, "", "0"):
+                                zeros[position] = row, name
+                            else:
+                                computed.add(position)
                     element.clear()
+            # XlsxWriter stores 0 for every result. Among other results, a 0 is a result too.
+            if _awaits_calculation(reader):
+                self._uncomputed |= {p: cell for p, cell in zeros.items() if p not in computed}
 
     @contextmanager
     def _workbook(self) -> Iterator[Any]:
@@ -114,6 +128,16 @@ class ExcelTable(RowTable):
 def _cells(sheet: Any) -> Iterator[list[Any]]:
     sheet.reset_dimensions()  # some programs state them wrongly
     return (["" if v is None else v for v in row] for row in sheet.iter_rows(values_only=True))
+
+
+def _awaits_calculation(reader: Any) -> bool:
+    """openpyxl's own `fullCalcOnLoad` is true even where the file does not say so."""
+    book = fromstring(reader.archive.read(reader.parser.workbook_part_name))
+    return any(
+        settings.get("fullCalcOnLoad") in ("1", "true")
+        or settings.get("calcOnSave") in ("0", "false")
+        for settings in book.iter(f"{_TAG}calcPr")
+    )
 
 
 def _holds_a_table(sheet: Any) -> bool:

@@ -4,7 +4,7 @@ import re
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, compress, count, dropwhile, islice
+from itertools import chain, compress, count, dropwhile, islice, takewhile
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -15,6 +15,10 @@ from ppl_shrinkage.tables.read.table import Table
 Row = tuple[int, list[Any]]
 ROWS_SAMPLED = 200
 _NUMBER = re.compile(r"[-+−]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?")
+_DASHES = re.compile(r"[\[(:]?(?:[-–—−]+|={2,})[\]):]?")
+# Not such units as 1/s and 10^3.
+_STARTS_AS_A_NUMBER = re.compile(r"\W*(?!1/\D|10\^)\d")
+_MOST_ROWS_OF_UNITS = 5
 
 
 class RowTable(Table):
@@ -83,12 +87,24 @@ class RowTable(Table):
             )
         if line == 0:
             self._header_line, names = 0, [f"column{i}" for i in range(1, len(names) + 1)]
-        elif below := sample[position + 1 :]:
-            self.units = [(word, f"{self.ROW_WORD} {below[0][0]}") for word in find_units(below)]
         # Spreadsheets export the empty cells to the right of a table.
         while names[1:] and not any(c[len(names) - 1 :] > [""] for _, c in sample) and line != 0:
             names = names[:-1]
         self._name_columns([name.strip() for name in names])
+        if line != 0:
+            self._read_below_header(sample[position + 1 :])
+
+    def _read_below_header(self, rows: list[Row]) -> None:
+        while rows and _is_a_rule(rows[0][1]):
+            (self._header_line, _), *rows = rows
+            self.notes.append(
+                f"{self.ROW_WORD.title()} {self._header_line} holds only dashes, and was skipped."
+            )
+        self._units = [
+            (self.names[position], word, f"{self.ROW_WORD} {line}")
+            for line, position, word in _find_units(rows)
+            if position < len(self.names)
+        ]
 
 
 def is_blank(cells: Sequence[str]) -> bool:
@@ -120,10 +136,22 @@ def find_header(rows: Sequence[Row]) -> int:
     return 0
 
 
-def find_units(rows: Sequence[Row]) -> list[str]:
-    """Return the words of the first row that stand above numbers, if it has no number itself."""
-    first, *others = (cells for _, cells in rows)
-    if any(re.match(r"\W*\d", cell) for cell in first):
-        return []
-    columns = zip(first, zip(*others, strict=False), strict=False)
-    return [word.strip() for word, below in columns if 2 * sum(map(is_number, below)) > len(below)]
+def _is_a_rule(cells: Sequence[str]) -> bool:
+    """Tell whether a row only underlines the names, or says that no column has a unit."""
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    return len(filled) > 1 and all(map(_DASHES.fullmatch, filled))
+
+
+def _find_units(rows: Sequence[Row]) -> list[tuple[int, int, str]]:
+    """Return the line, column and word of what stands above numbers, in first rows without any."""
+    wordy = list(takewhile(lambda row: not any(map(_STARTS_AS_A_NUMBER.match, row[1])), rows))
+    columns = zip(*(cells for _, cells in rows[len(wordy) :]), strict=False)
+    numeric = [
+        at for at, cells in enumerate(columns) if 2 * sum(map(is_number, cells)) > len(cells)
+    ]
+    return [
+        (line, at, cells[at].strip())
+        for line, cells in (wordy if len(wordy) <= _MOST_ROWS_OF_UNITS else ())
+        for at in numeric
+        if at < len(cells)
+    ]

@@ -1,7 +1,6 @@
 """A table file of any format, as named columns of cells."""
 
 import difflib
-import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
@@ -12,12 +11,13 @@ import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.tables.cells import MOST_COLUMNS, check_size, refuse
+from ppl_shrinkage.tables.read.totals import SUMMARY_WORD, Totals
 from ppl_shrinkage.tables.reading import Origin, Reading
+from ppl_shrinkage.tables.spelling import NO_VALUE, narrowed
 
 _CELLS_AT_A_TIME = 2**19
 # A table that is read whole needs no small chunks, and each one costs time for every column.
 _CHUNKS_AT_A_TIME = 4
-_TOTAL = re.compile(r"(grand |sub)?(total|sum|summe|average|mean)s?:?", re.IGNORECASE)
 
 
 class Table(ABC):
@@ -31,8 +31,8 @@ class Table(ABC):
     notes: list[str]
     #: The place of the first blank row that was skipped between others.
     first_blank_row: str | None = None
-    #: The words of the first row that may be units, each with its place.
-    units: Sequence[tuple[str, str]] = ()
+    #: The words in the first rows that may be units, each with its column and its place.
+    _units: Sequence[tuple[str, str, str]] = ()
 
     @abstractmethod
     def __init__(self, path: Path, name: str, reading: Reading) -> None: ...
@@ -73,8 +73,8 @@ class Table(ABC):
     ) -> Iterator[pd.DataFrame]:
         """Yield the named columns, some rows at a time.
 
-        A last row is refused if it says "Total" there, in `also_checked` or in the first column,
-        unless that is one of `labels`.
+        A row of totals is refused. It may show there, in `also_checked` or in the first column,
+        but not by a word among `labels`.
         """
         names, places = list(dict.fromkeys(names)), {n: p for p, n in enumerate(self.names)}
         positions = [places[name] for name in names]
@@ -84,9 +84,13 @@ class Table(ABC):
         frames = self._frames(size, list(dict.fromkeys(positions)))
         if (frame := next(frames, None)) is None:
             raise self._empty()
+        totals = Totals(frame, labels)
         while frame is not None:
-            if (following := next(frames, None)) is None:
-                self._refuse_a_total(frame, size, labels)
+            following = next(frames, None)
+            worded = totals.worded(frame)
+            if following is None:
+                worded = worded or self._last_summary(frame, size, labels)
+            self._refuse_totals(frame, worded, totals.summed(frame, is_last=following is None))
             yield frame.iloc[:, : len(names)].set_axis(names, axis=1)
             frame = following
 
@@ -97,6 +101,19 @@ class Table(ABC):
             check_size(rows, len(names), f"So far, {self.origin.name}")
             chunks.append(chunk)
         return pd.concat(chunks) if chunks[1:] else chunks[0]
+
+    def refuse_units(self, names: Collection[str], usual_words: Collection[str]) -> None:
+        """Refuse rows of units below the column names, if those columns have one."""
+        usual = {*NO_VALUE, *(word.strip().lower() for word in usual_words)}
+        units = [(n, word, place) for n, word, place in self._units if word.lower() not in usual]
+        for name, word, place in units:
+            if name in names:
+                places = " and ".join(dict.fromkeys(place for *_, place in units))
+                raise ValueError(
+                    f"Column {name!r} of {self.origin.name} has {word!r}, which is no number like "
+                    f"the others, in {place}. Only units or notes seem to stand in {places}: "
+                    "remove such rows. If it means a missing value, name it with --na."
+                )
 
     def _check_readable(self, positions: list[int]) -> None:  # noqa: B027
         """Refuse columns that this format cannot give. By default there are none."""
@@ -111,20 +128,33 @@ class Table(ABC):
         self.names = [_tidy(name) or f"column{i}" for i, name in enumerate(names, 1)]
         self.unnamed = [ours for ours, name in zip(self.names, names, strict=True) if not name]
 
-    def _refuse_a_total(self, last: pd.DataFrame, size: int, labels: Collection[str]) -> None:
+    def _last_summary(
+        self, last: pd.DataFrame, size: int, labels: Collection[str]
+    ) -> tuple[int, int] | None:
+        """Return the row and column of a word such as "Total" that only the last row has."""
         for position, column in last.items():
             cell = column.array[-1] if column.dtype.kind in "OU" else None
-            if (
-                isinstance(cell, str)
-                and _TOTAL.fullmatch(cell.strip())
-                and cell.strip() not in labels
-            ):
+            word = cell.strip() if isinstance(cell, str) else ""
+            if SUMMARY_WORD.fullmatch(word) and word not in labels:
                 frames = self._frames(size, [position])
                 if sum((frame[position].astype(str) == cell).sum() for frame in frames) == 1:
-                    remedy = "Remove that row, or reword the cell if it is a row like the others."
-                    named = column.iloc[-1:].rename(self.names[position])
-                    problem = "{!r}, which looks like a summary,"
-                    refuse(named, self.origin.name, np.array([True]), problem, remedy)
+                    return len(last) - 1, position
+        return None
+
+    def _refuse_totals(
+        self, frame: pd.DataFrame, worded: tuple[int, int] | None, summed: tuple[object, int] | None
+    ) -> None:
+        remedy = "Remove every row of totals. If it is a row like the others,"
+        if worded:
+            row, position = worded
+            cell = frame[position].iloc[[row]].rename(self.names[position])
+            problem = "{!r}, which looks like a summary,"
+            refuse(cell, self.origin.name, np.array([True]), problem, f"{remedy} reword the cell.")
+        if summed:
+            raise ValueError(
+                f"{self.origin.name} seems to have a total in {frame.index.name} {summed[0]}, "
+                f"whose {self.names[summed[1]]!r} is the sum of other rows. {remedy} move it."
+            )
 
     def _empty(self) -> ValueError:
         return ValueError(
@@ -144,7 +174,7 @@ def _tidy(name: str) -> str:
 
 
 def _key(name: str) -> str:
-    return "".join(_tidy(name).casefold().replace("_", " ").replace("-", " ").split())
+    return "".join(_tidy(narrowed(name)).casefold().replace("_", " ").replace("-", " ").split())
 
 
 def _listed(names: Sequence[str]) -> str:

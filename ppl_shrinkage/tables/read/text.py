@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import Enum, auto
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +44,6 @@ class TextTable(RowTable):
     def __init__(self, path: Path, name: str, reading: Reading) -> None:
         self._path, self._name, self.notes = path, name, []
         self._encoding = checked_encoding(reading.encoding) or find_encoding(path)
-        if self._encoding is None:
-            raise ValueError(
-                f"{name} is in no known encoding: name it with --encoding. {_IF_NOT_TEXT}"
-            )
         if self._encoding == "cp1252" and reading.encoding is None:
             self.notes.append("It is not UTF-8, so it was read as Windows-1252 (see --encoding).")
         self._delimiter = _chosen(reading.delimiter) or self._guess_delimiter(reading.header_line)
@@ -95,7 +91,8 @@ class TextTable(RowTable):
                     yield line.lstrip("\ufeff").rstrip("\x1a")
         except UnicodeError as error:
             raise ValueError(
-                f"{self._name} is not {self._encoding} text. Name its encoding with --encoding."
+                f"{self._name} is not {self._encoding} text. Name its encoding with --encoding. "
+                + _IF_NOT_TEXT
             ) from error
 
     def _split(
@@ -139,7 +136,13 @@ class TextTable(RowTable):
             width = max(widths, key=lambda width: (widths[width], width), default=0)
             if width < 2:
                 return False, 0
-            header = rows[find_header(rows) if header_line is None else 0][1]
+            position = find_header(rows) if header_line is None else 0
+            header = rows[position][1]
+            # Ragged rows must not hand the file to a character that their cells happen to hold.
+            if delimiter == " " or position:
+                preferred = takewhile(delimiter.__ne__, DELIMITERS.values())
+                if any(_runs_through(other, header, lines) for other in preferred):
+                    return False, 0
             has_names = header_line is not None or not holds_only_numbers(header)
             return has_names and len(header) > 1, widths[width]
 
@@ -150,6 +153,12 @@ class TextTable(RowTable):
         first_line = next((line for line in lines if line.strip()), "")
         is_one_column = merits[best][1] == 0 or not (merits[best][0] or best in first_line)
         return _ONE_COLUMN if is_one_column else best
+
+
+def _runs_through(delimiter: str, header: list[str], lines: list[str]) -> bool:
+    """Tell whether a character stands among the names, and in most lines."""
+    is_in_line = [delimiter in line for line in lines if line.strip()]
+    return delimiter in "".join(header) and 2 * sum(is_in_line) > len(is_in_line)
 
 
 def _is_blank_row(cells: list[str], delimiter: str, line: int) -> bool:
