@@ -1,6 +1,8 @@
 """A table file as inputs and a target."""
 
+import re
 import shlex
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +20,11 @@ from ppl_shrinkage.tables.spelling import MISSING_WORDS, matches
 
 _WHOLE_NUMBER = r"^(?:-?(?:0|[1-9]\d{0,14})(?:\.0+)?|(?i:true|false))$"
 _MANY_CLASSES = 20
+_NAME_OF_A_DATE = re.compile(
+    r"(?i:(?<![a-z])(?:date|day|datum|time|timestamp|month|week))(?![a-z])|Date"
+)
+# Excel's serial numbers for the years 1954 to 2064.
+_SERIAL_NUMBERS = 20_000, 60_000
 
 
 @dataclass(frozen=True)
@@ -83,6 +90,8 @@ class TrainingTable:
             notes.append("Commas in numbers were read as decimal marks.")
         for held, values in parsed.values():
             notes += _date_range(values) if held is Kind.DATE else []
+            if held is Kind.NUMBER:
+                _warn_of_serial_numbers(values)
         y, task = _as_target(*parsed[target], frame[target], task)
         styles = {n: str(parser.styles[n]) for n in inputs if n in parser.styles}
         holdout = Holdout()
@@ -101,6 +110,16 @@ def _date_range(dates: pd.Series) -> list[str]:
         return []
     first, last = np.array(ends, int).astype("M8[D]")
     return [f"The dates of {dates.name!r} lie between {first} and {last}."]
+
+
+def _warn_of_serial_numbers(numbers: pd.Series) -> None:
+    low, high = _SERIAL_NUMBERS
+    if _NAME_OF_A_DATE.search(numbers.name) and low <= numbers.min() <= numbers.max() <= high:
+        warnings.warn(
+            f"Column {numbers.name!r} is read as numbers, but they look like Excel's serial "
+            "numbers for dates. If so, format them as dates, to add the time of week and year.",
+            stacklevel=2,
+        )
 
 
 def _kind_of_time(cells: Cells, origin: Origin) -> Kind:

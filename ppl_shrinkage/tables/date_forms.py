@@ -22,6 +22,7 @@ _DIGITS = rf"{_YEAR}{_MONTH}{_DAY}(?:[-_: T]?([01]\d|2[0-3])([0-5]\d)?([0-5]\d)?
 _MONTH_AND_TWO_DIGITS = rf"(?i)^{_NAME}(?:-| ?['’])(\d\d)$"
 # Of whole numbers in the right range, one in eight is a month such as 202403 by chance.
 _FEWEST_MONTHS = 6
+_FIRST_MONTH = np.int64(190001)
 _SHARE_OF_DATES = 0.9
 _LONGEST_SPAN_OF_SHORT_YEARS = 20
 
@@ -72,8 +73,10 @@ def respelled(text: str) -> str:
 
 def are_dates(numbers: np.ndarray) -> bool:
     """Tell whether numbers spell dates, as 20240315 does. A few strays are left to be refused."""
+    # These spare most columns the rest.
+    if not (numbers >= _FIRST_MONTH).any():
+        return False
     values = np.unique(numbers[np.isfinite(numbers)])
-    # One look at the middle spares most columns the rest.
     if not len(values) or respelled(middle := str(values[len(values) // 2])) == middle:
         return False
     texts = [str(value).removesuffix(".0") for value in values.tolist()]

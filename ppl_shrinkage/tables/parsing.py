@@ -297,7 +297,7 @@ class Parser:
             return False
         # Prices such as $5 are read, so their fault is a stray word and no unit.
         unread = np.isnan(list(read_numbers(sample := cells.sample(), None).values())).all(axis=0)
-        return not are_quantities(sample.filter(unread))
+        return not are_quantities(sample.filter(pa.array(unread)))
 
     def _meanings(self, cells: Cells, kind: Kind) -> Meanings:
         """Read text in each style that its kind has, and note the style if the cells show it."""
@@ -386,7 +386,8 @@ class Parser:
         if not is_stored and (has_no_value := np.isnan(values)).any():
             is_stray = has_no_value & cells.is_known
             if is_stray.any():
-                problem, remedy = describe_stray(cells.texts.filter(is_stray), kind.value, origin)
+                strays = cells.texts.filter(pa.array(is_stray))
+                problem, remedy = describe_stray(strays, kind.value, origin)
                 refuse(cells.column, origin.name, is_stray, problem, remedy)
         if (is_infinite := np.isinf(values)).any():
             refuse(

@@ -144,6 +144,18 @@ def test_a_target_with_a_unit_or_with_leading_zeros_is_not_taken_for_classes(run
     assert training_table(padded, TargetKind.REGRESSION).y.tolist() == rows.index.tolist()
 
 
+def test_serial_numbers_under_the_name_of_a_date_are_named(run):
+    table = pd.DataFrame({"sale_date": 45_000 + ROWS, "salary": 45_000 + ROWS, "y": ROWS})
+    with pytest.warns(UserWarning, match="'sale_date' .* Excel's serial numbers") as caught:
+        training_table(table)
+    assert len(caught) == 1
+
+
+def test_a_declared_code_in_the_target_holds_under_a_decimal_comma(run):
+    table = pd.DataFrame({"x": [1, 2, 3], "y": ["1,5", "-9,99", "2,5"]})
+    assert training_table(table, missing_words=["-9.99"]).y.tolist() == [1.5, 2.5]
+
+
 def test_periods_with_leading_zeros_order_the_rows(run):
     table = pd.DataFrame({"month": ["10", "02", "01"], "y": [3.5, 2.5, 1.5]})
     assert training_table(table, time="month").y.tolist() == [1.5, 2.5, 3.5]

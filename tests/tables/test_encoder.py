@@ -224,6 +224,7 @@ def test_a_code_for_missing_values_is_named(low, high, code):
         [*range(-1, 9)] * 5,
         [1, 99] * 9,
         [*np.arange(0.99, 10)] * 5,
+        [0.05, 0.2, 0.39, 0.78, 1.56, 3.13, 12.5] * 5,
     ],
 )
 def test_ordinary_repeated_values_are_no_code(values):

@@ -159,7 +159,7 @@ REFUSALS = (
     "at least one row|no column names|several columns named|NUL character in line|Name its encoding"
     "|as an Excel workbook|as Parquet|encrypted workbook"
     r"|quotation mark.* line \d|line \d.*quotation mark|Line \d+ of .* has \d+ field"
-    r"|(two ways,|like the others,|infinite value) in line \d"
+    r"|(two ways,|like the others,|the unit '.+',|infinite value) in line \d"
 )
 
 

@@ -156,8 +156,3 @@ def test_full_width_letters_and_digits_are_the_usual_ones(read):
     )
     np.testing.assert_array_equal(encoder.encode(wide), encoder.encode(usual))
     assert read("ｓｉｚｅ,b\n１２,x\n", ["size"]).iloc[0, 0] == 12
-
-
-def test_a_missing_code_holds_under_either_decimal_mark(read):
-    found = read("a;b\n-9,99;1\n1,5;2\n", missing_words=["-9.99"])
-    np.testing.assert_equal(found.a.tolist(), [np.nan, 1.5])

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from ppl_shrinkage.tables.read import table as table_module
@@ -71,6 +73,23 @@ def test_a_total_is_found_in_any_format(read):
             read(content)
 
 
+@pytest.mark.parametrize(
+    "first",
+    [
+        pa.array([b"\xff", None]),
+        pa.array([[1], None]),
+        pa.array([{"a": 1}, None]),
+        pa.array([None, None]),
+        pa.array(["a", None]).dictionary_encode(),
+        pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((2, 2))),
+    ],
+    ids=range(6),
+)
+def test_a_first_column_that_is_not_read_may_hold_anything(read, first):
+    content = saved(lambda file: pq.write_table(pa.table({"first": first, "b": [1, 2]}), file))
+    assert read(content, ["b"]).b.tolist() == [1, 2]
+
+
 ROWS = np.arange(200)
 
 
@@ -83,7 +102,10 @@ ROWS = np.arange(200)
         {"a": RNG.normal(size=20_000).round(1), "b": RNG.integers(-3, 4, 20_000)},
         {"a": [100, 200, 300, 600, 500], "b": [10, 20, 30, 60, 70]},
         {"a": RNG.choice(["Total", "Shell", "Total loss", ""], 200), "b": RNG.poisson(1, 200)},
-        {"a": RNG.choice(["Subtotal gastrectomy", "Average"], 200), "b": RNG.poisson(3, 200)},
+        {
+            "a": RNG.choice(["Subtotal", "Subtotal gastrectomy", "Total"], 200),
+            "b": RNG.poisson(3, 200),
+        },
     ],
     ids=range(7),
 )

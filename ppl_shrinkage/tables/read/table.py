@@ -104,7 +104,7 @@ class Table(ABC):
 
     def refuse_units(self, names: Collection[str], usual_words: Collection[str]) -> None:
         """Refuse rows of units below the column names, if those columns have one."""
-        usual = {*NO_VALUE, *(word.strip().lower() for word in usual_words)}
+        usual = {*NO_VALUE, "true", "false", *(word.strip().lower() for word in usual_words)}
         units = [(n, word, place) for n, word, place in self._units if word.lower() not in usual]
         for name, word, place in units:
             if name in names:

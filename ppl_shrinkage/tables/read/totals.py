@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ppl_shrinkage.tables.cells import as_text
+from ppl_shrinkage.tables.cells import as_text, is_missing
 from ppl_shrinkage.tables.spelling import NO_VALUE, matches, plain_numbers, read_numbers
 
 _SUBTOTAL = r"(?:grand |sub[- ]?|sous-)totals?|(?:zwischen|gesamt)summe|gesamtergebnis|小計"
@@ -20,7 +20,8 @@ _WORD = (
 )
 #: It may be a label too, as "Average" is among grades.
 SUMMARY_WORD = re.compile(rf"{_WORD}:?", re.IGNORECASE)
-_MOST_COLUMNS, _MOST_MARKS, _CELLS_SAMPLED = 32, 50, 50
+_LIKE_A_NUMBER = re.compile(r"\W{0,3}\d[\d.,'’\s]{0,40}(?:[eE][-+]?\d+)?\W{0,3}")
+_MOST_COLUMNS, _MOST_MARKS, _CELLS_SAMPLED = 40, 50, 50
 # Evidence is the log10 of the odds against a row's matching a sum by chance. The more rows are
 # in question, the more is needed.
 _EVIDENCE_WITH_A_WORD, _EVIDENCE_AT_AN_END, _EVIDENCE_ANYWHERE = 1, 3, 5.5
@@ -80,8 +81,9 @@ class Totals:
     def __init__(self, first: pd.DataFrame, labels: Collection[str]) -> None:
         """Cells among `labels` are known to be data."""
         self._first, self._labels = first, labels
-        self._numeric = [p for p, column in first.items() if _holds_numbers(column)]
-        self._texts = first.columns.difference(self._numeric, sort=False)
+        self._watched = sorted(first.columns)[:_MOST_COLUMNS]
+        self._numeric = [p for p in self._watched if _holds_numbers(first[p])]
+        self._texts = [p for p in self._watched if p not in self._numeric and _is_text(first[p])]
         self._first_numbers = self._numbers(first)
         self._steps = np.array([_step(column) for column in self._first_numbers.T])
         self._above = self._below_first = _Sums.of(self._first_numbers[:0])
@@ -89,19 +91,18 @@ class Totals:
     def worded(self, frame: pd.DataFrame) -> tuple[int, int] | None:
         """Return the row and column of a cell such as "Subtotal", or "Bern total" below "Bern"."""
         for position in self._texts:
-            if frame[position].dtype.kind not in "OU":
-                continue
             texts = as_text(frame[position])
-            counts = pc.value_counts(texts)
             for row in np.flatnonzero(self._has_a_word(texts))[:_MOST_MARKS].tolist():
                 cell = texts[row].as_py()
                 group = re.escape(texts[row - 1].as_py()) if row else ""
                 is_named = group and re.fullmatch(
                     rf"(?i){group}\W+{_WORD}:?|{_WORD}\W+(?:(?:for|of) )?{group}:?", cell
                 )
-                is_single = counts[counts.field(0).index(cell).as_py()][1].as_py() == 1
-                if re.fullmatch(rf"(?i)(?:{_SUBTOTAL}):?", cell) or (is_named and is_single):
-                    return row, position
+                if is_named or re.fullmatch(rf"(?i)(?:{_SUBTOTAL}):?", cell):
+                    alike = np.flatnonzero(pc.equal(texts, cell).to_numpy(zero_copy_only=False))
+                    # Only a category, such as a subtotal resection, stands in neighbouring rows.
+                    if len(alike) == 1 or not (is_named or 1 in np.diff(alike)):
+                        return row, position
         return None
 
     def summed(self, frame: pd.DataFrame, is_last: bool) -> tuple[object, int] | None:
@@ -136,12 +137,12 @@ class Totals:
 
     def _subtotal(self, frame: pd.DataFrame, numbers: np.ndarray) -> tuple[int, int] | None:
         """Find rows, marked in some column by a word or a gap, that add up those between them."""
-        for position in frame.columns[:_MOST_COLUMNS]:
-            texts = as_text(frame[position])
-            is_gap = pc.equal(texts, "").to_numpy(zero_copy_only=False)
+        for position in self._watched:
+            cells = frame[position]
+            is_gap = is_missing(cells) if _is_text(cells) else cells.isna().to_numpy()
             ways = [(is_gap, 2, _EVIDENCE_ANYWHERE)]
             if position in self._texts:
-                ways.append((self._has_a_word(texts), 1, _EVIDENCE_WITH_A_WORD))
+                ways.append((self._has_a_word(as_text(cells)), 1, _EVIDENCE_WITH_A_WORD))
             for is_marked, fewest, needed in ways:
                 if len(marks := np.flatnonzero(is_marked)[:_MOST_MARKS]) < fewest:
                     continue
@@ -159,13 +160,13 @@ class Totals:
 
     def _has_a_word(self, texts: pa.Array) -> np.ndarray:
         encoded = texts.dictionary_encode()
-        has_word = matches(encoded.dictionary, rf"(?i)(?:^|\PL){_WORD}(?:\PL|$)")
-        labels = pa.array(list(self._labels), pa.string())
-        has_word &= ~pc.is_in(encoded.dictionary, labels).to_numpy(zero_copy_only=False)
+        has_word = matches(encoded.dictionary, rf"(?i)(?:^|\W){_WORD}(?:\W|$)")
+        worded = encoded.dictionary.filter(pa.array(has_word)).to_pylist()
+        has_word[has_word.copy()] = [text not in self._labels for text in worded]
         return has_word[encoded.indices.to_numpy()]
 
     def _numbers(self, frame: pd.DataFrame) -> np.ndarray:
-        columns = [_read(as_text(frame[p])) for p in self._numeric[:_MOST_COLUMNS]]
+        columns = [_read(as_text(frame[p])) for p in self._numeric]
         numbers = np.array(columns, float).reshape(len(columns), len(frame)).T
         return np.nan_to_num(numbers, posinf=0, neginf=0)
 
@@ -178,11 +179,21 @@ def _read(texts: pa.Array) -> np.ndarray:
     return min(read_numbers(texts, None).values(), key=lambda numbers: np.isnan(numbers).sum())
 
 
+def _is_text(column: pd.Series) -> bool:
+    """Parquet's bytes, lists and records are not, and may stand in a column that is not read."""
+    if not isinstance(column.dtype, pd.ArrowDtype):
+        return column.dtype.kind in "OU" and all(map(pd.api.types.is_hashable, column))
+    stored = column.dtype.pyarrow_dtype
+    stored = stored.value_type if pa.types.is_dictionary(stored) else stored
+    return stored in (pa.string(), pa.large_string()) or pa.types.is_decimal(stored)
+
+
 def _holds_numbers(column: pd.Series) -> bool:
-    if column.dtype.kind not in "OU":
+    if not _is_text(column):
         return column.dtype.kind in "iuf"
-    texts = as_text(column.iloc[:: 1 + len(column) // _CELLS_SAMPLED])
-    return bool(2 * np.isfinite(_read(texts)).sum() > matches(texts, r"\w").sum())
+    texts = as_text(column.iloc[:: 1 + len(column) // _CELLS_SAMPLED]).to_pylist()
+    known = [text for text in texts if text.lower() not in NO_VALUE]
+    return 2 * sum(bool(_LIKE_A_NUMBER.fullmatch(text)) for text in known) > len(known)
 
 
 def _step(numbers: np.ndarray) -> float:
