@@ -59,6 +59,7 @@ from ppl_shrinkage.model.priors.hyperpriors import (
     HalfCauchy,
     Hyperprior,
     InverseGamma,
+    JointHyperprior,
     LogUniform,
 )
 from ppl_shrinkage.model.priors.noise import (
@@ -71,6 +72,7 @@ from ppl_shrinkage.model.priors.noise import (
 )
 from ppl_shrinkage.model.priors.parametrizations import Expanded, Hierarchical
 from ppl_shrinkage.model.priors.per_weight import SparseVD, WeightARD
+from ppl_shrinkage.model.priors.r2d2 import R2D2
 from ppl_shrinkage.model.priors.structures import ADD, ARD, ARDADD, FixedScale
 from ppl_shrinkage.storage.archive import ModelFileError
 
@@ -78,6 +80,7 @@ __all__ = [
     "ADD",
     "ARD",
     "ARDADD",
+    "R2D2",
     "BernoulliLikelihood",
     "BernoulliNoise",
     "CategoricalLikelihood",
@@ -103,6 +106,7 @@ __all__ = [
     "InputDependentNoise",
     "InverseGamma",
     "InverseNakagamiNoise",
+    "JointHyperprior",
     "LearnedNoise",
     "Likelihood",
     "LocalReparametrization",

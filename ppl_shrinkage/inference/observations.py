@@ -83,6 +83,14 @@ def sum_by_row(name: str, log_density: Array, rows: int) -> Array:
     return jnp.sum(log_density, axis=tuple(range(1, log_density.ndim)))
 
 
+def weighted_log_likelihood(site: Site, row_weights: Array | None) -> Array:
+    """Sum an observed site's log density, counting each row as often as its weight says."""
+    log_density = log_likelihood(site)
+    if row_weights is not None:
+        log_density = row_weights * sum_by_row(site["name"], log_density, len(row_weights))
+    return log_density.sum()
+
+
 def site_log_likelihoods(sites: Mapping[str, Site]) -> dict[str, Array]:
     """Give each observed site's elementwise log density, ignoring any scale on it."""
     return {

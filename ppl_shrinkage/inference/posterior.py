@@ -38,7 +38,7 @@ from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guide_draws import GuideDraws
 from ppl_shrinkage.inference.svi.importance import Bound, estimate_bound
-from ppl_shrinkage.inference.svi.members import VariationalMembers
+from ppl_shrinkage.inference.svi.members import MarginalisedMembers, VariationalMembers
 from ppl_shrinkage.inference.svi.numpyro_guide import Guide
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.model.factors import (
@@ -432,6 +432,11 @@ class Posterior:
         """
         if self.is_linearised:
             return self
+        if isinstance(self.source, MarginalisedMembers):
+            raise ValueError(
+                f"{need} needs independent layers, but under collapse one follows each draw of the "
+                "others. Fit with guide=EMGuide(model), and this fit as init."
+            )
         by_member = [
             {k: v for site, f in self.moments(need, i).items() for k, v in f.params(site).items()}
             for i in range(self.members)

@@ -39,7 +39,7 @@ class SiteShapes:
     scales: dict[str, float | None]
     #: The parameters of the user's latent sites whose first axis is as long as the data.
     row_length_params: list[str]
-    #: The layers, in the order of their calls.
+    #: The layers, in the order of their calls. A sampled hyperparameter has no usable value here.
     layers: dict[str, Layer]
     #: For each site in a plate: the plate along each of its batch axes, or None.
     plates: dict[str, list[str | None]]

@@ -190,6 +190,7 @@ class Family:
     init_std: float
     point_estimates: bool
     refine_scales: bool
+    collapse: str | None = None
 
     def __post_init__(self) -> None:
         check_positive("init_std", self.init_std)
@@ -197,6 +198,10 @@ class Family:
         check_instance("refine_scales", self.refine_scales, bool, "True or False")
         if self.point_estimates and self.refine_scales:
             raise ValueError("Point estimates learn no scales to refine. Drop refine_scales.")
+        if self.collapse is not None:
+            check_instance("collapse", self.collapse, str, 'the name of a layer, such as "output"')
+            if self.point_estimates:
+                raise ValueError("Point estimates have no bound to tighten. Drop collapse.")
 
     def initial_params(self, site: str, mean: Array, multiplicative: bool = False) -> Params:
         if self.point_estimates:
@@ -223,6 +228,11 @@ def refinement_name(layer: str, group: str) -> str:
     return f"{layer}_{group}.log_refinement"
 
 
+def draws_name(site: str) -> str:
+    """The name of the parameter that holds the stored draws of a site that was integrated out."""
+    return f"{site}.draws"
+
+
 def variance_name(group: str) -> str:
     """The name of the parameter that holds the variance of `{layer}_{group}`, where one is kept."""
     return f"{group}.variance"
@@ -231,6 +241,11 @@ def variance_name(group: str) -> str:
 def group_variances(params: Mapping[str, Any]) -> dict[str, Any]:
     """The variances among the parameters, by `{layer}_{group}`."""
     return {site_of(k): v for k, v in params.items() if k == variance_name(site_of(k))}
+
+
+def stored_draws(params: Mapping[str, Any]) -> dict[str, Any]:
+    """The stored draws among the parameters, by site."""
+    return {site_of(k): v for k, v in params.items() if k == draws_name(site_of(k))}
 
 
 def means_among(params: Mapping[str, Any]) -> dict[str, Any]:

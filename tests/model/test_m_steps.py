@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import optimize, stats
 
 import ppl_shrinkage as ps
 
@@ -96,7 +96,7 @@ def test_ard_add_with_a_scale_free_hyperprior_warns_and_is_ard(hyperprior):
     np.testing.assert_array_equal(found["unit"], ps.ARD(hyperprior).m_step(row_moments, 3)["unit"])
 
 
-def test_a_new_hyperprior_needs_only_a_distribution_and_an_m_step():
+def test_a_new_hyperprior_s_own_m_step_serves_the_joint_solve():
     @dataclass(frozen=True)
     class Exponential(ps.Hyperprior):
         def distribution(self):
@@ -109,3 +109,58 @@ def test_a_new_hyperprior_needs_only_a_distribution_and_an_m_step():
     found = m_step(ps.ARDADD(Exponential()), row_moments, 4)
     tau_given_lambda = Exponential().m_step(jnp.sum(row_moments / found["unit"]), 12)
     np.testing.assert_allclose(found["block"], tau_given_lambda, rtol=1e-4)
+
+
+def density_only(make, quantity="variance"):
+    return type(
+        "Mine", (ps.Hyperprior,), {"distribution": lambda _: make(), "quantity": quantity}
+    )()
+
+
+@pytest.mark.parametrize("known", [ps.HalfCauchy(0.05), ps.InverseGamma(3, 3)], ids=str)
+@pytest.mark.parametrize("structure", [ps.ARD, pytest.param(ps.ARDADD, marks=pytest.mark.slow)])
+def test_the_numerical_m_step_finds_the_closed_form(structure, known, precision):
+    prior = structure(density_only(known.distribution, known.quantity))
+    row_moments = np.array([1e-9, 1e-3, 0.3, 2.0, 4e3])
+    for count in (1, 50):
+        found, exact = (m_step(p, row_moments, count) for p in (prior, structure(known)))
+        for group in exact:
+            np.testing.assert_allclose(found[group], exact[group], rtol=10 * precision)
+
+
+def test_the_numerical_m_step_takes_the_higher_of_two_peaks():
+    def spike_and_slab():
+        parts = dist.LogNormal(jnp.array([-8.0, 1.0]), 0.5)
+        return dist.MixtureSameFamily(dist.Categorical(jnp.array([0.5, 0.5])), parts)
+
+    row_moments, grid = np.logspace(-4, 1.5, 12), np.logspace(-6, 3, 50_001)[:, None]
+    density = sum(stats.lognorm(0.5, scale=np.exp(centre)).pdf(grid) for centre in (-8, 1))
+    heights = np.log(density) - (3 * np.log(grid) + row_moments / grid) / 2
+    found = m_step(ps.ARD(density_only(spike_and_slab)), row_moments, 3)["unit"]
+    assert found.min() < 1e-3 < 1 < found.max()
+    np.testing.assert_allclose(found, grid[heights.argmax(axis=0), 0], rtol=1e-3)
+
+
+def test_the_numerical_m_step_keeps_within_a_bounded_support():
+    uniform = density_only(lambda: dist.Uniform(0.5, 2.0), "std")
+    found = m_step(ps.ARD(uniform), np.array([0.01, 4.0, 400.0]), 4)["unit"]
+    np.testing.assert_allclose(found, [0.25, 1.0, 4.0], rtol=1e-4)
+    assert np.isfinite(uniform.log_density(found)).all()
+    with pytest.raises(ValueError, match="rules some scales out"):
+        m_step(ps.ARDADD(uniform), np.ones(3), 4)
+
+
+def test_a_prior_with_two_kinds_of_group_gets_their_joint_optimum():
+    hyperpriors = {"unit": ps.HalfCauchy(1.0), "global": ps.InverseGamma(3, 3)}
+    prior = type("Mine", (ps.Prior,), {"scale_priors": lambda _: hyperpriors})()
+    row_moments = np.array([0.3, 2.0, 45.0])
+
+    def loss(logs):
+        unit, shared = np.exp(logs[:3]), np.exp(logs[3])
+        of_units, of_shared = map(LOG_DENSITIES.get, hyperpriors.values())
+        misfit = np.sum(4 * np.log(unit * shared) + row_moments / (unit * shared)) / 2
+        return misfit - of_units(unit).sum() - of_shared(shared)
+
+    found = m_step(prior, row_moments, 4)
+    exact = np.exp(optimize.minimize(loss, np.zeros(4)).x)
+    np.testing.assert_allclose(np.append(found["unit"], found["global"]), exact, rtol=1e-3)

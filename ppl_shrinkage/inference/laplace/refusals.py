@@ -31,6 +31,19 @@ def check_layers(layers: Mapping[str, Layer], rows: int) -> None:
                 "Gaussian weights in groups. Use ARD, ADD, ARDADD, Horseshoe or FixedScale, or "
                 "use fit_svi."
             )
+        if prior.has_sampled_hyperparameters:
+            raise ValueError(
+                f"The prior of layer {name!r} has a hyperparameter that is sampled, or is a JAX "
+                "array. fit_laplace needs it fixed: with point scales, the evidence can grow "
+                "without limit as it goes to 0. Give it a Python number, or use fit_svi or "
+                "fit_mcmc."
+            )
+        if not prior.allows_point_scales:
+            raise ValueError(
+                f"Layer {name!r} has the prior {type(prior).__name__}, whose hyperprior is joint "
+                "over its units. fit_laplace holds scales at a point, where such a density can "
+                "grow without limit as they go to 0 together. Use fit_svi or fit_mcmc."
+            )
     # This is known before anything is computed. The survey checks the exact sizes.
     shapes = [layer.shape(part) for layer in layers.values() for part in layer.parts]
     check_size(sum(map(math.prod, shapes)), rows)

@@ -93,6 +93,8 @@ def _has_conditionals(prior: Prior) -> bool:
     return (
         prior.is_gaussian
         and not prior.is_regularised
+        # The masses and the conditionals must not follow a site that other moves change.
+        and not prior.has_sampled_hyperparameters
         and all(
             isinstance(scale_prior, Hyperprior) and scale_prior.has_conditional
             for scale_prior in scale_priors

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Collection, Mapping
+from dataclasses import asdict
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -23,6 +24,8 @@ from ppl_shrinkage.inference.structure import ModelStructure
 from ppl_shrinkage.inference.svi.divergence import check_data
 from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guide_draws import GuideDraws, TrainedGuide
+from ppl_shrinkage.inference.svi.marginalised_refusals import check_can_be_marginalised
+from ppl_shrinkage.inference.svi.members import MarginalisedMembers
 from ppl_shrinkage.inference.svi.numpyro_guide import (
     Guide,
     NumPyroELBO,
@@ -33,7 +36,7 @@ from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.svi.optimizer import checked_optimizer
 from ppl_shrinkage.inference.svi.training import train
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.model.factors import means_among
+from ppl_shrinkage.model.factors import mean_name, means_among, stored_draws
 from ppl_shrinkage.model.layers.layer import Layer
 from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 from ppl_shrinkage.support.checks import check_count, check_instance, checked_weights
@@ -110,10 +113,11 @@ def fit_svi(
         optimizer: Any Optax optimiser but `lookahead`; by default Adam at 0.01 with cosine decay,
             with spikes in the gradient clipped.
         guide: By default an `EMGuide` with the options that the objective needs, or else `init`'s.
+            `EMGuide(model, collapse="output")` integrates that layer out, for a tighter bound.
         weights: Shape (rows,). A row's log-likelihood counts this many times.
         members: Separate fits to mix evenly, which predicts better; by default 1, or `init`'s.
         init: A variational fit of this model to go on from, on the same rows or on others. It
-            lends its `model_kwargs` and any NumPyro guide, but not its objective.
+            lends its `model_kwargs`, and any NumPyro guide or `collapse`, but not its objective.
         model_kwargs: Keyword arguments that the model gets whole.
         progress: Whether to show a bar on standard error; by default, only on a terminal.
 
@@ -138,6 +142,9 @@ def fit_svi(
     if guide is None or isinstance(guide, EMGuide):
         setup = _for_em(model, guide, objective, steps, init, structure)
         setup.objective.check_batches(batch_size is not None)
+        if setup.guide and setup.guide.family.collapse is not None:
+            layers = structure.given.layers
+            check_can_be_marginalised(setup.guide, layers, inputs, batch_size is not None)
     else:
         elbo = Trace_ELBO() if objective is None else objective
         check_can_be_fitted(guide, elbo, model, structure.given, batch_size is not None)
@@ -181,25 +188,38 @@ def _for_em(
         )
     is_default, objective = objective is None, ShrinkageELBO() if objective is None else objective
     check_instance("objective", objective, Objective, "one of ours, such as ShrinkageELBO()")
-    guide = objective.default_guide(model) if given_guide is None else given_guide
+    layers = structure.given.layers.values()
+    defaults = _Defaults.for_the_true_bound(layers) if is_default else _Defaults()
+    guide = given_guide
+    if guide is None:
+        options = asdict(objective.default_guide(model).family)
+        if is_default:
+            options["init_std"] = defaults.init_std
+        if init is not None and isinstance(init.source, MarginalisedMembers):
+            options["collapse"] = init.source.family.collapse
+        guide = EMGuide(model, **options)
     objective.check_guide(guide)
     if guide.model != model:
         raise ValueError("The guide was built for another model. Pass EMGuide(model).")
     if init is not None:
         check_layers_match(init, structure.given.layers)
 
-    layers = structure.given.layers.values()
-    defaults = _Defaults.for_the_true_bound(layers) if is_default else _Defaults()
     steps = steps or defaults.steps
     if is_default and init is None:
         objective = ShrinkageELBO(warmup_steps=int(defaults.share_warming_up * steps))
     objective.check_steps(steps)
-    if is_default and given_guide is None:
-        guide = EMGuide(model, init_std=defaults.init_std)
     start = init.stacked_params if init else None
     if init is not None and init.is_linearised:
         start = means_among(init.stacked_params)  # Its marginals are far too wide for a mean field.
+    if init is not None and isinstance(init.source, MarginalisedMembers):
+        start = init.stacked_params | _means_of_stored_draws(init)
     return _Setup(objective, guide, steps, defaults.learning_rate, start)
+
+
+def _means_of_stored_draws(fit: Posterior) -> Arrays:
+    """They start the layer that the fit integrated out, under a guide that does not."""
+    draws = stored_draws(fit.stacked_params)
+    return {mean_name(site): values.mean(axis=1) for site, values in draws.items()}
 
 
 def _prepared(

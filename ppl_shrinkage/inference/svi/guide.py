@@ -24,12 +24,13 @@ class EMGuide:
     every call. Any other continuous latent site gets a mean-field normal on its unconstrained
     scale. The parameters are `{site}.mean` and `{site}.log_std`; a layer's describe the weights
     that it applies, in either parametrization. The noise of a `Dropout` layer keeps its prior, and
-    that layer's parameters describe its weights before the noise.
+    that layer's parameters describe its weights before the noise. Under a sampled hyperparameter or
+    a joint hyperprior, a layer's scales get a mean-field normal too, named `{layer}_{group}`.
 
     Other latent sites start at 0 on that scale, or at their prior's median if it clearly prefers
     that. A `numpyro.param` may be a pytree.
 
-    It is an ordinary NumPyro guide, for `SVI`, `Predictive` and NumPyro's own ELBOs too.
+    Without `collapse` it is an ordinary NumPyro guide, for `SVI`, `Predictive` and NumPyro's ELBOs.
 
     Args:
         model: A NumPyro model.
@@ -38,6 +39,9 @@ class EMGuide:
             `Dropout`. Layers that learn their scales are then refused.
         refine_scales: Let gradient steps move each scale away from its M-step, which is the
             optimum only for `ShrinkageELBO`. `ImportanceWeightedELBO` uses this.
+        collapse: The name of a `dense` layer to integrate out exactly, which tightens the bound.
+            Its output must be the mean of an observed `Normal`, or be added to that mean. It needs
+            `fit_svi` on the full batch, and a model without `Dropout`.
     """
 
     def __init__(
@@ -47,14 +51,21 @@ class EMGuide:
         init_std: float = 0.01,
         point_estimates: bool = False,
         refine_scales: bool = False,
+        collapse: str | None = None,
     ) -> None:
         if not callable(model):
             raise TypeError(f"model must be a NumPyro model (a function), but it is {model!r}.")
         self.model = model
-        self.family = Family(init_std, point_estimates, refine_scales)
+        self.family = Family(init_std, point_estimates, refine_scales, collapse)
 
     def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Array]:
         """Declare the parameters, then one sample site for each latent site of the model."""
+        if self.family.collapse is not None:
+            raise ValueError(
+                f"With collapse, draws of layer {self.family.collapse!r} depend on the training "
+                "rows, so NumPyro cannot call this guide. Use fit_svi, and the fit's own sample "
+                "and predict; or leave out collapse."
+            )
         stream = RandomStream(as_key_data(numpyro.prng_key()))
         call_model = partial(self.model, *args, **kwargs)
         start = GuidedRun(None, stream, self.family, allows_discrete=True).through(call_model)

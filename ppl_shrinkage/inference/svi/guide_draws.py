@@ -111,6 +111,11 @@ class LossLog(Log):
             yield check_bound_is_level(self.record.history["loss"] / self.record.row_count)
 
 
+def stored_draw_count(size: int, members: int) -> int:
+    """Give the number of draws to keep of each member, if one draw holds `size` numbers."""
+    return math.ceil(min(_DRAWS_KEPT, max(_FEWEST_DRAWS, _MOST_NUMBERS // max(size, 1))) / members)
+
+
 def draws_of(
     trained: TrainedGuide,
     model: Model,
@@ -122,8 +127,7 @@ def draws_of(
     """Draw from each member's guide. `weights`, of shape (members, rows), are as in training."""
     objective, members = trained.objective, len(next(iter(trained.params.values())))
     size = sum(map(math.prod, shapes.latent_sites.values()))
-    total = min(_DRAWS_KEPT, max(_FEWEST_DRAWS, _MOST_NUMBERS // max(size, 1)))
-    count = 1 if objective.prepared.has_point_estimates else math.ceil(total / members)
+    count = 1 if objective.prepared.has_point_estimates else stored_draw_count(size, members)
 
     def of_all(params: Params, inputs: Inputs, weights: Array | None, key: Array) -> Params:
         def of_member(member: tuple[Params, Array | None, Array]) -> Params:

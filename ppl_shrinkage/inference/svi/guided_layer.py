@@ -14,7 +14,7 @@ from ppl_shrinkage.inference.svi.output_estimators import (
     Drawing,
     LayerCall,
 )
-from ppl_shrinkage.model.factors import Family, Gaussian, Params, fitted, refinement_name
+from ppl_shrinkage.model.factors import Factor, Family, Gaussian, Params, fitted, refinement_name
 from ppl_shrinkage.model.layers.layer import WEIGHT, Layer
 from ppl_shrinkage.model.layers.lookup import per_observation
 from ppl_shrinkage.model.priors.base import ENTRY
@@ -36,12 +36,14 @@ class SiteDraw(NamedTuple):
 
 def initial_params(layer: Layer, name: str, family: Family, stream: RandomStream) -> Params:
     prior, params = layer.prior, Params()
-    for part in layer.parts:
+    is_marginalised = name == family.collapse
+    for part in () if is_marginalised else layer.parts:
         mean = stream["start"][part].normal(layer.shape(part)) / math.sqrt(layer.fan_in + 1)
         mean = jnp.asarray(layer.start.get(part, mean), float)
         multiplicative = part == WEIGHT and isinstance(prior, PerWeight) and prior.multiplicative
         params |= family.initial_params(f"{name}_{part}", mean, multiplicative)
-    for group in layer.prior.learned_groups() if family.refine_scales else ():
+    is_refined = (family.refine_scales or is_marginalised) and prior.allows_point_scales
+    for group in prior.learned_groups() if is_refined else ():
         params[refinement_name(name, group)] = jnp.zeros(layer.shape(group))
     return params
 
@@ -61,9 +63,7 @@ class GuidedLayer:
         stream: RandomStream,
     ) -> None:
         self.layer, self._drawing, self._stream = layer, drawing, stream
-        self._factors = {
-            p: family.factor(params, f"{name}_{p}", layer.shape(p)) for p in layer.parts
-        }
+        self._factors = {p: self._factor(f"{name}_{p}", p, params, family) for p in layer.parts}
         self._variances: dict[str, Array] = {}
         self._noise = layer.prior.drawn_noise()
         if self._noise is not None:
@@ -74,6 +74,14 @@ class GuidedLayer:
             }
         else:
             self._scales = self._learn_scales(name, params, family)
+
+    def needs_a_draw_of(self, role: str) -> bool:
+        """Whether it is a group whose scales have no point, and so need a factor of their own."""
+        return role not in self._scales and role not in self.layer.parts
+
+    def take_draw(self, group: str, draw: SiteDraw) -> None:
+        self._scales[group] = draw
+        self._variances[group] = self.layer.prior.scale_priors()[group].to_scale(draw.value) ** 2
 
     def site(self, role: str) -> SiteDraw:
         if role in self._scales:
@@ -87,6 +95,12 @@ class GuidedLayer:
             variance = scale**2
         kl = self._kl(role, variance * self.layer.base_std(role) ** 2)
         return SiteDraw(factor.sample(stream) / divisor, factor.divided_by(divisor), kl)
+
+    def _factor(self, site: str, part: str, params: Mapping[str, Array], family: Family) -> Factor:
+        return family.factor(params, site, self.layer.shape(part))
+
+    def _second_moments(self) -> dict[str, Array]:
+        return {part: factor.second_moment for part, factor in self._factors.items()}
 
     def _kl(self, part: str, prior_variance: Scale) -> Array:
         factor, layer, prior = self._factors[part], self.layer, self.layer.prior
@@ -119,14 +133,17 @@ class GuidedLayer:
         self, name: str, params: Mapping[str, Array], family: Family
     ) -> dict[str, SiteDraw]:
         layer = self.layer
-        if not (layer.prior.scale_priors() or isinstance(layer.prior, PerWeight)):
+        has_scales = layer.prior.scale_priors() or layer.prior.has_sampled_hyperparameters
+        if not (has_scales or isinstance(layer.prior, PerWeight)):
             return {}
         if family.point_estimates:
             raise ValueError(
                 f"Layer {name!r} learns its scales, which needs Gaussian weights: with point "
                 "estimates the scales would collapse. Give it the prior Dropout or FixedScale, "
-                "or fit with ShrinkageELBO."
+                "with no sampled base_std, or fit with ShrinkageELBO."
             )
+        if not layer.prior.allows_point_scales:
+            return {}
         scales = {}
         for group, variance in self._m_step().items():
             if family.refine_scales and group in layer.prior.learned_groups():
@@ -142,8 +159,7 @@ class GuidedLayer:
         """The best variance of each group, as a constant for the gradient."""
         if not self.layer.prior.scale_priors():
             return {}
-        squares = {part: cast(Gaussian, f).second_moment for part, f in self._factors.items()}
-        return self.layer.prior.m_step(*self.layer.pool(lax.stop_gradient(squares)))
+        return self.layer.prior.m_step(*self.layer.pool(lax.stop_gradient(self._second_moments())))
 
 
 def draw_noise(layer: Layer, stream: RandomStream, inputs: Array | None = None) -> dict[str, Array]:

@@ -5,6 +5,7 @@ Training, prediction and the guide that stock NumPyro calls are all this run.
 
 import math
 from collections.abc import Mapping
+from numbers import Real
 
 import jax.numpy as jnp
 import numpyro.distributions as dist
@@ -19,6 +20,7 @@ from ppl_shrinkage.inference.observations import (
 )
 from ppl_shrinkage.inference.param_sites import fitted_value, unconstrained_arrays
 from ppl_shrinkage.inference.svi.guided_layer import GuidedLayer, SiteDraw, initial_params
+from ppl_shrinkage.inference.svi.marginalised_layer import MarginalisedLayer
 from ppl_shrinkage.inference.svi.output_estimators import Drawing
 from ppl_shrinkage.inference.trace import Run, has_new_members, with_new_members
 from ppl_shrinkage.model.factors import Family, Params, Point, mean_name
@@ -50,6 +52,7 @@ class GuidedRun(Run):
         factors: The variational distribution of each site that this handler set.
         kl: KL[q ‖ p] over the weights and the user's latent sites, less `log_hyperprior`.
         reuses_weights: Whether a layer applies its weights several times to one observation.
+        marginalised: The layer that the family integrates out, if any. `kl` leaves its weights out.
     """
 
     def __init__(
@@ -69,6 +72,7 @@ class GuidedRun(Run):
         self._allows_discrete = allows_discrete
         self.discrete_sites: list[str] = []
         self.reuses_weights = False
+        self.marginalised: MarginalisedLayer | None = None
         self._open: GuidedLayer | None = None
         self._roles_to_come: set[str] = set()
         self.params: Params = dict(params or {})
@@ -106,6 +110,9 @@ class GuidedRun(Run):
             self.reuses_weights = True
         elif msg["type"] == "param" and self._initialising:
             self.params |= unconstrained_arrays(msg)
+            # It is an array at every later step, and a prior treats arrays and numbers differently.
+            if isinstance(msg["value"], Real):
+                msg["value"] = jnp.asarray(msg["value"], float)
 
     def _set_layer_site(self, msg: Site, tag: SiteTag) -> None:
         layer, role = tag
@@ -113,9 +120,14 @@ class GuidedRun(Run):
             raise _interference(layer)
         if msg["fn"].shape() != layer.shape(role):
             raise shape_error(layer, msg["name"], msg["fn"].shape(), layer.shape(role))
+        name = layer.scoped_name(msg["name"], role)
         if self._open is None or self._open.layer is not layer:
-            self._open = self._open_layer(layer, layer.scoped_name(msg["name"], role))
+            self._open = self._open_layer(layer, name)
         self._roles_to_come.discard(role)
+        if self._open.needs_a_draw_of(role):
+            self._open.take_draw(role, draw := self._draw_from_factor(msg, f"{name}_{role}"))
+            self._set(msg, draw)
+            return
         self._set(msg, draw := self._open.site(role))
         if role not in layer.parts:
             self.log_hyperprior -= _scaled_sum(msg, draw.kl)
@@ -126,7 +138,11 @@ class GuidedRun(Run):
             self.params |= initial_params(layer, name, self._family, stream)
         self.layers[name] = layer
         self._roles_to_come = {*layer.parts, *layer.prior.scale_priors()}
-        return GuidedLayer(layer, name, self.params, self._family, self._drawing, stream)
+        arguments = layer, name, self.params, self._family, self._drawing, stream
+        if name != self._family.collapse:
+            return GuidedLayer(*arguments)
+        self.marginalised = MarginalisedLayer(*arguments)
+        return self.marginalised
 
     def _whole_layer(self, msg: Site) -> GuidedLayer:
         if self._open is None or self._open.layer is not msg["layer"] or self._roles_to_come:
@@ -134,7 +150,6 @@ class GuidedRun(Run):
         return self._open
 
     def _set_user_site(self, msg: Site) -> None:
-        """A factor on the real line, mapped to the site's support as it is now."""
         name, prior = msg["name"], msg["fn"]
         if not (self._initialising or mean_name(name) in self.params):
             return
@@ -145,21 +160,24 @@ class GuidedRun(Run):
             return
         if any(frame.name in self._subsampled_plates() for frame in msg["cond_indep_stack"]):
             raise per_row_latent_error(name)
-        transform = biject_to(prior.support)
-        shape = transform.inverse_shape(prior.shape(msg["kwargs"]["sample_shape"]))
+        if self._is_predicting:
+            (transform, shape), fitted_shape = _real_line(msg), self.params[mean_name(name)].shape
+            if has_new_members(msg, fitted_shape, shape):
+                factor = self._family.factor(self.params, name, fitted_shape)
+                old = tuple(map(slice, fitted_shape))
+                padded = jnp.zeros(shape).at[old].set(factor.sample(self._latent_stream[name]))
+                fitted = transform(padded)[old[: len(prior.batch_shape)]]
+                msg["value"] = with_new_members(msg, fitted, self.stream)
+                return
+        self._set(msg, self._draw_from_factor(msg, name))
+
+    def _draw_from_factor(self, msg: Site, name: str) -> SiteDraw:
+        """The factor is on the real line, and is mapped to the site's support as it is now."""
+        prior, (transform, shape) = msg["fn"], _real_line(msg)
         if self._initialising:
             start = _starting_point(msg, transform, shape, self._latent_stream["start"][name])
             self.params |= self._family.initial_params(name, start)
-        fitted_shape = self.params[mean_name(name)].shape
-        has_grown = self._is_predicting and has_new_members(msg, fitted_shape, shape)
-        factor = self._family.factor(self.params, name, fitted_shape if has_grown else shape)
-        stream = self._latent_stream[name]
-        if has_grown:
-            padded = jnp.zeros(shape).at[tuple(map(slice, fitted_shape))].set(factor.sample(stream))
-            fitted = transform(padded)[tuple(map(slice, fitted_shape[: len(prior.batch_shape)]))]
-            msg["value"] = with_new_members(msg, fitted, self.stream)
-            return
-
+        factor, stream = self._family.factor(self.params, name, shape), self._latent_stream[name]
         if isinstance(factor, Point):
             value, log_q = transform(factor.mean), jnp.zeros(())
         else:
@@ -171,7 +189,7 @@ class GuidedRun(Run):
             # The entropy of a masked entry would grow with nothing to check it.
             log_q = jnp.where(counted_entries(prior), log_q, 0.0)
         drawn = dist.Delta(value, log_density=log_q, event_dim=prior.event_dim)
-        self._set(msg, SiteDraw(value, drawn, log_q - prior.log_prob(value)))
+        return SiteDraw(value, drawn, log_q - prior.log_prob(value))
 
     def _set(self, msg: Site, draw: SiteDraw) -> None:
         msg["value"] = draw.value
@@ -211,6 +229,12 @@ def _interference(layer: Layer) -> ValueError:
         f"{layer.name!r}, which must keep its own prior. To fix a scale use the prior "
         "FixedScale; to reparametrize, set the prior's parametrization."
     )
+
+
+def _real_line(msg: Site) -> tuple[Transform, tuple[int, ...]]:
+    """Give the map from the real line to a site's support, and the site's shape before it."""
+    transform = biject_to(msg["fn"].support)
+    return transform, transform.inverse_shape(msg["fn"].shape(msg["kwargs"]["sample_shape"]))
 
 
 def _starting_point(

@@ -17,7 +17,15 @@ from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guided_run import GuidedRun
 from ppl_shrinkage.inference.svi.output_estimators import Drawing
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.model.factors import Factor, Family, factors_of
+from ppl_shrinkage.model.factors import (
+    NO_SPREAD,
+    Factor,
+    Family,
+    Gaussian,
+    draws_name,
+    factors_of,
+    stored_draws,
+)
 from ppl_shrinkage.runtime.randomness import RandomStream
 
 
@@ -53,8 +61,15 @@ class VariationalMembers(Source):
         # A lone member's M-step then stays outside the loop over the draws.
         return {name: v[position % len(v) if len(v) > 1 else 0] for name, v in params.items()}
 
-    def run(self, draw: Draw, drawing: Drawing | None = None) -> GuidedRun:
-        params, stream = self.pick(draw.params, draw.position), self.latent_stream(draw)
+    def run(self, draw: Draw) -> GuidedRun:
+        return self.proposal(draw)
+
+    def proposal(self, draw: Draw, drawing: Drawing | None = None) -> GuidedRun:
+        """Run the model as training does, with the random numbers of the draw's position."""
+        return self._run(draw, self.pick(draw.params, draw.position), drawing)
+
+    def _run(self, draw: Draw, params: Mapping[str, Array], drawing: Drawing | None) -> GuidedRun:
+        stream = self.latent_stream(draw)
         run = GuidedRun(params, stream, self.family, drawing, outcome_stream=draw.stream)
         return run.through(draw.inputs.bind(draw.model))
 
@@ -96,3 +111,35 @@ class ResampledMembers(VariationalMembers):
         first = rng.integers(np.iinfo(np.int32).max // members - count, size=(members, 1))
         positions = (first + np.arange(count)) * members + np.arange(members)[:, None]
         return positions.reshape(members, groups, self.group_size)
+
+
+@dataclass(frozen=True)
+class MarginalisedMembers(ResampledMembers):
+    """A fixed set of the guide's draws, each with a stored draw of the layer it integrates out.
+
+    Those are the parameters `{site}.draws`, of shape (members, draws, ...). The addresses of a
+    member's successive draws lie in successive groups of `group_size`.
+    """
+
+    _method: ClassVar[str] = "collapsed variational EM"
+
+    def run(self, draw: Draw) -> GuidedRun:
+        members = self.members(cast(Arrays, draw.params))
+        group, stored = draw.position // members // self.group_size, stored_draws(draw.params)
+        values = {k: v[draw.position % members, group % v.shape[1]] for k, v in stored.items()}
+        return self._run(draw, self.pick(draw.params, draw.position) | values, None)
+
+    def moments(self, params: Arrays, member: int) -> dict[str, Factor]:
+        factors = super().moments(params, member)
+        for site, draws in stored_draws(params).items():
+            std = np.maximum(draws[member].std(axis=0), np.exp(np.float32(NO_SPREAD)))
+            factors[site] = Gaussian(draws[member].mean(axis=0), np.log(std))
+        return factors
+
+    def shapes(self, params: Arrays, model: Model, inputs: Inputs) -> tuple[Shapes, Shapes]:
+        sites = site_shapes(self.guide(model), inputs)
+        saved, wanted = {k: value.shape[1:] for k, value in params.items()}, dict(sites.params)
+        if layer := sites.layers.get(name := cast(str, self.family.collapse)):
+            count = self.addresses.shape[1]
+            wanted |= {draws_name(f"{name}_{p}"): (count, *layer.shape(p)) for p in layer.parts}
+        return saved, wanted

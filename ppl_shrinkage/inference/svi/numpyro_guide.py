@@ -113,7 +113,6 @@ class NumPyroELBO(Objective):
 
     @property
     def proposals(self) -> int:
-        """How many of the guide's draws compete, by their importance weights, to be one draw."""
         return self.elbo.num_particles if isinstance(self.elbo, RenyiELBO) else 1
 
     def terms(self, step: Step) -> Terms:

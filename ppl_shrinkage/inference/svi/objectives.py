@@ -17,9 +17,8 @@ import numpy as np
 
 from ppl_shrinkage.inference.observations import (
     is_subsampled_plate,
-    log_likelihood,
     observed_sites,
-    sum_by_row,
+    weighted_log_likelihood,
 )
 from ppl_shrinkage.inference.record import Departure
 from ppl_shrinkage.inference.svi.output_estimators import (
@@ -102,6 +101,16 @@ class Objective(ABC):
         """Whether a weight that one observation uses several times gets a draw for each."""
         return False
 
+    @property
+    def can_collapse(self) -> bool:
+        """Whether its terms allow for a layer that the guide integrates out."""
+        return False
+
+    @property
+    def proposals(self) -> int:
+        """How many of the guide's draws compete, by their importance weights, to be one draw."""
+        return 1
+
     def kl_weight_at(self, step: int | np.ndarray) -> np.ndarray:
         """The KL's weight at a step, or at an array of steps, counted from 0."""
         return self.kl_weight * np.minimum((step + 1) / max(1, self.warmup_steps), 1.0)
@@ -140,6 +149,11 @@ class Objective(ABC):
             raise ValueError(
                 f"{type(self).__name__} is for Gaussian weights, but the guide has point "
                 "estimates. Use EMGuide(model), or the objective MonteCarloBound."
+            )
+        if guide.family.collapse is not None and not self.can_collapse:
+            raise ValueError(
+                "With collapse, the objective must be a bound for which all rows share one draw of "
+                "the weights. Use ShrinkageELBO with WeightSampling(), or ImportanceWeightedELBO."
             )
 
     def departure(self, guide: EMGuide) -> Departure | None:
@@ -197,10 +211,14 @@ class ShrinkageELBO(Objective):
     def draws_each_use(self) -> bool:
         return isinstance(self.estimator, LocalReparametrization)
 
+    @property
+    def can_collapse(self) -> bool:
+        return isinstance(self.estimator, WeightSampling)
+
     def terms(self, step: Step) -> Terms:
         def one_draw(stream: RandomStream) -> Terms:
             run = step.run(stream, Drawing(self.estimator, noise_per_row=True))
-            return whole_terms(run, step.row_weights)
+            return whole_terms(run, step.row_weights, step.kl_weight)
 
         return jax.tree.map(jnp.mean, self._for_each_draw(step.key_data, one_draw))
 
@@ -222,6 +240,14 @@ class ImportanceWeightedELBO(Objective):
     draws: int = 10
     needs_full_batch: ClassVar[bool] = True
 
+    @property
+    def can_collapse(self) -> bool:
+        return True
+
+    @property
+    def proposals(self) -> int:
+        return int(self.draws)
+
     def default_guide(self, model: Model) -> EMGuide:
         from ppl_shrinkage.inference.svi.guide import EMGuide
 
@@ -231,7 +257,7 @@ class ImportanceWeightedELBO(Objective):
         def one_draw(stream: RandomStream) -> Terms:
             run = step.run(stream, Drawing(sampled_kl=True))
             self.check_batches(any(map(is_subsampled_plate, run.sites.values())))
-            return whole_terms(run, step.row_weights)
+            return whole_terms(run, step.row_weights, step.kl_weight)
 
         fits, kls = self._for_each_draw(step.key_data, one_draw)
         log_weights = -(fits + step.kl_weight * kls)
@@ -240,11 +266,13 @@ class ImportanceWeightedELBO(Objective):
         return Terms(fit, (loss - fit) / step.kl_weight)
 
 
-def whole_terms(run: GuidedRun, row_weights: Array | None) -> Terms:
-    fit = jnp.zeros(())
-    for name, site in observed_sites(run.sites).items():
-        log_density = log_likelihood(site)
-        if row_weights is not None:
-            log_density = row_weights * sum_by_row(name, log_density, len(row_weights))
-        fit -= log_density.sum()
-    return Terms(fit, run.kl)
+def whole_terms(run: GuidedRun, row_weights: Array | None, kl_weight: Array | float) -> Terms:
+    """Give one run's terms. Only a layer that is integrated out needs to know the KL's weight."""
+    fit, kl, sites = jnp.zeros(()), run.kl, observed_sites(run.sites)
+    if run.marginalised is not None:
+        conditional = run.marginalised.conditional(run.sites, row_weights, kl_weight)
+        fit, kl = conditional.spread, kl + conditional.kl
+        sites[conditional.target["name"]] = conditional.target
+    for site in sites.values():
+        fit -= weighted_log_likelihood(site, row_weights)
+    return Terms(fit, kl)

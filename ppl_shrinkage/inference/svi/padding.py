@@ -70,7 +70,9 @@ def _takes_zero_columns(model: Model, members: int) -> bool:
     """A single network is left as it is, so that its bound is exactly the model's."""
     if members == 1 or not isinstance(model, Network):
         return False
-    return bool(model.hidden) and model.columns is None and not model.prior.fan_in
+    # Under these priors, more columns would change the prior of the others.
+    counts_columns = model.prior.fan_in or not model.prior.allows_point_scales
+    return bool(model.hidden) and model.columns is None and not counts_columns
 
 
 def _aligned_zeros(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:

@@ -112,7 +112,7 @@ class TeamSteps:
 
     def _over_members(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self.team > 1:
-            return jax.vmap(function)
+            return jax.vmap(function, axis_size=self.team)  # A linear model may have no parameters.
 
         # XLA's products are much slower with a batch axis of 1 than with none.
         def only_member(*arguments: Any) -> Any:

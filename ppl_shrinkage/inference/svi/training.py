@@ -19,6 +19,7 @@ from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guide_draws import TrainedGuide, draws_of
 from ppl_shrinkage.inference.svi.importance import importance_resampled
 from ppl_shrinkage.inference.svi.loop import TrainingLoop
+from ppl_shrinkage.inference.svi.marginalised_draws import with_marginalised_draws
 from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.svi.numpyro_guide import NumPyroELBO
 from ppl_shrinkage.inference.svi.objectives import Objective
@@ -126,7 +127,11 @@ def train(
             return Posterior(model, source, draws, inputs, record, structure)
         if wide_inputs is not inputs:
             params = padding.without_added_columns(params, inputs.rows[0].shape[1])
-        return Posterior(model, VariationalMembers(guide.family), params, inputs, record, structure)
+        fit = Posterior(model, VariationalMembers(guide.family), params, inputs, record, structure)
+        if guide.family.collapse is None:
+            return fit
+        rows = padding.with_spare_rows(inputs, table.row_count)
+        return with_marginalised_draws(fit, members, objective, rows, row_weights, key_data)
 
     fit, table_weights = None, weights
     # β-NLL averages the noise over the batch, so it would notice spare rows. So may a user's guide.

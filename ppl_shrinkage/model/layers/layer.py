@@ -63,7 +63,7 @@ class Layer:
 
     def _sample_parts(self) -> list[Array]:
         scales = {
-            group: _sample(self, group, scale_prior.distribution())
+            group: _sample(self, group, scale_prior.site_distribution(self.shape(group)))
             for group, scale_prior in self.prior.scale_priors().items()
         }
         return [_sample_part(self, part, scales) for part in self.parts]
@@ -119,7 +119,7 @@ class Layer:
         """The layer's name with any prefix that a scope handler has given its sites."""
         return site_name.removesuffix(self.site_suffix(role))
 
-    def base_std(self, part: str) -> float:
+    def base_std(self, part: str) -> Scale:
         return self.prior.base_std_for(self.fan_in) if part in self.grouped_parts else 1.0
 
     def part_distribution(self, part: str, std: Scale) -> dist.Distribution:
@@ -174,7 +174,7 @@ def check_layer(name: str, prior: Prior) -> None:
 def _sample_part(layer: Layer, part: str, scales: Mapping[str, Array]) -> Array:
     in_prior, afterwards = layer.prior.parametrization.split(layer.scale(part, scales))
     prior = layer.part_distribution(part, layer.base_std(part) * in_prior)
-    value = afterwards * _sample(layer, part, prior)
+    value = afterwards * _sample(layer, part, prior.expand(layer.shape(part)).to_event())
     if layer.site_suffix(part) != f"_{part}":
         numpyro.deterministic(f"{layer.name}_{part}", value)
     return value
@@ -183,7 +183,7 @@ def _sample_part(layer: Layer, part: str, scales: Mapping[str, Array]) -> Array:
 def _sample(layer: Layer, role: str, distribution: dist.Distribution) -> Array:
     name, shape = layer.name + layer.site_suffix(role), layer.shape(role)
     infer: dict[str, Any] = {TAG: SiteTag(layer, role)}
-    value = numpyro.sample(name, distribution.expand(shape).to_event(), infer=infer)
+    value = numpyro.sample(name, distribution, infer=infer)
     if jnp.shape(value) != shape:
         raise shape_error(layer, name, jnp.shape(value), shape)
     return value

@@ -7,11 +7,19 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from ppl_shrinkage.model.priors.hyperpriors import Hyperprior, ScalePrior
+from ppl_shrinkage.model.priors.hyperparameters import (
+    Hyperparameter,
+    as_float,
+    check_hyperparameter,
+    holds_a_sampled_value,
+    is_sampled,
+)
+from ppl_shrinkage.model.priors.hyperpriors import Hyperprior, JointHyperprior, ScalePrior
+from ppl_shrinkage.model.priors.joint_m_step import joint_m_step
 from ppl_shrinkage.model.priors.noise import Noise
 from ppl_shrinkage.model.priors.parametrizations import Expanded, Parametrization, Scale
 from ppl_shrinkage.support.arrays import namespace
-from ppl_shrinkage.support.checks import check_instance, check_positive
+from ppl_shrinkage.support.checks import check_instance
 from ppl_shrinkage.support.lazy import Array, dist
 
 #: One scale for each place along the group axis: for a matrix, each row, or input unit.
@@ -33,18 +41,18 @@ class Prior(ABC):
 
     Args:
         parametrization: `Expanded()` or `Hierarchical()`. The prior over functions is the same.
-        base_std: σ₀, in the units of a weight.
+        base_std: σ₀, in the units of a weight. It may be a sample site's value.
         fan_in: Whether to divide σ₀ by the square root of the number of inputs.
     """
 
     parametrization: Parametrization = field(default_factory=Expanded)
-    base_std: float = 1.0
+    base_std: Hyperparameter = 1.0
     fan_in: bool = False
 
     def __post_init__(self) -> None:
         examples = "Expanded() or Hierarchical()"
         check_instance("parametrization", self.parametrization, Parametrization, examples)
-        check_positive("base_std", self.base_std)
+        check_hyperparameter("base_std", self.base_std)
         check_instance("fan_in", self.fan_in, bool, "True or False")
 
     @abstractmethod
@@ -73,6 +81,22 @@ class Prior(ABC):
         """The groups whose variance a fit is free to move."""
         return tuple(g for g, prior in self.scale_priors().items() if isinstance(prior, Hyperprior))
 
+    @property
+    def has_sampled_hyperparameters(self) -> bool:
+        """Whether it or a hyperprior holds a JAX array, which may follow a sample site."""
+        hyperpriors = [p for p in self.scale_priors().values() if isinstance(p, Hyperprior)]
+        return holds_a_sampled_value([vars(self), *map(vars, hyperpriors)])
+
+    @property
+    def allows_point_scales(self) -> bool:
+        """Whether a fit may hold the scales at the point that `m_step` gives.
+
+        Not if they share a parent, sampled or inside a joint hyperprior. Their density then grows
+        without limit as they and that parent go to 0 together, and so would the bound.
+        """
+        is_joint = any(isinstance(p, JointHyperprior) for p in self.scale_priors().values())
+        return not (is_joint or self.has_sampled_hyperparameters)
+
     def drawn_noise(self) -> Noise | None:
         """The noise that the scales are, if they are drawn and not learned."""
         priors = list(self.scale_priors().values())
@@ -84,22 +108,38 @@ class Prior(ABC):
     def m_step(self, moments: Array, counts: Any) -> dict[str, Array]:
         """The best variances, given Σ E[(w / σ₀)²] and the number of weights in each unit or entry.
 
-        This suits one kind of group. A prior with several needs their joint optimum.
+        This suits one kind of group, or units or entries together with one scale that they share.
         """
-        (group, hyperprior), *others = self.scale_priors().items()
-        if others:
-            raise ValueError(f"{self!r} has several kinds of group, so give it its own m_step.")
-        if group in (BLOCK, GLOBAL):
-            counts = namespace(counts).broadcast_to(counts, moments.shape).sum()
-            moments = moments.sum()
-        return {group: cast(Hyperprior, hyperprior).m_step(moments, counts)}
+        priors = cast(dict[str, Hyperprior], self.scale_priors())
+        match (
+            [g for g in priors if g in (UNIT, ENTRY)],
+            [g for g in priors if g in (BLOCK, GLOBAL)],
+        ):
+            case [local], []:
+                return {local: priors[local].m_step(moments, counts)}
+            case [], [shared]:
+                count = namespace(counts).broadcast_to(counts, moments.shape).sum()
+                return {shared: priors[shared].m_step(moments.sum(), count)}
+            case [local], [shared]:
+                variances = joint_m_step(priors[local], priors[shared], moments, counts)
+                return dict(zip((local, shared), variances, strict=True))
+        raise ValueError(
+            f"No M-step covers the groups {[*priors]}, so give {self!r} its own m_step."
+        )
 
     def outside_blocks(self) -> Prior:
         """The prior for a network's layers that have no skip connection."""
         return self
 
-    def base_std_for(self, fan_in: int) -> float:
-        return self.base_std / math.sqrt(fan_in) if self.fan_in else float(self.base_std)
+    def base_std_for(self, fan_in: int) -> Scale:
+        return self.base_std / math.sqrt(fan_in) if self.fan_in else as_float(self.base_std)
+
+    def _refuse_sampled_base_std(self, reason: str) -> None:
+        if is_sampled(self.base_std):
+            raise ValueError(
+                f"This {type(self).__name__} cannot take a sampled base_std, as {reason}. Give it "
+                "a Python number, or use a prior such as ARD(HalfCauchy())."
+            )
 
     def _keywords(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in Prior.__dataclass_fields__}

@@ -36,6 +36,7 @@ class Dropout(Prior):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._refuse_sampled_base_std("training under noise takes its prior as fixed")
         check_instance("Dropout's noise", self.noise, Noise, "a noise such as BernoulliNoise(0.1)")
         if self.structure not in (ARD, ADD, ARDADD, WeightARD):
             raise ValueError(

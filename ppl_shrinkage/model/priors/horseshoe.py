@@ -7,12 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from ppl_shrinkage.model.priors.base import GLOBAL, UNIT, Prior
+from ppl_shrinkage.model.priors.hyperparameters import (
+    Hyperparameter,
+    check_hyperparameter,
+    is_sampled,
+)
 from ppl_shrinkage.model.priors.hyperpriors import HalfCauchy, ScalePrior
 from ppl_shrinkage.model.priors.parametrizations import Scale
 from ppl_shrinkage.support.arrays import (
     namespace,
 )
-from ppl_shrinkage.support.checks import check_positive
 from ppl_shrinkage.support.lazy import Array, jnp, lax
 
 _NEWTON_STEPS = 12
@@ -26,23 +30,24 @@ class Horseshoe(Prior):
         λ_i ~ half-Cauchy(1),  τ ~ half-Cauchy(global_scale)
 
     The samplers draw τ. Variational EM holds it at `global_scale`, since a point estimate would all
-    but ignore its prior. The bias is N(0, 1), and no skip connection is needed.
+    but ignore its prior; if a hyperparameter is sampled, it fits distributions to τ and λ instead.
+    The bias is N(0, 1), and no skip connection is needed.
 
     Args:
         global_scale: Smaller expects fewer units to matter.
         slab_scale: c, the scale that a unit tends to once it escapes. None is the plain horseshoe.
     """
 
-    global_scale: float = 1.0
-    slab_scale: float | None = None
+    global_scale: Hyperparameter = 1.0
+    slab_scale: Hyperparameter | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_positive("Horseshoe's global_scale", self.global_scale)
-        if self.slab_scale == math.inf:
+        check_hyperparameter("Horseshoe's global_scale", self.global_scale)
+        if not is_sampled(self.slab_scale) and self.slab_scale == math.inf:
             object.__setattr__(self, "slab_scale", None)
         if self.slab_scale is not None:
-            check_positive("Horseshoe's slab_scale", self.slab_scale)
+            check_hyperparameter("Horseshoe's slab_scale", self.slab_scale)
 
     def scale_priors(self) -> dict[str, ScalePrior]:
         return {UNIT: HalfCauchy(1.0), GLOBAL: HalfCauchy(self.global_scale)}
@@ -53,7 +58,7 @@ class Horseshoe(Prior):
     def regularised(self, scale: Scale) -> Scale:
         if self.slab_scale is None:
             return scale
-        return scale / namespace(scale).hypot(1.0, scale / self.slab_scale)
+        return scale / namespace(scale, self.slab_scale).hypot(1.0, scale / self.slab_scale)
 
     @property
     def is_regularised(self) -> bool:

@@ -7,11 +7,16 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ppl_shrinkage.runtime.randomness import RandomStream
-from ppl_shrinkage.support.arrays import (
-    namespace,
+import numpy as np
+
+from ppl_shrinkage.model.priors.hyperparameters import (
+    Hyperparameter,
+    as_float,
+    check_hyperparameter,
 )
-from ppl_shrinkage.support.checks import check_positive
+from ppl_shrinkage.model.priors.numerical_m_step import numerical_m_step
+from ppl_shrinkage.runtime.randomness import RandomStream, Shape
+from ppl_shrinkage.support.arrays import is_numpy, namespace
 from ppl_shrinkage.support.lazy import Array, dist, jax, jnp
 
 
@@ -29,25 +34,31 @@ class ScalePrior(ABC):
     def to_scale(self, value: Array) -> Array:
         """The factor on the weights when the sample site has this value."""
 
+    def site_distribution(self, shape: Shape) -> dist.Distribution:
+        """The distribution of a site that holds all the scales of one kind of group."""
+        return self.distribution().expand(shape).to_event()
+
 
 class Hyperprior(ScalePrior, ABC):
     """Base class of the priors on a group's scale.
 
-    A subclass gives `distribution` and `m_step`. If its density is on the standard deviation and
-    not the variance, it sets `quantity = "std"`. Its log density must be concave in log variance
-    for `ARDADD` to find the joint optimum.
+    A subclass is a frozen dataclass that gives `distribution`. If that is on the standard deviation
+    and not the variance, it sets `quantity = "std"`. A closed form for `m_step` only saves time.
+    Its log density must be concave in log variance for `ARDADD` to find the joint optimum.
     """
 
     quantity: ClassVar[str] = "variance"
     #: Whether the density is a power of the variance, and so prefers no scale to any other.
     scale_free: ClassVar[bool] = False
 
-    @abstractmethod
     def m_step(self, moment: Array, count: int) -> Array:
         """The variance v that maximises log p(v) - (count log v + moment / v) / 2, elementwise.
 
-        `moment` is the sum of E[w²] over the `count` weights of a group.
+        `moment` is the sum of E[w²] over the `count` weights of a group. By default the maximum is
+        found numerically, by JAX.
         """
+        variance = numerical_m_step(self, moment, count)
+        return np.asarray(variance) if is_numpy(moment, count) else variance
 
     def gibbs_step(
         self, stream: RandomStream, variance: Array, moment: Array, count: Array
@@ -80,6 +91,35 @@ class Hyperprior(ScalePrior, ABC):
         return jax.jvp(self.log_density, (variance,), (variance,))[1]
 
 
+class JointHyperprior(Hyperprior, ABC):
+    """Base class of the priors under which the scales of a layer's units depend on each other.
+
+    A subclass is a frozen dataclass that gives `joint_distribution`, and goes in `ARD`. It has no
+    M-step: `fit_svi` gives the scales a distribution of their own, and `fit_laplace` refuses it.
+    """
+
+    @abstractmethod
+    def joint_distribution(self, units: int) -> dist.Distribution:
+        """The distribution of every unit's `quantity`, with an event of shape (units,)."""
+
+    def distribution(self) -> dist.Distribution:
+        raise ValueError(
+            f"{self!r} is joint over a layer's units, so one scale alone has no distribution and "
+            "no M-step. Use it in ARD, and fit with fit_svi or fit_mcmc."
+        )
+
+    def site_distribution(self, shape: Shape) -> dist.Distribution:
+        if len(shape) != 1:
+            return super().site_distribution(shape)  # It refuses.
+        distribution = self.joint_distribution(*shape)
+        if distribution.event_shape != shape:
+            raise ValueError(
+                f"The joint_distribution of {self!r} must have the event shape {shape}, but has "
+                f"{distribution.event_shape}."
+            )
+        return distribution
+
+
 @dataclass(frozen=True)
 class InverseGamma(Hyperprior):
     """Inverse gamma on the variance, which makes weights Student-t.
@@ -88,15 +128,15 @@ class InverseGamma(Hyperprior):
     but never switches it off.
     """
 
-    concentration: float = 3.0
-    rate: float = 3.0
+    concentration: Hyperparameter = 3.0
+    rate: Hyperparameter = 3.0
 
     def __post_init__(self) -> None:
-        check_positive("InverseGamma's concentration", self.concentration)
-        check_positive("InverseGamma's rate", self.rate)
+        check_hyperparameter("InverseGamma's concentration", self.concentration)
+        check_hyperparameter("InverseGamma's rate", self.rate)
 
     def distribution(self) -> dist.Distribution:
-        return dist.InverseGamma(float(self.concentration), float(self.rate))
+        return dist.InverseGamma(as_float(self.concentration), as_float(self.rate))
 
     def m_step(self, moment: Array, count: int) -> Array:
         return (moment + 2 * self.rate) / (count + 2 * self.concentration + 2)
@@ -119,14 +159,14 @@ class InverseGamma(Hyperprior):
 class HalfCauchy(Hyperprior):
     """Half-Cauchy on the standard deviation: the horseshoe. It can switch a group off."""
 
-    scale: float = 1.0
+    scale: Hyperparameter = 1.0
     quantity: ClassVar[str] = "std"
 
     def __post_init__(self) -> None:
-        check_positive("HalfCauchy's scale", self.scale)
+        check_hyperparameter("HalfCauchy's scale", self.scale)
 
     def distribution(self) -> dist.Distribution:
-        return dist.HalfCauchy(float(self.scale))
+        return dist.HalfCauchy(as_float(self.scale))
 
     def m_step(self, moment: Array, count: int) -> Array:
         # The positive root of (count + 2) v² - linear v - scale² moment. Each branch adds

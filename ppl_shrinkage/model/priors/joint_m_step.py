@@ -1,9 +1,11 @@
-"""The joint optimum of the row variances λ and the block variance τ under ARD-ADD."""
+"""The joint optimum of the row variances λ and a variance τ that they share, as under ARD-ADD."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
+
+import numpy as np
 
 from ppl_shrinkage.model.priors.hyperpriors import Hyperprior
 from ppl_shrinkage.support.lazy import Array, jax, jnp, lax
@@ -17,20 +19,24 @@ _MOST_STEPS = 40
 _Search = tuple[Array, Array, Array, Array, Array]
 
 
-def joint_m_step(hyperprior: Hyperprior, row_moments: Array, columns: Any) -> tuple[Array, Array]:
+def joint_m_step(
+    of_rows: Hyperprior, shared: Hyperprior, row_moments: Array, columns: Any
+) -> tuple[Array, Array]:
     """Return (λ, τ), given each row's sum of E[w²] over `columns` weights.
 
     Alternating the two M-steps takes thousands of sweeps, and substituting one into the other
     cancels in float32. With g = d log p / d log v and λ at its optimum for τ, the pair reduces
     to Σ g(λ_i) = g(τ), whose left side less its right increases with log τ.
     """
-    if hyperprior.scale_free:
-        return hyperprior.m_step(row_moments, columns), jnp.ones((), row_moments.dtype)
+    if of_rows.scale_free or shared.scale_free:
+        return of_rows.m_step(row_moments, columns), jnp.ones((), row_moments.dtype)
+    _check_is_unbounded(of_rows)
+    _check_is_unbounded(shared)
 
     def imbalance(log_tau: Array) -> Array:
         tau = jnp.exp(log_tau)
-        row_variances = jnp.maximum(hyperprior.m_step(row_moments / tau, columns), 1e-18)
-        return hyperprior.log_slope(row_variances).sum() - hyperprior.log_slope(tau)
+        row_variances = jnp.maximum(of_rows.m_step(row_moments / tau, columns), 1e-18)
+        return of_rows.log_slope(row_variances).sum() - shared.log_slope(tau)
 
     def unfinished(search: _Search) -> Array:
         *_, step, steps_taken = search
@@ -47,4 +53,15 @@ def joint_m_step(hyperprior: Hyperprior, row_moments: Array, columns: Any) -> tu
     limit = jnp.full((), _LOG_VARIANCE_LIMIT, row_moments.dtype)
     start = (jnp.zeros_like(limit), -limit, limit, limit, jnp.zeros((), int))
     tau = jnp.exp(lax.while_loop(unfinished, refine, start)[0])
-    return hyperprior.m_step(row_moments / tau, columns), tau
+    return of_rows.m_step(row_moments / tau, columns), tau
+
+
+def _check_is_unbounded(hyperprior: Hyperprior) -> None:
+    """At the end of a range the slopes do not balance."""
+    with jax.ensure_compile_time_eval():
+        is_unbounded = hyperprior.distribution().support(np.array([1e-12, 1e12])).all()
+    if not is_unbounded:
+        raise ValueError(
+            f"{hyperprior!r} rules some scales out, so the M-step cannot find two kinds of group "
+            "together. Use it in ARD or ADD, or use a hyperprior on all positive numbers."
+        )

@@ -28,6 +28,7 @@ class PerWeight(Prior):
         if self.parametrization in ("additive", "multiplicative"):
             raise TypeError("Choose the multiplicative parametrization with multiplicative=True.")
         super().__post_init__()
+        self._refuse_sampled_base_std("it prefers no scale")
         check_instance("multiplicative", self.multiplicative, bool, "True or False")
 
     def learned_groups(self) -> tuple[str, ...]:

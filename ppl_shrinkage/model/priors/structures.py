@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from ppl_shrinkage.model.priors.base import BLOCK, UNIT, Prior
+from ppl_shrinkage.model.priors.hyperparameters import Hyperparameter
 from ppl_shrinkage.model.priors.hyperpriors import HalfCauchy, Hyperprior, ScalePrior
-from ppl_shrinkage.model.priors.joint_m_step import joint_m_step
 from ppl_shrinkage.support.checks import check_instance
-from ppl_shrinkage.support.lazy import Array
 
 
 @dataclass(frozen=True)
 class FixedScale(Prior):
     """A plain Gaussian prior that learns no scale: W_ij ~ N(0, base_std²)."""
 
-    base_std: float = 1.0
+    base_std: Hyperparameter = 1.0
 
     def scale_priors(self) -> dict[str, ScalePrior]:
         return {}
@@ -32,6 +31,8 @@ class _LearnedScales(Prior):
         super().__post_init__()
         examples = "HalfCauchy(), InverseGamma(), LogUniform() or Flat()"
         check_instance("hyperprior", self.hyperprior, Hyperprior, examples)
+        if self.hyperprior.scale_free:
+            self._refuse_sampled_base_std(f"{self.hyperprior!r} prefers no scale")
 
     def scale_priors(self) -> dict[str, ScalePrior]:
         return dict.fromkeys(self.groups, self.hyperprior)
@@ -85,7 +86,3 @@ class ARDADD(_LearnedScales):
 
     def learned_groups(self) -> tuple[str, ...]:
         return (UNIT,) if self.hyperprior.scale_free else self.groups
-
-    def m_step(self, moments: Array, counts: Any) -> dict[str, Array]:
-        unit, block = joint_m_step(self.hyperprior, moments, counts)
-        return {UNIT: unit, BLOCK: block}

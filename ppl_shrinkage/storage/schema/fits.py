@@ -43,10 +43,15 @@ SCHEMA = {
         "weights_before",
         "weights_after",
     ),
-    "Family": entry("model.factors:Family", "init_std", "point_estimates", "refine_scales"),
+    "Family": entry(
+        "model.factors:Family", "init_std", "point_estimates", "refine_scales", "collapse"
+    ),
     "VariationalMembers": entry("inference.svi.members:VariationalMembers", "family"),
     "ResampledMembers": entry(
         "inference.svi.members:ResampledMembers", "family", "group_size", "addresses"
+    ),
+    "MarginalisedMembers": entry(
+        "inference.svi.members:MarginalisedMembers", "family", "group_size", "addresses"
     ),
     "LinearisedMembers": entry(
         "inference.laplace.linearised:LinearisedMembers", "outcomes", "ends_in_links", "links"

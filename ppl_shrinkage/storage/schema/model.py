@@ -23,6 +23,7 @@ SCHEMA = {
     "ADD": entry("model.priors.structures:ADD", *_PRIOR, "hyperprior"),
     "ARDADD": entry("model.priors.structures:ARDADD", *_PRIOR, "hyperprior"),
     "Horseshoe": entry("model.priors.horseshoe:Horseshoe", *_PRIOR, "global_scale", "slab_scale"),
+    "R2D2": entry("model.priors.r2d2:R2D2", *_PRIOR, "mean", "precision", "concentration"),
     "Dropout": entry("model.priors.dropout:Dropout", *_PRIOR, "noise", "structure"),
     "WeightARD": entry("model.priors.per_weight:WeightARD", *_PRIOR, "multiplicative"),
     "SparseVD": entry("model.priors.per_weight:SparseVD", *_PRIOR, "multiplicative"),
