@@ -24,6 +24,7 @@ nav:
       - working.md
       - sampling.md
       - checking.md
+      - extending.md
   - Figures:
       - uci.md
       - benchmarks.md

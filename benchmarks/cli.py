@@ -175,6 +175,14 @@ def svi(seed: Seed = 0, as_json: Json = False) -> None:
 
 
 @measure.command()
+def collapse(seed: Seed = 0, as_json: Json = False) -> None:
+    """50 ReLU units on Concrete, with and without the output layer integrated out."""
+    from benchmarks.studies import variational
+
+    _show(variational.measure_collapse(seed), as_json)
+
+
+@measure.command()
 def sbc(
     simulations: Annotated[int, typer.Option(min=25, help="Data sets to draw and fit.")] = 1000,
     sampler: Annotated[str, typer.Option(help="nuts, or mcmc under twelve priors.")] = "nuts",

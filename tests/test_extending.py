@@ -33,6 +33,14 @@ class UnitScales(ps.Prior):
 
 
 @dataclass(frozen=True)
+class OnlyADensity(ps.Hyperprior):
+    quantity = "std"
+
+    def distribution(self):
+        return dist.HalfCauchy(1.0)
+
+
+@dataclass(frozen=True)
 class PoissonLikelihood(ps.Likelihood):
     def outputs(self, targets):
         return targets
@@ -89,6 +97,16 @@ def test_a_prior_that_only_names_its_groups_is_fitted_as_ard_is(tmp_path):
     assert ps.to_arviz(theirs, draws=5)["posterior"]["hidden0_unit_std"].dims[2:] == ("column",)
     theirs.save(tmp_path / "fit")
     np.testing.assert_equal(ps.load(tmp_path / "fit", network).params, theirs.params)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fitter", [ps.fit_svi, ps.fit_laplace])
+def test_a_hyperprior_with_only_a_density_is_fitted_as_by_its_closed_m_step(fitter):
+    theirs, ours = (
+        fitter(ps.Network(hidden=(), prior=ps.ARD(hyperprior)), X, Y, key=0).sample(key=0, draws=1)
+        for hyperprior in (OnlyADensity(), ps.HalfCauchy(1.0))
+    )
+    np.testing.assert_allclose(theirs["output_unit_std"], ours["output_unit_std"], 1e-3, 1e-4)
 
 
 def test_a_likelihood_is_fitted_predicted_and_exported_as_numbers_not_classes():

@@ -1,4 +1,4 @@
-"""The README's model on Concrete: what `fit_svi`'s defaults gain, and their cost in the bound."""
+"""`fit_svi` on Concrete: what its defaults gain, and what integrating the output layer out does."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +16,7 @@ from ppl_shrinkage.benchmark.harness.splits import Split
 from ppl_shrinkage.inference.svi.collapse import units_on
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
 
-_SPLITS = 5
+_SPLITS, _FURTHER_STEPS = 5, 16_000
 _SETTINGS: dict[str, dict[str, Any]] = {
     "the defaults": {},
     "members=8": {"members": 8},
@@ -39,19 +39,53 @@ def model(x: Array, y: Array | None = None) -> None:
 
 
 def measure(seed: int) -> Iterator[dict[str, Any]]:
+    """Fit the README's model by each of the settings."""
+    splits = _splits(seed)
+    for name, settings in _SETTINGS.items():
+        yield _mean_scores(name, splits, [_fit(model, split, **settings) for split in splits])
+
+
+def measure_collapse(seed: int) -> Iterator[dict[str, Any]]:
+    """Fit 50 ReLU units with and without their output layer integrated out."""
+    network, splits = ps.Network(hidden=(50,)), _splits(seed)
+    collapsed = {"guide": ps.EMGuide(network, collapse="output")}
+    # Each has its settings, and the name of any fit that it goes on from.
+    plan: dict[str, tuple[dict[str, Any], str | None]] = {
+        "the defaults": ({}, None),
+        "collapse": (collapsed, None),
+        "the defaults, then collapse": (collapsed, "the defaults"),
+        "long training": (_SETTINGS["long training"], None),
+        "long training, then more": ({"steps": _FURTHER_STEPS}, "long training"),
+        "long training, then collapse": (collapsed | {"steps": _FURTHER_STEPS}, "long training"),
+    }
+    fits: dict[str, list[ps.Posterior]] = {}
+    for name, (settings, earlier) in plan.items():
+        fits[name] = [
+            _fit(network, split, init=fits[earlier][index] if earlier else None, **settings)
+            for index, split in enumerate(splits)
+        ]
+        yield _mean_scores(name, splits, fits[name])
+
+
+def _splits(seed: int) -> list[Split]:
     x, y = (part.to_numpy() for part in load_concrete())
     parts = standard_splits(len(y), _SPLITS)
-    splits = [Split("concrete", x[a], y[a], x[b], y[b], seed) for a, b in parts]
-    for name, settings in _SETTINGS.items():
-        scores = pd.DataFrame([_scores(split, settings) for split in splits])
-        yield {"settings": name, **scores.mean().to_dict()}
+    return [Split("concrete", x[a], y[a], x[b], y[b], seed) for a, b in parts]
 
 
-def _scores(split: Split, settings: dict[str, Any]) -> dict[str, Any]:
-    x, y, test = split.standardised()
-    fit = ps.fit_svi(model, x, y, key=split.seed, progress=False, **settings)
+def _fit(model: Any, split: Split, **settings: Any) -> ps.Posterior:
+    x, y, _ = split.standardised()
+    return ps.fit_svi(model, x, y, key=split.seed, progress=False, **settings)
+
+
+def _mean_scores(name: str, splits: list[Split], fits: list[ps.Posterior]) -> dict[str, Any]:
+    return {"settings": name, **pd.DataFrame(map(_scores, splits, fits)).mean().to_dict()}
+
+
+def _scores(split: Split, fit: ps.Posterior) -> dict[str, Any]:
+    _, _, test = split.standardised()
     means = np.asarray(fit.as_function(key=0, draws=512)(test)["y"])
-    scores = split.score(means, fit.sample(key=0, draws=512)["noise"][:, None])
+    scores = split.score(means, fit.sample(key=0, draws=512)["noise"].reshape(-1, 1))
     bound = fit.bound(key=0)
     return {name: scores[name] for name in ("rmse", "log_likelihood", "coverage_90")} | {
         "bound": bound.value,

@@ -30,7 +30,7 @@ _ROUNDING = 1e-4
 def check_can_be_marginalised(
     guide: EMGuide, layers: Mapping[str, Layer], inputs: Inputs, are_minibatches: bool
 ) -> None:
-    name = guide.family.collapse
+    name = cast(str, guide.family.collapse)
     if name not in layers:
         raise ValueError(
             f"collapse must name one of the model's layers, {[*layers]}, not {name!r}."
