@@ -60,6 +60,7 @@ from ppl_shrinkage.model.priors.hyperpriors import (
     HalfCauchy,
     Hyperprior,
     InverseGamma,
+    JointHyperprior,
     LogUniform,
 )
 from ppl_shrinkage.model.priors.noise import (
@@ -72,6 +73,7 @@ from ppl_shrinkage.model.priors.noise import (
 )
 from ppl_shrinkage.model.priors.parametrizations import Expanded, Hierarchical
 from ppl_shrinkage.model.priors.per_weight import SparseVD, WeightARD
+from ppl_shrinkage.model.priors.r2d2 import R2D2
 from ppl_shrinkage.model.priors.structures import ADD, ARD, ARDADD, FixedScale
 from ppl_shrinkage.storage.archive import ModelFileError
 
@@ -79,6 +81,7 @@ __all__ = [
     "ADD",
     "ARD",
     "ARDADD",
+    "R2D2",
     "BernoulliLikelihood",
     "BernoulliNoise",
     "CategoricalLikelihood",
@@ -105,6 +108,7 @@ __all__ = [
     "InputDependentNoise",
     "InverseGamma",
     "InverseNakagamiNoise",
+    "JointHyperprior",
     "LearnedNoise",
     "Likelihood",
     "LocalReparametrization",

@@ -98,7 +98,9 @@ class TrainingTargets:
         if not chooses or y.shape[1] > 1 or len(y) < _FEWEST_ROWS_TO_CHOOSE or np.ptp(y) == 0:
             return Candidates([gaussian])
         with_masses = self._with_masses() if likelihood is None else []
-        if any(not isinstance(each.target, CountTarget) for each in with_masses):
+        # A density could buy any evidence with a spike on a pile.
+        is_piled = piled_bounds(y) != (None, None)
+        if any(is_piled or isinstance(each.target, AmountTarget) for each in with_masses):
             return Candidates(with_masses)
         rivals = [gaussian, *with_masses]
         is_spread = y.min() > 0 and np.ptp(y) > 1e-6 * y.max()

@@ -86,9 +86,20 @@ class Summit(NamedTuple):
     heads: dict[int, LinearisedHead]
     #: Shape (rows, outputs).
     outputs: np.ndarray
+    log_likelihood: float
     log_evidence: float
     #: The log-likelihood and the log evidence at each step.
     history: tuple[tuple[float, float], ...]
+
+    @property
+    def determined(self) -> float:
+        """The effective number of weights."""
+        return sum(head.determined.sum() for head in self.heads.values())
+
+    @property
+    def expected_log_likelihood(self) -> float:
+        """That of as many new rows, by Akaike's estimate."""
+        return self.log_likelihood - self.determined
 
     def studentised(self, is_exact: bool) -> np.ndarray:
         outputs = self.outputs.copy()
@@ -124,8 +135,7 @@ def climb(
         if not np.isfinite(current.log_evidence):
             break
         history += current.history
-        determined = sum(head.determined.sum() for head in current.heads.values())
-        least_gain = max(_LEAST_GAIN, _LEAST_GAIN_A_WEIGHT * determined)
+        least_gain = max(_LEAST_GAIN, _LEAST_GAIN_A_WEIGHT * current.determined)
         idle = 0 if current.log_evidence > best.log_evidence + least_gain else idle + 1
         if step == 0 or current.log_evidence > best.log_evidence:
             best = current
@@ -146,7 +156,8 @@ def _linearised(
             head, derivatives, head.curvature(derivatives.information)
         )
     log_evidence = derivatives.value - sum(head.penalty for head in linearised.values())
-    return Summit(linearised, outputs, log_evidence, ((derivatives.value, log_evidence),))
+    scores = derivatives.value, log_evidence
+    return Summit(linearised, outputs, *scores, history=(scores,))
 
 
 def _stepped(

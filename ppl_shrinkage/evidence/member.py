@@ -59,8 +59,9 @@ class Member(NamedTuple):
     noises: dict[int, LinearisedHead]
     #: The value of each output that has no head.
     constants: np.ndarray
-    #: In nats a row, and by how much of that the hidden layer raised the additive model's.
+    #: In nats a row.
     log_evidence: float
+    #: By how many nats in all it should predict new rows better than the additive model.
     hidden_gain: float
     #: The log-likelihood and the log evidence at each step of the locations' fit.
     history: np.ndarray
@@ -90,7 +91,7 @@ def fit_member(task: Task, rng: np.random.Generator) -> Member:
     else:
         heads = {at: fitted.head for at, fitted in additive.heads.items()}
         summit = climb(heads, additive.outputs, log_likelihood, task.noises)
-    hidden_gain = (summit.log_evidence - additive.log_evidence) / len(x)
+    hidden_gain = summit.expected_log_likelihood - additive.expected_log_likelihood
 
     noises, log_evidence, history = {}, summit.log_evidence, np.array(summit.history)
     if task.noises and task.noise_varies:

@@ -60,7 +60,6 @@ class _Fitted(NamedTuple):
     effects: ColumnEffects
     #: Of the user's targets, in nats a row.
     log_evidence: float
-    #: What the hidden layer added to the additive model's evidence, in nats a row.
     hidden_gain: float
     rows: int
     history: np.ndarray
@@ -73,7 +72,7 @@ class Learned(NamedTuple):
     #: Uncalibrated, with no rows. It reads every feature.
     fit: TableFit
     effects: ColumnEffects
-    #: In nats over a member's rows.
+    #: See `Member`.
     hidden_gain: float
     #: The share of its training rows that a member had room for.
     share_of_rows: float
@@ -110,7 +109,7 @@ def learn_by_evidence(problem: Problem, seen: np.ndarray, rng: np.random.Generat
         candidates[best],
         TableFit(FittedModel(encoder, network, target.uncalibrated(), target), record),
         effects,
-        hidden_gain=float(np.mean([fit.hidden_gain * fit.rows for fit in fits])),
+        hidden_gain=float(np.mean([fit.hidden_gain for fit in fits])),
         share_of_rows=min(fit.rows / mask.sum() for fit, mask in zip(fits, seen, strict=True)),
     )
 

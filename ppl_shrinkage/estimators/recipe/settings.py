@@ -16,7 +16,7 @@ from ppl_shrinkage.model.likelihoods.location_scale import (
 )
 from ppl_shrinkage.model.likelihoods.mixture import MixtureLikelihood
 from ppl_shrinkage.model.network import Network
-from ppl_shrinkage.model.priors.base import BLOCK, check_prior
+from ppl_shrinkage.model.priors.base import BLOCK, Prior, check_prior
 from ppl_shrinkage.model.priors.horseshoe import Horseshoe
 from ppl_shrinkage.model.priors.hyperpriors import InverseGamma
 from ppl_shrinkage.model.priors.per_weight import SparseVD, WeightARD
@@ -266,12 +266,16 @@ def _need_of_gradient_steps(estimator: Any, network: Network, target: Target) ->
         "A residual block": bool(estimator.blocks),
         "More than one hidden layer": len(network.hidden) > 1,
         "An activation of your own": callable(network.activation),
-        "A prior other than plain ARD": type(network.prior) is not ARD or network.prior.fan_in,
+        "A prior other than plain ARD": not _is_plain_ard(network.prior),
         "A mixture": isinstance(target.likelihood, MixtureLikelihood),
         "A noise of your own": type(noise) not in (FixedNoise, LearnedNoise, InputDependentNoise),
         f"Having over {MOST_HEADS} classes or targets": heads_of(target) > MOST_HEADS,
     }
     return next((need for need, holds in needs.items() if holds), None)
+
+
+def _is_plain_ard(prior: Prior) -> bool:
+    return type(prior) is ARD and prior.allows_point_scales and not prior.fan_in
 
 
 def _m_step(prior: Any, squares: np.ndarray, determined: np.ndarray) -> np.ndarray:
