@@ -86,8 +86,8 @@ class Features(Uncached):
     def joined(cls, parts: list["Features"]) -> "Features":
         return cls(*map(np.concatenate, zip(*map(astuple, parts), strict=True)))
 
-    def clipped(self, x: np.ndarray) -> "Features":
-        """Clip plain features as far outside their range in the inputs `x` as that range is wide.
+    def clipped(self, x: np.ndarray, margin: float) -> "Features":
+        """Clip plain features outside their range in the inputs `x`, by `margin` times its width.
 
         Otherwise one wild cell makes a wild prediction.
         """
@@ -96,7 +96,7 @@ class Features(Uncached):
         for source in np.intersect1d(np.flatnonzero(has_rare_end), self.sources):
             low[source], high[source] = covering_range(x[:, source])
         low, high = low[self.sources], high[self.sources]
-        return replace(self, lower=2 * low - high, upper=2 * high - low)
+        return replace(self, lower=low - margin * (high - low), upper=high + margin * (high - low))
 
     def times(self, factors: np.ndarray | float) -> "Features":
         return replace(self, unit=(self.unit / factors).astype(np.float32))

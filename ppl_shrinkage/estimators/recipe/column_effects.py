@@ -17,10 +17,9 @@ from ppl_shrinkage.tables.features import Features, Shape
 from ppl_shrinkage.tables.inputs import FLAG_HEIGHT
 from ppl_shrinkage.tables.novelty import LAGS, Novelty, RandomEffect, Variograms
 
-# A column's signal over its uncertainty, from where gradient steps begin to read it to where they
-# read it in full. Below the first, its inputs are so small that they cannot be memorised.
-_LEAST_SUPPORT, _FULL_SUPPORT, _SMALLEST_FACTOR = 1.0, 3.0, 0.03
-# A column without support is ruled out if it could explain no more than this share of the noise.
+# A useless column's signal is a few times the noise's variance over the number of rows.
+_CHANCE = 6.0
+# A column with no more signal than that is ruled out if it could explain only this share of the noise.
 _RULED_OUT = 1e-3
 
 
@@ -32,6 +31,8 @@ class ColumnEffects(NamedTuple):
     variograms: np.ndarray
     #: The prior variance of each feature's effect, in shape (features, targets).
     variances: np.ndarray
+    #: The number of rows that a member was fitted on.
+    rows: float
 
     @classmethod
     def mean_of(cls, members: list[Self]) -> Self:
@@ -42,17 +43,13 @@ class ColumnEffects(NamedTuple):
         return self.variances.mean(axis=1)
 
     @property
-    def is_plausible(self) -> np.ndarray:
-        """A column that the rows cannot rule out stays, since it still adds uncertainty."""
-        has_support = self.signal > _LEAST_SUPPORT * self.uncertainty
-        return has_support | (self.signal + self.uncertainty > _RULED_OUT)
+    def is_supported(self) -> np.ndarray:
+        return self.signal * self.rows > _CHANCE
 
     @property
-    def factors(self) -> np.ndarray:
-        """How much of each column gradient steps should see, whose weak prior would memorise it."""
-        support = self.signal / (self.uncertainty + 1e-30)
-        factors = np.interp(support, [_LEAST_SUPPORT, _FULL_SUPPORT], [_SMALLEST_FACTOR, 1.0])
-        return factors * self.is_plausible
+    def is_plausible(self) -> np.ndarray:
+        """A column that the rows cannot rule out stays, since it still adds uncertainty."""
+        return self.is_supported | (self.signal + self.uncertainty > _RULED_OUT)
 
 
 @dataclass(frozen=True)
@@ -108,7 +105,7 @@ class ColumnGrid:
             for each in (variograms, variances)
         )
         signal, uncertainty, _ = np.sum(list(by_head.values()), axis=0)
-        return ColumnEffects(signal, uncertainty, variogram, variance)
+        return ColumnEffects(signal, uncertainty, variogram, variance, len(head.to_output))
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,14 @@ from ppl_shrinkage.tables.privacy import FEWEST_ROWS
 
 # In standard deviations. With a copy beside it that goes on, a column's tails have their own slope.
 _CORE = 2.5
+# A hidden layer's last slope may be a wiggle, so only that copy, on the linear path, extrapolates.
+_MARGIN_OF_A_LINE = 1.0
 _RAMPS, _FEWEST_RAMPS, _ROWS_A_RAMP = 8, 4, 6
 _MOST_FEATURES, _MOST_CELLS = 1024, 2**27
-_FEWEST_LEVELS, _LEAST_SHARE_IN_LEVELS, _LEAST_Z_OF_LEVELS = 8, 0.5, 3.0
-_MOST_ROWS_FOR_LEVELS = 50_000
+_FEWEST_LEVELS, _LEAST_SHARE_IN_LEVELS = 8, 0.5
+_LARGEST_DIFFERENCE, _LEAST_RATIO, _FALSE_ALARM = 6.0, 1.6, 0.002
+_MOST_ROWS_FOR_LEVELS, _MOST_SHARE_OF_INDICATORS = 50_000, 0.6
+_ROWS_A_DOUBTFUL_INPUT, _MOST_DOUBTFUL_INPUTS, _LEAST_SHARE = 250, 16, 0.25
 
 
 def for_evidence(problem: Problem) -> Features:
@@ -27,12 +31,14 @@ def for_evidence(problem: Problem) -> Features:
     x, encoder = problem.rows.x, problem.encoder
     if not problem.settings.network.hidden:
         return encoder.features
-    plain, numbers = encoder.features.clipped(x), np.flatnonzero(encoder.input_roles == Role.VALUE)
+    numbers = np.flatnonzero(encoder.input_roles == Role.VALUE)
+    plain = encoder.features.clipped(x, margin=0.0)
     parts = [plain]
     if len(plain) + len(numbers) <= _MOST_FEATURES:
         limits = np.where(encoder.input_roles == Role.VALUE, _CORE, np.inf).astype(np.float32)
         core = replace(plain, lower=plain.lower.clip(-limits), upper=plain.upper.clip(max=limits))
-        copies = replace(plain.take(numbers), shapes=np.full(len(numbers), Shape.UNCLIPPED))
+        copies = encoder.features.take(numbers).clipped(x, _MARGIN_OF_A_LINE)
+        copies = replace(copies, shapes=np.full(len(numbers), Shape.UNCLIPPED))
         parts = [core, copies]
     room = (_MOST_FEATURES - sum(map(len, parts))) // max(1, len(numbers))
     for ramps in _ramps(x, numbers, min(_RAMPS, room, len(x) // _ROWS_A_RAMP)):
@@ -43,23 +49,33 @@ def for_evidence(problem: Problem) -> Features:
     return features.take(np.argsort(encoder.feature_columns[features.sources], kind="stable"))
 
 
-def for_gradient_steps(problem: Problem, of_evidence: Features, factors: np.ndarray) -> Features:
-    """Return each column's inputs times its factor. One whose factor is 1 gets ramps and levels."""
+def for_gradient_steps(
+    problem: Problem, of_evidence: Features, is_supported: np.ndarray, is_plausible: np.ndarray
+) -> list[Features]:
+    """Return the inputs alone, and then with ramps and indicators if there is room for those.
+
+    A weak prior would memorise useless columns, but a larger network may find an effect that the
+    evidence missed. So the inputs without support share the variance of a few.
+    """
     settings, x, encoder = problem.settings, problem.rows.x, problem.encoder
-    factors = factors[encoder.feature_columns]
-    plain = encoder.features.times(np.where(factors > 0, factors, 1))
-    if settings.objective is not None or not settings.network.hidden:
-        return plain.take(np.flatnonzero(factors))
-    parts = [plain.clipped(x).take(np.flatnonzero(factors))]
-    room = min(settings.most_features, _MOST_CELLS // len(x)) - len(parts[0])
-    is_level = (of_evidence.shapes == Shape.INDICATOR) & (factors[of_evidence.sources] == 1)
-    if is_level.sum() <= room // 2:
+    is_supported, is_plausible = (a[encoder.feature_columns] for a in (is_supported, is_plausible))
+    allowed = min(len(x) / _ROWS_A_DOUBTFUL_INPUT, _MOST_DOUBTFUL_INPUTS)
+    share = min(1.0, allowed / max(1, np.sum(~is_supported)))
+    has_hidden_layer = bool(settings.network.hidden) and settings.objective is None
+    plain = encoder.features.clipped(x, margin=0.0) if has_hidden_layer else encoder.features
+    plain = plain.times(np.where(is_supported, 1, share))
+    plain = plain.take(np.flatnonzero(is_plausible | (share >= _LEAST_SHARE)))
+    if not has_hidden_layer:
+        return [plain]
+    parts, room = [plain], min(settings.most_features, _MOST_CELLS // len(x)) - len(plain)
+    is_level = (of_evidence.shapes == Shape.INDICATOR) & is_supported[of_evidence.sources]
+    if is_level.sum() <= room * _MOST_SHARE_OF_INDICATORS:
         parts.append(of_evidence.take(np.flatnonzero(is_level)))
         room -= is_level.sum()
-    numbers = np.flatnonzero((encoder.input_roles == Role.VALUE) & (factors == 1))
-    return Features.joined(
-        parts + _ramps(x, numbers, min(settings.most_ramps, room // max(1, len(numbers))))
-    )
+    numbers = np.flatnonzero((encoder.input_roles == Role.VALUE) & is_supported)
+    parts += _ramps(x, numbers, min(settings.most_ramps, room // max(1, len(numbers))))
+    richer = Features.joined(parts)
+    return [plain, richer] if len(richer) > len(plain) else [plain]
 
 
 def _ramps(x: np.ndarray, numbers: np.ndarray, count: int) -> list[Features]:
@@ -100,9 +116,10 @@ def _is_rough(y: np.ndarray, codes: np.ndarray, counts: np.ndarray) -> bool:
     means = np.column_stack([np.bincount(codes, column) for column in y.T]) / counts[:, None]
     within = np.sum((y - means[codes]) ** 2, axis=0) / (len(y) - len(counts)) + 1e-30
     between = np.diff(means, axis=0) ** 2 / (1 / counts[1:] + 1 / counts[:-1])[:, None]
+    # Ids differ throughout, where a steep curve or a spike makes a few large differences.
+    ratio = np.max((between / within).clip(max=_LARGEST_DIFFERENCE).mean(axis=0))
     freedom = len(between) * 2 / 3  # Each mean is in two differences.
-    chance = special.chdtrc(freedom, freedom * np.max(between.mean(axis=0) / within))
-    return bool(chance < special.ndtr(-_LEAST_Z_OF_LEVELS))
+    return bool(ratio > _LEAST_RATIO and special.chdtrc(freedom, freedom * ratio) < _FALSE_ALARM)
 
 
 def _mid_ranks(values: np.ndarray) -> np.ndarray:

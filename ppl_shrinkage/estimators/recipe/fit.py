@@ -6,6 +6,7 @@ Gradient steps and samplers need JAX, so `members.py` is imported only where the
 
 import time
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -32,7 +33,8 @@ from ppl_shrinkage.tables.features import Features
 
 # Gradient steps pay where a small hidden layer has gained this many nats over an additive model,
 # since a larger one will gain more; or where a member had room for only this share of its rows.
-_LEAST_HIDDEN_GAIN, _LEAST_SHARE_OF_ROWS = 100.0, 0.5
+_LEAST_HIDDEN_GAIN, _LEAST_SHARE_OF_ROWS = 90.0, 0.5
+_FEWEST_ROWS_FOR_ADAM = 200
 # If gradient steps must follow, this many members are enough to learn of the columns.
 _MEMBERS_TO_LEARN_FROM = 3
 _ROWS_CHECKED = 256
@@ -70,9 +72,9 @@ def _fit_ensemble(problem: Problem, rng: np.random.Generator) -> TableFit:
 
     # 3. Rounds of Adam follow where they may pay, and are kept if the left-out rows gain.
     if best is None or (learned and settings.method != LAPLACE and _adam_may_pay(learned)):
-        # Where the evidence has found much to learn, the first round's prior is too strong.
-        rounds = (Round(None),) if settings.objective else ROUNDS[best is not None :]
-        trained = best_round(partial(fitting.by_adam, folds, fitting.candidate), rounds)
+        rounds = (Round(None),) if settings.objective else ROUNDS
+        train = partial(fitting.by_adam, folds, fitting.candidate)
+        trained = best_round(train, fitting.features(), rounds)
         best = trained if best is None or trained.cost < best.cost else best
     # A mixture's narrow modes would not carry over to a later period.
     if folds is scoring:
@@ -91,36 +93,39 @@ class _Fitting:
     candidate: Candidate
     #: The columns that the model reads, and the features that gradient steps take of them.
     is_kept: np.ndarray
-    features: Features
+    features: Callable[[], list[Features]]
     finder: NoveltyFinder | None
 
     @classmethod
     def after(
         cls, learned: Learned | None, problem: Problem, rng: np.random.Generator
     ) -> "_Fitting":
-        factors, candidate = np.ones(len(problem.encoder.columns)), problem.candidates[0]
-        of_evidence, finder = problem.encoder.features, None
+        is_supported = is_plausible = np.ones(len(problem.encoder.columns), bool)
+        candidate, of_evidence, finder = problem.candidates[0], problem.encoder.features, None
         if learned:
-            of_evidence = learned.fit.model.encoder.features
-            finder = NoveltyFinder.of(problem, of_evidence, learned.effects)
-            factors = learned.effects.factors if problem.settings.screens else factors
+            of_evidence, effects = learned.fit.model.encoder.features, learned.effects
+            finder = NoveltyFinder.of(problem, of_evidence, effects)
             candidate = learned.candidate if len(problem.candidates) > 1 else candidate
-        features = for_gradient_steps(problem, of_evidence, factors)
-        return cls(problem, rng, candidate, factors > 0, features, finder)
+            if problem.settings.screens:
+                is_supported, is_plausible = effects.is_supported, effects.is_plausible
+        features = partial(for_gradient_steps, problem, of_evidence, is_supported, is_plausible)
+        return cls(problem, rng, candidate, is_plausible, features, finder)
 
     def by_evidence(self, fit: TableFit, folds: Folds) -> Scored:
         return scored(fit, self.problem, self.candidate, folds, self.finder)
 
-    def by_adam(self, folds: Folds, candidate: Candidate, round_: Round) -> Scored:
+    def by_adam(
+        self, folds: Folds, candidate: Candidate, features: Features, round_: Round
+    ) -> Scored:
         from ppl_shrinkage.estimators.recipe.members import train_round
 
-        fit = train_round(self.problem, self.rng, candidate, self.features, folds, round_)
+        fit = train_round(self.problem, self.rng, candidate, features, folds, round_)
         return scored(fit, self.problem, candidate, folds, self.finder)._replace(round=round_)
 
     def again(self, best: Scored, folds: Folds) -> Scored:
         """Fit as `best` was fitted, on other folds."""
         if best.round:
-            return self.by_adam(folds, self.candidate, best.round)
+            return self.by_adam(folds, self.candidate, best.features, best.round)
         problem = replace(self.problem, candidates=[self.candidate])
         seen = folds.seen[: problem.settings.members]
         return self.by_evidence(learn_by_evidence(problem, seen, self.rng).fit, folds)
@@ -129,9 +134,9 @@ class _Fitting:
         mixture, settings = self.problem.last_resort, self.problem.settings
         is_plain = type(self.candidate.target) is NumberTarget
         if mixture and is_plain and settings.method != LAPLACE and is_misshapen(best):
-            rounds = (best.round,) if best.round else ROUNDS
+            choices = ([best.features], (best.round,)) if best.round else (self.features(), ROUNDS)
             with suppress(FloatingPointError, ValueError):  # Nobody asked for it, so it may fail.
-                rival = best_round(partial(self.by_adam, folds, mixture), rounds)
+                rival = best_round(partial(self.by_adam, folds, mixture), *choices)
                 return rival if is_clearly_better(rival, best) else best
         return best
 
@@ -168,9 +173,9 @@ def _learn(problem: Problem, folds: Folds, rng: np.random.Generator) -> Learned 
 
 
 def _adam_may_pay(learned: Learned) -> bool:
-    if not learned.fit.model.network.network.hidden:
-        return learned.share_of_rows < _LEAST_SHARE_OF_ROWS
-    return learned.hidden_gain > _LEAST_HIDDEN_GAIN or learned.share_of_rows < _LEAST_SHARE_OF_ROWS
+    has_rows = learned.fit.record.row_count >= _FEWEST_ROWS_FOR_ADAM
+    wants_more_units = has_rows and learned.hidden_gain > _LEAST_HIDDEN_GAIN
+    return wants_more_units or learned.share_of_rows < _LEAST_SHARE_OF_ROWS
 
 
 def _fit_one(problem: Problem, rng: np.random.Generator) -> TableFit:

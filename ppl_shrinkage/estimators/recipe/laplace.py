@@ -30,6 +30,7 @@ from ppl_shrinkage.predict.calibration.variance import MixtureOfDraws
 from ppl_shrinkage.predict.model import FittedModel
 from ppl_shrinkage.predict.targets.base import Target
 from ppl_shrinkage.predict.targets.numbers import NumberTarget
+from ppl_shrinkage.predict.targets.positive import PositiveTarget
 from ppl_shrinkage.runtime.progress import progress_bar
 from ppl_shrinkage.tables.features import Features, Shape
 
@@ -37,6 +38,7 @@ from ppl_shrinkage.tables.features import Features, Shape
 _STORED_DRAWS, _MOST_DRAWS_A_MEMBER = 64, 64
 # The Student-t that fits Gaussian errors best has this share of their standard deviation as scale.
 _ROBUST_DF, _ROBUST_SCALE = 5.0, 0.86
+_SHARE_SPARED = 0.2
 
 
 class Variant(NamedTuple):
@@ -88,7 +90,7 @@ def learn_by_evidence(problem: Problem, seen: np.ndarray, rng: np.random.Generat
         firsts = _side_by_side(
             [partial(members.fit, each, 0, seeds[0]) for each in candidates], bar
         )
-        best = int(np.argmax([first.log_evidence for first in firsts]))
+        best = _best_candidate(candidates, firsts)
         jobs = [partial(members.fit, candidates[best], i, seeds[i]) for i in range(1, len(seen))]
         fits = [firsts[best], *_side_by_side(jobs, bar)]
 
@@ -112,6 +114,17 @@ def learn_by_evidence(problem: Problem, seen: np.ndarray, rng: np.random.Generat
         hidden_gain=float(np.mean([fit.hidden_gain for fit in fits])),
         share_of_rows=min(fit.rows / mask.sum() for fit, mask in zip(fits, seen, strict=True)),
     )
+
+
+def _best_candidate(candidates: list[Candidate], fits: list[_Fitted]) -> int:
+    """Choose by the evidence.
+
+    A logarithm may win merely by making a product additive, which spares a small hidden layer some
+    work. So it must win by a share of what that layer gained on the target itself.
+    """
+    spared = _SHARE_SPARED * max(0.0, fits[0].hidden_gain) / fits[0].rows
+    is_logarithm = np.array([isinstance(each.target, PositiveTarget) for each in candidates])
+    return int(np.argmax([fit.log_evidence for fit in fits] - spared * is_logarithm))
 
 
 @dataclass(frozen=True)

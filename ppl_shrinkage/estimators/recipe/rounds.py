@@ -5,10 +5,12 @@ from the last round would save time, but leaves the members too alike.
 """
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import NamedTuple
 
 from ppl_shrinkage.estimators.table_fit import TableFit
 from ppl_shrinkage.predict.calibration.base import FittedCalibration, OutOfFold
+from ppl_shrinkage.tables.features import Features
 
 
 class Round(NamedTuple):
@@ -42,13 +44,20 @@ class Scored(NamedTuple):
     #: The round that trained it, unless the evidence alone did.
     round: Round | None = None
 
+    @property
+    def features(self) -> Features:
+        return self.fit.model.encoder.features
 
-def best_round(train: Callable[[Round], Scored], rounds: tuple[Round, ...]) -> Scored:
-    best, gain = train(rounds[0]), 0.0
+
+def best_round(
+    train: Callable[[Features, Round], Scored], choices: list[Features], rounds: tuple[Round, ...]
+) -> Scored:
+    """The first round chooses the features: ramps help a sharp function, and harm a smooth one."""
+    best, gain = min((train(each, rounds[0]) for each in choices), key=attrgetter("cost")), 0.0
     for round_ in rounds[1:]:
         if gain < round_.least_gain:
             break
-        scored = train(round_)
+        scored = train(best.features, round_)
         gain = best.cost - scored.cost
         best = scored if gain > 0 else best
     return best
