@@ -110,7 +110,9 @@ class _Fill(LayerWatcher):
             msg["value"] = [jnp.asarray(self._values[site]) for site in sites]
         elif msg["type"] == "sample" and START in msg["infer"]:
             msg["value"] = jnp.asarray(self._values[msg["name"]])
-        elif msg["type"] == MODULE:
+
+    def postprocess_message(self, msg: Site) -> None:
+        if msg["type"] == MODULE:
             scope = self.layer_name.rpartition("/")[0]
             self._modules[f"{scope}/{msg['module_name']}".lstrip("/")] = msg["value"]
 

@@ -8,6 +8,8 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from ppl_shrinkage.model.modules.shrink import holding_fixed
+
 _ROWS_AT_A_TIME = 4096
 
 
@@ -26,14 +28,22 @@ class Inputs:
 
     rows: tuple[Any, ...]
     keywords: dict[str, Any] = field(default_factory=dict)
+    #: The parameters that `shrink` must leave at their given values: see `module_constants`.
+    constants: tuple[str, ...] = field(default=(), metadata={"static": True})
 
     @classmethod
-    def of(cls, rows: Sequence[Any], shared: Mapping[str, Any] | None = None) -> Self:
+    def of(
+        cls,
+        rows: Sequence[Any],
+        shared: Mapping[str, Any] | None = None,
+        constants: Sequence[str] = (),
+    ) -> Self:
         def held(leaf: Any) -> Any:
             is_array = hasattr(leaf, "__array__") and np.ndim(leaf) > 0
             return np.array(leaf) if is_array else _Constant(leaf)
 
-        return cls(_row_arrays(tuple(rows)), jax.tree.map(held, dict(shared or {})))
+        keywords = jax.tree.map(held, dict(shared or {}))
+        return cls(_row_arrays(tuple(rows)), keywords, tuple(constants))
 
     @property
     def row_count(self) -> int:
@@ -80,7 +90,11 @@ class Inputs:
         return self.map_rows(lambda a: jax.ShapeDtypeStruct((count, *a.shape[1:]), dtype(a.dtype)))
 
     def bind(self, model: Callable[..., Any]) -> Callable[[], Any]:
-        return lambda: model(*self.rows, **self.shared)
+        def call_model() -> Any:
+            with holding_fixed(self.constants):
+                return model(*self.rows, **self.shared)
+
+        return call_model
 
     def first_non_finite(self) -> str | None:
         """Say where the rows first hold NaN or infinity."""

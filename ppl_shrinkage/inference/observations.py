@@ -38,9 +38,15 @@ def base_distribution(distribution: dist.Distribution) -> dist.Distribution:
     return distribution
 
 
+def masks_of(distribution: dist.Distribution) -> list[Array | bool]:
+    within = masks_of(distribution.base_dist) if _is_wrapper(distribution) else []
+    if isinstance(distribution, dist.MaskedDistribution):
+        return [distribution._mask, *within]  # noqa: SLF001
+    return within
+
+
 def is_masked(distribution: dist.Distribution) -> bool:
-    is_wrapped = _is_wrapper(distribution) and is_masked(distribution.base_dist)
-    return is_wrapped or isinstance(distribution, dist.MaskedDistribution)
+    return bool(masks_of(distribution))
 
 
 def counted_entries(distribution: dist.Distribution) -> Array:

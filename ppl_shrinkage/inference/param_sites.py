@@ -17,6 +17,8 @@ from ppl_shrinkage.runtime.randomness import RandomStream
 UNCONSTRAINED = ".unconstrained"
 #: Between the name of one that is a pytree and the number of each of its arrays.
 LEAF = "#"
+#: NumPyro's wrappers of neural networks end their parameters' names with this.
+MODULE_PARAMS = "$params"
 
 
 def unconstrained_arrays(site: Site) -> dict[str, Array]:
@@ -25,8 +27,13 @@ def unconstrained_arrays(site: Site) -> dict[str, Array]:
     return {name: _transform(site).inv(leaf) for name, leaf in leaves.items()}
 
 
-def fitted_value(site: Site, params: Mapping[str, Array], stream: RandomStream) -> Any:
-    """Give the site's value under these parameters. If they lack it, it keeps the one it has."""
+def fitted_value(
+    site: Site, params: Mapping[str, Array], stream: RandomStream, first: Any = None
+) -> Any:
+    """Give the site's value under these parameters. If they lack it, it keeps the one it has.
+
+    `first` stands in for the program's first value, where the site is looked up without one.
+    """
     name, transform = site["name"], _transform(site)
     if name in params:
         return params[name]
@@ -35,7 +42,7 @@ def fitted_value(site: Site, params: Mapping[str, Array], stream: RandomStream) 
     if not any(key.startswith(name + LEAF) for key in params):
         return site["value"]
     # Only the program's first value tells the pytree's structure.
-    (first,) = site["args"]
+    first = site["args"][0] if first is None else first
     first = first(stream[name].key()) if callable(first) else first
     fitted = iter([transform(params[key]) for key in _leaves(name, first)])
     return jax.tree.map(lambda old: next(fitted) if _is_real(old) else old, first)

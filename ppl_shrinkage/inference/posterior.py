@@ -19,6 +19,7 @@ from ppl_shrinkage.inference.fitted_module import fitted_module
 from ppl_shrinkage.inference.imported import ImportedDraws, check_supports, checked_draws
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.log import Log
+from ppl_shrinkage.inference.module_constants import module_constants
 from ppl_shrinkage.inference.new_data import (
     frame_columns,
     in_known_order,
@@ -119,6 +120,11 @@ class Posterior:
     @property
     def guide(self) -> Guide:
         """The guide that was fitted; of an autoguide, a copy. A sampled fit has none."""
+        if self.inputs.constants:
+            raise ValueError(
+                f"This fit holds {self.inputs.constants[0]!r} fixed, as no gradient reaches it, "
+                "but NumPyro would draw it. To use the guide there, name it in shrink's fixed."
+            )
         if isinstance(self.source, GuideDraws):
             return self.source.trained_guide("guide").objective.prepared.guide
         if not isinstance(self.source, VariationalMembers):
@@ -334,7 +340,7 @@ class Posterior:
 
         @jax.jit
         def function(*data: Any) -> dict[str, Array]:
-            inputs = Inputs(data, keywords)
+            inputs = replace(self.inputs, rows=data, keywords=keywords)
             warn_of_new_columns(self.inputs, inputs, self.structure.user_site_sizes)
             return over_draws(params, inputs, key_data, addresses)
 
@@ -478,7 +484,7 @@ class Posterior:
     ) -> Inputs:
         """For the engine: `data`, with the fit's keyword arguments."""
         data, keywords = in_known_order(self.record.frame_columns, data, model_kwargs)
-        inputs = Inputs.of(data, {**self.inputs.shared, **keywords})
+        inputs = Inputs.of(data, {**self.inputs.shared, **keywords}, self.inputs.constants)
         sizes = self.structure.user_site_sizes
         warn_of_new_columns(self.inputs, inputs, sizes)
         warn_of_new_indices(self.inputs, self._index_bounds(), inputs, sizes)
@@ -569,13 +575,18 @@ def check_init(init: Posterior, model: Model) -> Posterior:
 
 
 def inputs_of_a_fit(
-    data: tuple[Any, ...], model_kwargs: Mapping[str, Any] | None, init: Posterior | None
+    model: Model,
+    data: tuple[Any, ...],
+    model_kwargs: Mapping[str, Any] | None,
+    init: Posterior | None,
 ) -> tuple[Inputs, dict[str, list[str]]]:
     """Return the model's arguments and their frames' column names, following any `init`'s."""
     frames = frame_columns(data, model_kwargs)
-    if init is None:
-        return Inputs.of(data, model_kwargs), frames
-    return init.new_inputs(data, model_kwargs), frames | init.record.frame_columns
+    if init is not None:
+        return init.new_inputs(data, model_kwargs), frames | init.record.frame_columns
+    inputs = Inputs.of(data, model_kwargs)
+    constants = () if isinstance(model, Network) else module_constants(model, inputs)
+    return replace(inputs, constants=constants), frames
 
 
 def checked_members(members: int | None, init: Posterior | None, model: Model) -> int:

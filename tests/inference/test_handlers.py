@@ -58,7 +58,8 @@ HELD = {
 @pytest.mark.parametrize("name", HELD)
 def test_the_loss_is_numpyro_s_own(name):
     # With no learning, every step's loss is a draw of the same number.
-    fit = ps.fit_svi(HELD[name], X, Y, key=0, steps=4000, optimizer=optax.set_to_zero())
+    still = {"objective": ps.ShrinkageELBO(), "optimizer": optax.set_to_zero()}
+    fit = ps.fit_svi(HELD[name], X, Y, key=0, steps=4000, **still)
     loss = partial(Trace_ELBO().loss, param_map=fit.params, model=fit.model, guide=fit.guide)
     keys = jax.random.split(jax.random.key(1), 4000)
     theirs = jax.jit(jax.vmap(lambda key: loss(key, x=X, y=Y)))(keys)
@@ -157,3 +158,20 @@ def test_a_sampler_takes_a_masked_prior_as_flat():
 
     draws = ps.fit_nuts(flat, np.full(9, 8.0), key=0).params["level"]
     np.testing.assert_allclose([draws.mean(), draws.std()], [8, 1], atol=0.12)
+
+
+def test_a_variational_fit_takes_a_masked_prior_as_flat_and_leaves_padding_alone():
+    def flat(y):
+        level = numpyro.sample("level", dist.Normal().mask(False))
+        with handlers.mask(mask=False):
+            rate = numpyro.sample("rate", dist.Exponential(50.0))
+        some = numpyro.sample("some", dist.Normal(jnp.zeros(3)).mask(np.array([1, 0, 0], bool)))
+        numpyro.sample("a", dist.Normal(level, 3.0), obs=y)
+        numpyro.sample("b", dist.Poisson(rate), obs=y)
+        numpyro.sample("c", dist.Normal(some[:2], 3.0), obs=jnp.c_[y, y])
+
+    draws = ps.fit_svi(flat, np.full(9, 3), key=0).sample(key=0, draws=4000)
+    found = np.column_stack([draws["level"], draws["rate"], draws["some"]])
+    rate = stats.gamma(28, scale=1 / 9)
+    np.testing.assert_allclose(found.mean(axis=0), [3, rate.mean(), 1.5, 3, 0], atol=0.12)
+    np.testing.assert_allclose(found.std(axis=0), [1, rate.std(), 0.5**0.5, 1, 0.01], rtol=0.1)

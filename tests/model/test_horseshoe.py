@@ -63,3 +63,15 @@ def test_a_sparse_line_agrees_with_plain_numpyro(slab):
     assert row["largest difference of means, in stds"] < 0.35
     assert 0.85 < row["median ratio of stds"] < 1.15
     assert row["the five largest are real"]
+
+
+@pytest.mark.slow
+def test_a_tiny_global_scale_still_finds_two_columns_among_many():
+    network = ps.Network(hidden=(), prior=ps.Horseshoe(1e-3, 2.0))
+    for seed, (slopes, noise) in enumerate([((1, 1), 0.3), ((1, -1), 0.5), ((0.7, 0.7), 0.1)]):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(80, 200))
+        y = x[:, :2] @ slopes + noise * rng.normal(size=80)
+        found = ps.fit_svi(network, x, y, key=0).params["output_weight.mean"][:, 0]
+        np.testing.assert_allclose(found[:2], np.linalg.lstsq(x[:, :2], y)[0], atol=0.03)
+        assert np.abs(found[2:]).max() < 0.01

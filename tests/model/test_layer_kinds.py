@@ -158,6 +158,14 @@ def test_relevance_names_the_categories_that_matter_and_a_wrong_code_is_refused(
             fit.predict(np.array([code]), key=0)
 
 
+@pytest.mark.parametrize("kind", [np.int8, np.uint8, np.int16, np.uint32])
+def test_codes_of_any_width_find_their_rows(kind):
+    table = np.arange(70_000.0)[:, None]
+    embed = handlers.substitute(ps.embed, {"a_weight": table})
+    found = embed("a", np.array([0, 5, 127], kind), len(table), 1, prior=ps.FixedScale())
+    np.testing.assert_array_equal(found[:, 0], [0, 5, 127])
+
+
 def autoregression(x, y=None, inside=None):
     slope = ps.weights("slope", 2, prior=ps.ARD())
 

@@ -1,6 +1,6 @@
 """`shrink`, and parameters that are pytrees."""
 
-from functools import cache
+from functools import cache, partial
 
 import equinox as eqx
 import jax
@@ -9,11 +9,15 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from flax import nnx
+from flax import linen, nnx
+from jax.example_libraries import stax
 from numpyro import handlers
-from numpyro.contrib.module import nnx_module
+from numpyro.contrib.module import flax_module, nnx_module
+from numpyro.infer.autoguide import AutoNormal
 
 import ppl_shrinkage as ps
+from ppl_shrinkage.inference.inputs import Inputs
+from ppl_shrinkage.inference.module_constants import module_constants
 from tests.helpers import initial_params, line, rmse, terms
 
 KEY, PRIOR = jax.random.key(0), ps.ARD()
@@ -91,6 +95,12 @@ READERS = {
         lambda m, x: m(x),
     ),
     "general": (nnx.LinearGeneral(4, (2, 3), rngs=RNGS), lambda m, x: m(x)),
+    "einsum": (nnx.Einsum("ti,hio->tho", (2, 4, 3), (2, 3), rngs=RNGS), lambda m, x: m(x)),
+    "einsum by row": (nnx.Einsum("...i,o...i->...o", (2, 3, 4), rngs=RNGS), lambda m, x: m(x)),
+    "lora": (
+        nnx.LoRA(4, 2, 3, b_initializer=nnx.initializers.ones, rngs=RNGS),
+        lambda m, x: m(x),
+    ),
     "eqx grouped": (eqx.nn.Conv1d(4, 6, 2, groups=2, key=KEY), lambda m, x: m(x.T)),
     "eqx transposed": (eqx.nn.ConvTranspose1d(4, 6, 2, key=KEY), lambda m, x: m(x.T)),
     "eqx cell": (eqx.nn.GRUCell(4, 3, key=KEY), lambda m, x: m(x[0], jnp.ones(3))),
@@ -100,7 +110,8 @@ READERS = {
 @pytest.mark.parametrize("name", READERS)
 def test_a_scale_of_0_hides_exactly_its_input_however_the_weights_are_stored(name):
     (module, apply), x = READERS[name], RNG.normal(size=(3, 4))
-    scales = dict.fromkeys(["net_unit_std", "net.input_unit_std"], np.array([1.0, 1, 0, 1]))
+    sites = "net_unit_std", "net.input_unit_std", "net.lora_a_unit_std"
+    scales = dict.fromkeys(sites, np.array([1.0, 1, 0, 1]))
     drawn = handlers.seed(handlers.substitute(ps.shrink, scales), 0)("net", module, prior=PRIOR)
     slopes = jax.grad(lambda x: jnp.sum(jnp.sin(apply(drawn, x))))(x)
     assert np.any(slopes, axis=0).tolist() == [True, True, False, True]
@@ -191,6 +202,11 @@ def test_priors_go_by_path_and_other_parameters_keep_their_values():
         (nnx.BatchNorm(2, rngs=RNGS), PRIOR, r"running statistics.*eval\(\)"),
         (eqx.nn.BatchNorm(2, "rows", mode="batch"), PRIOR, "running statistics.*LayerNorm"),
         (nnx.Dropout(0.5, rngs=RNGS), PRIOR, "same mask"),
+        (nnx.Dropout(0.5), PRIOR, r"same mask.*eval\(\)"),
+        (nnx.MultiHeadAttention(1, 2, dropout_rate=0.1, rngs=RNGS), PRIOR, "same mask"),
+        (eqx.nn.Dropout(0.5), PRIOR, "same mask.*inference_mode"),
+        (eqx.nn.MultiheadAttention(1, 2, dropout_p=0.1, key=KEY), PRIOR, "same mask"),
+        (eqx.nn.Linear(2, 2, dtype=jnp.complex64, key=KEY), PRIOR, "'weight' is complex"),
         (nnx.LayerNorm(2, rngs=RNGS), PRIOR, "no linear"),
         (Flax(), {"conv": PRIOR}, "No prior is given for 'out'"),
         (Flax(), {"cnov": PRIOR, "*": PRIOR}, "matches 'cnov'"),
@@ -202,12 +218,153 @@ def test_refusals(module, prior, message):
         ps.shrink("net", module, prior=prior)
 
 
-def test_the_guide_fits_a_parameter_that_is_a_pytree(tmp_path):
-    module, (x, y) = nnx.Linear(2, 1, rngs=nnx.Rngs(0)), line(200)
-    model = program(lambda x: nnx_module("line", module)(x)[:, 0])
+def sites_of(module, **options):
+    with handlers.seed(rng_seed=0), handlers.trace() as sites:
+        drawn = ps.shrink("net", module, **{"prior": ps.FixedScale()} | options)
+    return drawn, set(sites)
+
+
+def test_dropout_that_is_off_is_accepted():
+    module = nnx.Sequential(nnx.Dropout(0.5), nnx.Linear(2, 1, rngs=RNGS))
+    module.eval()
+    layers = [eqx.nn.Dropout(0.5), eqx.nn.Linear(2, 1, key=KEY)]
+    for off in (module, eqx.nn.inference_mode(eqx.nn.Sequential(layers))):
+        assert sites_of(off)[1] == {"net.layers.1_weight", "net.layers.1_bias"}
+
+
+def test_adapters_get_the_prior_and_any_path_can_be_held_fixed():
+    module = nnx.Dict(a=nnx.LoRALinear(2, 3, lora_rank=1, rngs=RNGS), b=nnx.Linear(3, 1, rngs=RNGS))
+    drawn, sites = sites_of(module, prior={"a": ps.FixedScale()}, fixed=["b", "*.kernel"])
+    assert sites == {"net.a.lora.lora_a_weight", "net.a.lora.lora_b_weight", "net.a.bias"}
+    for layer in "ab":
+        np.testing.assert_array_equal(drawn[layer].kernel[...], module[layer].kernel[...])
+    assert sites_of(module["b"], fixed="bias")[1] == {"net_weight"}
+    with pytest.raises(ValueError, match=r"No parameter's path matches 'c'.*'a\.bias'"):
+        sites_of(module, fixed="c")
+
+
+def test_layers_within_a_subclass_of_a_layer_get_the_prior():
+    class Adapted(eqx.nn.Linear):
+        extra: eqx.nn.Linear
+
+        def __init__(self):
+            super().__init__(2, 1, use_bias=False, key=KEY)
+            self.extra = eqx.nn.Linear(2, 1, use_bias=False, key=KEY)
+
+    assert sites_of(Adapted())[1] == {"net_weight", "net.extra_weight"}
+
+
+class Counting(nnx.Module):
+    def __init__(self, store):
+        self.linear, self.calls = nnx.Linear(2, 1, rngs=nnx.Rngs(0)), nnx.Variable(np.zeros(1, int))
+        self.linear.kernel = store(np.ones((2, 1)))
+
+    def __call__(self, x):
+        self.calls[...] = self.calls[...] + 1
+        return self.linear(x)[:, 0]
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        nnx.Param,
+        lambda values: nnx.Param(np.float32(values)),
+        lambda values: nnx.Param(jnp.array(values), ref=True),
+    ],
+    ids=["float64", "float32", "reference"],
+)
+def test_a_module_of_arrays_that_can_be_written_to_is_never_changed(store):
+    module, (x, y) = Counting(store), line(20)
+    drawn, _ = sites_of(module)
+    assert not np.allclose(drawn(x), x.sum(axis=1))
+    model = program(lambda x: ps.shrink("net", module, prior=ps.FixedScale())(x))
+    ps.fit_svi(model, x, y, key=0, steps=5).module()
+    assert np.all(module.linear.kernel[...] == 1) and module.calls[...] == 0
+
+
+class Scaled(eqx.Module):
+    """A line between a constant and a parameter, which are stored alike."""
+
+    constant: np.ndarray
+    linear: eqx.nn.Linear
+    offset: jax.Array
+
+    @eqx.filter_jit
+    def __call__(self, row):
+        return self.linear(row * jax.lax.stop_gradient(self.constant))[0] + self.offset
+
+
+SCALED = Scaled(np.array([2.0, 0.5]), eqx.nn.Linear(2, 1, use_bias=False, key=KEY), jnp.zeros(()))
+scaled = program(lambda x: jax.vmap(ps.shrink("net", SCALED, prior=ps.FixedScale()))(x))
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        ps.fit_svi,
+        *(
+            pytest.param(fit, marks=pytest.mark.slow)
+            for fit in (
+                ps.fit_laplace,
+                partial(ps.fit_mcmc, chains=1, draws=200, sampler=ps.GibbsHMC(steps=20)),
+                partial(ps.fit_svi, guide=AutoNormal(scaled)),
+            )
+        ),
+    ],
+)
+def test_an_array_under_stop_gradient_stays_as_it_was_given(fit, tmp_path):
+    x, y = line(200)
+    fit(scaled, x, y, key=0).save(tmp_path / "fit.zip")
+    found = ps.load(tmp_path / "fit.zip", scaled)
+    assert found.sample(key=0, draws=1).keys() == {"net.linear_weight", "net.offset"}
+    for means in (found.predict(x, key=0)["mean"], found.as_function(key=0)(x)["y"]):
+        assert rmse(means, 2 * x[:, 0] + 1) < 0.08
+    module = found.module(key=None if found.has_moments else 0)
+    np.testing.assert_array_equal(module.constant, SCALED.constant)
+    with pytest.raises(ValueError, match=r"holds 'net\.constant' fixed"):
+        _ = found.guide
+
+
+def test_a_frozen_part_is_found_but_not_one_that_is_unused_or_has_a_gradient_elsewhere():
+    names = "frozen", "twice", "unused"
+    module = nnx.Dict({name: nnx.Linear(2, 1, use_bias=False, rngs=RNGS) for name in names})
+
+    def mean(x, freeze=jax.lax.stop_gradient):
+        net = ps.shrink("net", module, prior=PRIOR)
+        return (freeze(net["frozen"](x) + net["twice"](x)) + net["twice"](x))[:, 0]
+
+    inputs = Inputs.of(line(20))
+    assert module_constants(program(mean), inputs) == ("net.frozen.kernel",)
+    two_scopes = program(lambda x: mean(x) + handlers.scope(mean, "other")(x, lambda h: h))
+    with pytest.raises(ValueError, match="a gradient in one scope and none in another"):
+        module_constants(two_scopes, inputs)
+
+
+NNX_LINE = nnx.Linear(2, 1, rngs=nnx.Rngs(0))
+
+
+def stax_line(x):
+    return numpyro.module("line", stax.Dense(1), x.shape)(x)[:, 0]
+
+
+def linen_line(x):
+    return flax_module("line", linen.Dense(1), input_shape=x.shape)(x)[:, 0]
+
+
+def nnx_line(x):
+    return nnx_module("line", NNX_LINE)(x)[:, 0]
+
+
+@pytest.mark.parametrize(
+    "mean_of", [nnx_line, stax_line, pytest.param(linen_line, marks=pytest.mark.slow)]
+)
+def test_the_guide_fits_a_parameter_that_is_a_pytree(mean_of, tmp_path):
+    model, (x, y) = program(mean_of), line(200)
     ps.fit_svi(model, x, y, key=0).save(tmp_path / "fit.zip")
-    found = ps.load(tmp_path / "fit.zip", model).params["line$params"]
-    wanted = np.linalg.lstsq(np.c_[np.ones(200), x], y)[0]
+    fit, design = ps.load(tmp_path / "fit.zip", model), np.c_[np.ones(200), x]
+    found = np.hstack(list(map(np.ravel, jax.tree.leaves(fit.params["line$params"]))))
+    wanted = np.linalg.lstsq(design, y)[0]
+    np.testing.assert_allclose(np.sort(found), np.sort(wanted), atol=1e-3)
     np.testing.assert_allclose(
-        np.hstack(list(map(np.ravel, jax.tree.leaves(found)))), wanted, atol=1e-3
+        fit.predict(x, key=0, draws=1)["mean"][0], design @ wanted, atol=5e-3
     )

@@ -93,7 +93,7 @@ def fit_laplace(
     began = time.perf_counter()
     check_count("steps", steps)
     members = checked_members(members, init, model)
-    inputs, frames = inputs_of_a_fit(data, model_kwargs, init)
+    inputs, frames = inputs_of_a_fit(model, data, model_kwargs, init)
     row_weights = None if weights is None else checked_weights("weights", weights, inputs.row_count)
     layers, structure = _checked_layers(model, inputs, is_weighted=weights is not None)
     if init is not None:

@@ -1,6 +1,7 @@
 """The derivatives of the likelihood's parameters by the weights, row by row where that is right."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -66,7 +67,7 @@ def map_rows(function: Callable[[Inputs], Any], inputs: Inputs) -> Any:
     """Call a function on each row as a table of its own, and stack the results."""
 
     def on_row(rows: tuple[Any, ...]) -> Any:
-        return function(Inputs(rows, inputs.keywords).map_rows(lambda array: array[None]))
+        return function(replace(inputs, rows=rows).map_rows(lambda array: array[None]))
 
     if inputs.row_count <= _ROWS_AT_A_TIME:
         return jax.vmap(on_row)(inputs.rows)

@@ -64,7 +64,7 @@ def fit_mcmc(
     began = time.perf_counter()
     if init is not None:
         check_init(init, model)
-    inputs, frames = inputs_of_a_fit(data, model_kwargs, init)
+    inputs, frames = inputs_of_a_fit(model, data, model_kwargs, init)
     earlier = init if warmup is None and _can_go_on(init, inputs, chains, sampler) else None
     if earlier is not None:
         sampler, chains, warmup = _sampler_of(earlier), len(earlier.record.history["lp"]), 0

@@ -34,17 +34,17 @@ class LogDensity:
         model = _AnchorUnused(self.model, position)
         # A GPU's default keeps ten bits of a product, too few for accepting a step.
         with jax.default_matmul_precision("highest"):
-            energy = potential_energy(model, self.inputs.rows, self.inputs.shared, position)
+            energy = potential_energy(self.inputs.bind(model), (), {}, position)
         return -energy - model.energy
 
     def constrain(self, position: Position) -> dict[str, Array]:
         """The sites' values in their own supports."""
-        return constrain_fn(self.model, self.inputs.rows, self.inputs.shared, position)
+        return constrain_fn(self.inputs.bind(self.model), (), {}, position)
 
     def sites(self, position: Position) -> dict[str, Site]:
         """The model's trace."""
         model = handlers.substitute(self.model, self.constrain(position))
-        return handlers.trace(model).get_trace(*self.inputs.rows, **self.inputs.shared)
+        return handlers.trace(self.inputs.bind(model)).get_trace()
 
 
 class Sampler(ABC):

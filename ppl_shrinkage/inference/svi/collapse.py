@@ -103,6 +103,8 @@ def remedies(fit: Posterior) -> str:
         advice.append("standardise the data")
     layers = fit.structure.given.layers.values()
     if len(layers) < 2:
+        if any(layer.prior.learned_groups() for layer in layers):
+            advice.append("use a prior that shrinks less")
         advice.append("give the model a hidden layer, if the target is not linear in the inputs")
     elif any(layer.prior.drawn_noise() for layer in layers):
         advice.append("use a milder dropout")

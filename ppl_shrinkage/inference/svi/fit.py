@@ -52,7 +52,11 @@ class _Defaults(NamedTuple):
         fan_in = max([1, *(layer.fan_in for layer in layers)])
         rate = min(max(0.2 / math.sqrt(fan_in), 0.01), 0.04)
         # Without a warm-up, hidden units are switched off before they have learned anything.
-        return cls(8000, rate, 1.25 * rate, 0.7) if len(layers) > 1 else cls(learning_rate=rate)
+        if len(layers) > 1:
+            return cls(8000, rate, 1.25 * rate, 0.7)
+        # So are a lone layer's inputs, but a long one would let them fit the noise.
+        shrinks = any(layer.prior.learned_groups() for layer in layers)
+        return cls(learning_rate=rate, share_warming_up=0.05 * shrinks)
 
 
 class _Setup(NamedTuple):
@@ -106,7 +110,8 @@ def fit_svi(
         batch_size: Rows a step. None, or at least the number of rows, is the full batch.
         objective: The loss; by default `ShrinkageELBO`, the true bound. Leaving it out also
             allows a rate of up to 0.04, and gives a model of several layers 8,000 steps, of which
-            a new fit spends 70% on raising the KL's weight to 1.
+            a new fit spends 70% on raising the KL's weight to 1. One layer with learned scales
+            spends 5% on that.
         optimizer: Any Optax optimiser but `lookahead`; by default Adam at 0.01 with cosine decay,
             with spikes in the gradient clipped.
         guide: By default an `EMGuide` with the options that the objective needs, or else `init`'s.
@@ -122,7 +127,7 @@ def fit_svi(
     """
     began = time.perf_counter()
     members = checked_members(members, init, model)
-    inputs, frames = inputs_of_a_fit(data, model_kwargs, init)
+    inputs, frames = inputs_of_a_fit(model, data, model_kwargs, init)
     row_weights = None if weights is None else checked_weights("weights", weights, inputs.row_count)
     if batch_size is not None:
         check_count("batch_size", batch_size)

@@ -11,13 +11,13 @@ from jax import Array, lax
 
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.log import Check, Log, check_bound_is_level
-from ppl_shrinkage.inference.param_sites import UNCONSTRAINED, unconstrained_arrays
+from ppl_shrinkage.inference.param_sites import MODULE_PARAMS, UNCONSTRAINED, unconstrained_arrays
 from ppl_shrinkage.inference.record import Record
 from ppl_shrinkage.inference.source import Arrays, Draw, Shapes, Source
 from ppl_shrinkage.inference.structure import SiteShapes, site_shapes
 from ppl_shrinkage.inference.svi.divergence import DivergenceError
 from ppl_shrinkage.inference.svi.guide import EMGuide
-from ppl_shrinkage.inference.svi.numpyro_guide import MODULE_PARAMS, NumPyroELBO
+from ppl_shrinkage.inference.svi.numpyro_guide import NumPyroELBO
 from ppl_shrinkage.inference.trace import Model, ReplayedRun, Run
 from ppl_shrinkage.model.factors import Params
 from ppl_shrinkage.runtime.compilation import Compiled

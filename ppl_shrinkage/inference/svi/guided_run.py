@@ -4,8 +4,10 @@ Training, prediction and the guide that stock NumPyro calls are all this run.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
@@ -13,12 +15,17 @@ from numpyro.distributions.transforms import Transform, biject_to
 
 from ppl_shrinkage.inference.observations import (
     Site,
-    counted_entries,
     is_masked,
     is_subsampled_plate,
 )
-from ppl_shrinkage.inference.param_sites import fitted_value, unconstrained_arrays
+from ppl_shrinkage.inference.param_sites import (
+    LEAF,
+    MODULE_PARAMS,
+    fitted_value,
+    unconstrained_arrays,
+)
 from ppl_shrinkage.inference.svi.guided_layer import GuidedLayer, SiteDraw, initial_params
+from ppl_shrinkage.inference.svi.masked_sites import without_idle_entropy
 from ppl_shrinkage.inference.svi.output_estimators import Drawing
 from ppl_shrinkage.inference.trace import Run, has_new_members, with_new_members
 from ppl_shrinkage.model.factors import Family, Params, Point, mean_name
@@ -75,6 +82,15 @@ class GuidedRun(Run):
         self.factors: dict[str, dist.Distribution] = {}
         self.kl: Array = jnp.zeros(())
         self.log_hyperprior: Array = jnp.zeros(())
+        self.first_values: dict[str, Any] = {}
+
+    def through(self, call_model: Callable[[], Any]) -> Self:
+        # `numpyro.module` takes fitted weights only when it first asks, before it has shown their
+        # pytree. So a run from scratch finds that out, and XLA drops what it computes.
+        if any(MODULE_PARAMS + LEAF in name for name in self.params):
+            scratch = GuidedRun(None, self.stream, self._family, allows_discrete=True)
+            self.first_values = scratch.through(call_model).first_values
+        return super().through(call_model)
 
     def process_message(self, msg: Site) -> None:
         if msg["type"] == LAYER_OUTPUT:
@@ -86,7 +102,8 @@ class GuidedRun(Run):
             if self._initialising and not self._allows_discrete:
                 raise in_a_scan_error(f"The latent site {msg['name']!r} is")
         elif msg["type"] == "param":
-            msg["value"] = fitted_value(msg, self.params, self.stream)
+            first = self.first_values.get(msg["name"])
+            msg["value"] = fitted_value(msg, self.params, self.stream, first)
         elif msg["type"] == "sample" and TAG in msg["infer"]:
             self._set_layer_site(msg, msg["infer"][TAG])
         elif msg["type"] == "sample" and msg["value"] is None:
@@ -105,6 +122,8 @@ class GuidedRun(Run):
         if msg["type"] == LAYER_OUTPUT and math.prod(msg["value"].shape[1:-1]) > 1:
             self.reuses_weights = True
         elif msg["type"] == "param" and self._initialising:
+            # A copy, since `random_flax_module` goes on to change it.
+            self.first_values[msg["name"]] = jax.tree.map(lambda leaf: leaf, msg["value"])
             self.params |= unconstrained_arrays(msg)
 
     def _set_layer_site(self, msg: Site, tag: SiteTag) -> None:
@@ -168,8 +187,7 @@ class GuidedRun(Run):
             jacobian = transform.log_abs_det_jacobian(unconstrained, value)
             batch_axes = value.ndim - prior.event_dim
             log_q = _sum_after(log_q, batch_axes) - _sum_after(jacobian, batch_axes)
-            # The entropy of a masked entry would grow with nothing to check it.
-            log_q = jnp.where(counted_entries(prior), log_q, 0.0)
+            value, log_q = without_idle_entropy(prior, value, log_q)
         drawn = dist.Delta(value, log_density=log_q, event_dim=prior.event_dim)
         self._set(msg, SiteDraw(value, drawn, log_q - prior.log_prob(value)))
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -20,7 +19,7 @@ from numpyro.primitives import Messenger
 
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.observations import Site, base_distribution, log_likelihood
-from ppl_shrinkage.inference.param_sites import fitted_value, unconstrained_arrays
+from ppl_shrinkage.inference.param_sites import MODULE_PARAMS, fitted_value, unconstrained_arrays
 from ppl_shrinkage.inference.record import Departure
 from ppl_shrinkage.inference.source import Arrays
 from ppl_shrinkage.inference.structure import SiteShapes
@@ -31,8 +30,6 @@ from ppl_shrinkage.runtime.parallel import tracing
 from ppl_shrinkage.runtime.randomness import RandomStream
 
 Guide = Callable[..., Any]
-#: NumPyro's wrappers of neural networks end their parameters' names with this.
-MODULE_PARAMS = "$params"
 
 
 class PreparedGuide(NamedTuple):
@@ -53,7 +50,7 @@ class PreparedGuide(NamedTuple):
     ) -> Self:
         """Call a fresh copy of the guide once, and refuse it if it does not suit the model."""
         guide, inputs = _unused_copy(given), inputs.map_rows(jnp.asarray)
-        call_guide = partial(guide, *inputs.rows, **inputs.shared)
+        call_guide = inputs.bind(guide)
         with tracing, handlers.block(), handlers.seed(rng_seed=stream.key()):
             guide_sites = handlers.trace(call_guide).get_trace()
             _check_sites_match(guide_sites, shapes)

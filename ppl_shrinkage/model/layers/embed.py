@@ -35,4 +35,5 @@ def embed(name: str, codes: ArrayLike, count: int, width: int, *, prior: Prior) 
     if codes.dtype.kind not in "iu":
         raise TypeError(f"Layer {name!r} needs integer codes, not {codes.dtype}. Use astype(int).")
     layer = Layer(name, (int(count), int(width)), 0, prior, operator.matmul)
-    return layer(Lookup(codes, jnp.ones((*codes.shape, 1))))
+    # JAX indexes in the codes' own type, which may be too narrow to hold the count.
+    return layer(Lookup(codes.astype(int), jnp.ones((*codes.shape, 1))))

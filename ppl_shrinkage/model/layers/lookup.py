@@ -25,7 +25,7 @@ class Lookup:
 
     def __matmul__(self, weight: Array) -> Array:
         """A code outside the table gives NaN, where JAX would quietly take another row."""
-        rows = weight.at[self.codes].get(mode="fill", fill_value=jnp.nan)
+        rows = jnp.asarray(weight).at[self.codes].get(mode="fill", fill_value=jnp.nan)
         return self.values * jnp.where(self.codes[..., None] < 0, jnp.nan, rows)
 
 

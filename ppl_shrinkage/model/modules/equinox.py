@@ -5,6 +5,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from ppl_shrinkage.model.modules.parameters import (
@@ -12,12 +13,12 @@ from ppl_shrinkage.model.modules.parameters import (
     ModuleLayer,
     Parameter,
     Parameters,
+    dropout_error,
     running_statistics_error,
 )
 
 _CELLS = (eqx.nn.GRUCell, eqx.nn.LSTMCell)
 _CONVOLUTIONS = (eqx.nn.Conv, eqx.nn.ConvTranspose)
-_KNOWN = (eqx.nn.Linear, eqx.nn.Embedding, eqx.nn.StateIndex, *_CELLS, *_CONVOLUTIONS)
 
 
 def parameters_of(module: eqx.Module) -> Parameters:
@@ -25,15 +26,28 @@ def parameters_of(module: eqx.Module) -> Parameters:
     leaves, structure = jax.tree.flatten_with_path(module)
     named = [(_path(keys), leaf) for keys, leaf in leaves]
     arrays: dict[Hashable, Parameter] = {
-        path: Parameter(path, leaf) for path, leaf in named if eqx.is_inexact_array(leaf)
+        path: Parameter(path, jnp.asarray(leaf))
+        for path, leaf in named
+        if eqx.is_inexact_array(leaf)
     }
-    nodes = jax.tree.leaves_with_path(module, is_leaf=lambda node: isinstance(node, _KNOWN))
 
     def rebuild(values: Mapping[Hashable, Array]) -> eqx.Module:
         return jax.tree.unflatten(structure, [values.get(path, leaf) for path, leaf in named])
 
-    layers = [layer for keys, node in nodes for layer in _layers(_path(keys), node)]
+    layers = [layer for keys, node in _modules(module) for layer in _layers(_path(keys), node)]
     return Parameters(arrays, layers, rebuild)
+
+
+def _modules(module: eqx.Module, keys: tuple[Any, ...] = ()) -> Iterator[tuple[Any, eqx.Module]]:
+    """Yield it and every module within it, as a subclass of a layer may hold further layers."""
+
+    def is_within(node: Any) -> bool:
+        return isinstance(node, eqx.Module) and node is not module
+
+    yield keys, module
+    for further_keys, node in jax.tree.leaves_with_path(module, is_leaf=is_within):
+        if is_within(node):
+            yield from _modules(node, keys + further_keys)
 
 
 def _layers(path: str, node: Any) -> Iterator[ModuleLayer]:
@@ -49,6 +63,8 @@ def _layers(path: str, node: Any) -> Iterator[ModuleLayer]:
 
     if isinstance(node, eqx.nn.StateIndex):
         raise running_statistics_error(path, "Use LayerNorm or GroupNorm.")
+    if isinstance(node, eqx.nn.Dropout) and not node.inference and node.p > 0:
+        raise dropout_error(path, "Pass equinox.nn.inference_mode(module).")
     if isinstance(node, eqx.nn.Linear | eqx.nn.Embedding):
         yield from matrix(path, "weight", node.weight, "bias")
     elif isinstance(node, _CELLS):

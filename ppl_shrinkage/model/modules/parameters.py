@@ -62,7 +62,7 @@ class ModuleLayer(NamedTuple):
 
 
 class Parameters(NamedTuple):
-    #: Every floating-point parameter, once.
+    #: Every floating-point or complex parameter, once, as a JAX array.
     arrays: dict[Hashable, Parameter]
     layers: list[ModuleLayer]
     #: Given new values of the arrays, it makes a copy of the module that holds them.
@@ -73,4 +73,11 @@ def running_statistics_error(path: str, remedy: str) -> ValueError:
     return ValueError(
         f"The module's {path or 'top layer'} keeps running statistics, which no fit would update "
         f"and no draw of the weights could match. {remedy}"
+    )
+
+
+def dropout_error(path: str, remedy: str) -> ValueError:
+    return ValueError(
+        f"The dropout of the module's {path or 'top layer'} is on, and with a key of its own it "
+        f"would draw the same mask at every step. {remedy} For dropout, use the prior Dropout."
     )

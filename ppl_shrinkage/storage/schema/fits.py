@@ -8,7 +8,7 @@ SCHEMA = {
     "Posterior": entry(
         "inference.posterior:Posterior", "model", "source", "stacked_params", "inputs", "record"
     ),
-    "Inputs": entry("inference.inputs:Inputs", "rows", "shared", constructor="of"),
+    "Inputs": entry("inference.inputs:Inputs", "rows", "shared", "constants", constructor="of"),
     "Record": entry(
         "inference.record:Record",
         "history",
