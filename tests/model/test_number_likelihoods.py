@@ -1,10 +1,13 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import pytest
 from scipy import integrate, optimize, special, stats
 
 import ppl_shrinkage as ps
+from ppl_shrinkage.model.likelihoods.distributions import NegativeBinomial
+from ppl_shrinkage.predict.distributions import LARGEST_COUNT
 
 OUTPUTS = np.array([[-2.0], [0.3], [2.5]])
 SLOW = pytest.mark.slow
@@ -17,6 +20,43 @@ def test_counts_have_scipy_s_masses_all_the_way_to_the_poisson(spread, precision
     wanted = stats.nbinom(r, r / (r + mean)) if r < 1e9 else stats.poisson(mean)
     np.testing.assert_allclose(found.log_prob(y), wanted.logpmf(y), rtol=10 * precision)
     np.testing.assert_allclose(found.variance, wanted.var(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("spread", [2.0, 0.1, 1e-2, 1e-4, 1e-7])
+def test_masses_and_slopes_stay_accurate_in_float32_up_to_the_largest_count(spread):
+    log_mean = np.log(np.float32([[30], [3e4], [1e6], [0.99 * LARGEST_COUNT]])) * np.ones(4, "f")
+    mean, r = np.exp(log_mean.astype(float)), np.float32(spread**-2).item()
+    std = np.sqrt(mean + mean**2 / r)
+    y = np.round(mean + [-2, 0, 0.5, 3] * std).clip(0, LARGEST_COUNT)
+    wanted = (stats.nbinom(r, r / (r + mean)) if r < 1e9 else stats.poisson(mean)).logpmf(y)
+    found, slopes = count_masses_and_slopes(log_mean, r, y)
+    # Rounding a logarithm of the count to float32 moves it by this many standard deviations.
+    rounding = 2e-6 * mean / std
+    assert np.all(np.abs(found - wanted) < 5e-5 + 3 * rounding)
+    assert np.all(np.abs(slopes * std / mean - (y - mean) / std) < 5e-5 + rounding)
+
+
+@jax.jit
+def count_masses_and_slopes(log_mean, concentration, y):
+    def log_mass(log_mean):
+        return NegativeBinomial(log_mean, concentration).log_prob(y)
+
+    return jax.jvp(log_mass, [log_mean], [jnp.ones_like(log_mean)])
+
+
+def test_draws_of_the_largest_counts_have_the_poisson_s_variance():
+    counts = NegativeBinomial(jnp.log(jnp.array([3e4, 1.6e7])), jnp.float32(1e12))
+    draws = np.asarray(counts.sample(jax.random.key(0), (40_000,)), float)
+    np.testing.assert_allclose(draws.var(axis=0), counts.variance, rtol=0.03)
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_a_target_that_was_once_float32_is_still_on_its_bound(kind, precision):
+    found = ps.CensoredLikelihood(0.1, 0.3, ps.FixedNoise(0.8)).predictive(OUTPUTS, 1)
+    hidden = stats.norm(OUTPUTS[:, 0], 0.8)
+    for bound, wanted in ((0.1, hidden.logcdf), (0.3, hidden.logsf)):
+        y = np.full(3, bound, np.float32).astype(kind)
+        np.testing.assert_allclose(found.log_prob(y), wanted(bound), 1e-4, 1e-6)
 
 
 def test_a_count_s_mean_turns_from_exponential_to_linear():

@@ -1,7 +1,9 @@
-"""The moments of a Gaussian that is clipped to two bounds."""
+"""A Gaussian that is clipped to two bounds: its moments, and which values lie on a bound."""
 
 import math
 from typing import Any
+
+import numpy as np
 
 from ppl_shrinkage.support.arrays import namespace, normal_cdf
 
@@ -25,3 +27,10 @@ def clipped_moments(location: Any, scale: Any, low: float, high: float) -> tuple
     second = a**2 * under + b**2 * over + inside + a * at_a - b * at_b
     mean = xp.clip(location + scale * first, low, high)
     return mean, scale**2 * xp.maximum(second - first**2, 0), inside
+
+
+def onto_bounds(values: Any, low: float, high: float) -> Any:
+    """Put back on its bound each value that is the bound rounded to float32, as 0.1 would be."""
+    for bound in (low, high):
+        values = namespace(values).where(values == float(np.float32(bound)), bound, values)
+    return values

@@ -6,14 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
+from jax.nn import log_sigmoid
 from jax.scipy.special import gammaln, log_ndtr
 from jax.scipy.stats import norm
 from numpyro.distributions import constraints
 
-from ppl_shrinkage.model.likelihoods.clipping import clipped_moments
+from ppl_shrinkage.model.likelihoods.clipping import clipped_moments, onto_bounds
 from ppl_shrinkage.model.likelihoods.numbers import SMALLEST_NOISE, as_targets
 
-_STIRLING_FROM = 20.0
+_STIRLING_FROM = 10.0
+# Past this rate, terms cancel in float32 within JAX's Poisson sampler, and the skew is negligible.
+_POISSON_IS_NORMAL = 1e5
 
 
 class WithSpread(dist.Distribution):
@@ -46,6 +49,7 @@ class ClippedNormal(WithSpread):
         return jnp.clip(self.location + noise, self.low, self.high)
 
     def log_prob(self, value: Array) -> Array:
+        value = onto_bounds(jnp.asarray(value), self.low, self.high)
         z = (value - self.location) / self.noise
         is_low, is_high = value == self.low, value == self.high
         on_a_bound = log_ndtr(jnp.where(is_low, z, -z))
@@ -54,7 +58,7 @@ class ClippedNormal(WithSpread):
 
 
 class NegativeBinomial(WithSpread):
-    """A negative binomial that, unlike NumPyro's, stays accurate in float32 near the Poisson."""
+    """A negative binomial that, unlike NumPyro's, stays accurate in float32 at any size."""
 
     support = constraints.nonnegative_integer
     pytree_data_fields = ("log_mean", "concentration")
@@ -74,27 +78,43 @@ class NegativeBinomial(WithSpread):
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         first, second = jax.random.split(key)
         gamma = jax.random.gamma(first, self.concentration, self.shape(sample_shape))
-        return jax.random.poisson(second, gamma / self.concentration * self.mean)
+        rate = gamma / self.concentration * self.mean
+        normal = jnp.round(rate + jnp.sqrt(rate) * jax.random.normal(second, rate.shape))
+        poisson = jax.random.poisson(second, jnp.minimum(rate, _POISSON_IS_NORMAL))
+        return jnp.where(rate > _POISSON_IS_NORMAL, normal.astype(poisson.dtype), poisson)
 
     def log_prob(self, value: Array) -> Array:
+        """The saddle-point form (Loader, 2000), in which no large terms cancel."""
         is_count, r = (value >= 0) & (value % 1 == 0), self.concentration
-        y = jnp.where(is_count, value, 0).astype(r.dtype)
-        tail = (r + y) * jax.nn.softplus(self.log_mean - jnp.log(r))
-        log_mass = _log_rising_over_power(r, y) - gammaln(y + 1) + y * self.log_mean - tail
-        return jnp.where(is_count, log_mass, -jnp.inf)
+        y = jnp.where(is_count & (value > 0), value, 1).astype(jnp.result_type(r))
+        log_odds, log_ratio = jnp.log(r) - jnp.log(y), self.log_mean - jnp.log(y)
+        deviance = r * _excess(-_log_blend(-log_odds, log_ratio))
+        deviance += y * _excess(-_log_blend(log_odds, -log_ratio))
+        stirling = _stirling_error(r + y) - _stirling_error(r) - _stirling_error(y)
+        log_mass = stirling - deviance + (log_sigmoid(log_odds) - jnp.log(2 * jnp.pi * y)) / 2
+        at_zero = -r * jax.nn.softplus(self.log_mean - jnp.log(r))
+        return jnp.where(is_count, jnp.where(value == 0, at_zero, log_mass), -jnp.inf)
 
 
-def _log_rising_over_power(r: Array, y: Array) -> Array:
-    """log Γ(r + y) - log Γ(r) - y log r. For a large r its terms cancel, so Stirling's serves."""
-    small, large = jnp.minimum(r, 2 * _STIRLING_FROM), jnp.maximum(r, _STIRLING_FROM / 2)
-    direct = gammaln(small + y) - gammaln(small) - y * jnp.log(small)
-    correction = _stirling_error(large + y) - _stirling_error(large)
-    series = (large + y - 0.5) * jnp.log1p(y / large) - y + correction
-    return jnp.where(r < _STIRLING_FROM, direct, series)
+def _log_blend(log_odds: Array, t: Array) -> Array:
+    """log(1 - p + p exp(t)) for the p of these odds, accurate where it is near 0."""
+    near = jnp.log1p(jax.nn.sigmoid(log_odds) * jnp.expm1(jnp.clip(t, -2, 2)))
+    far = jnp.logaddexp(log_sigmoid(-log_odds), log_sigmoid(log_odds) + t)
+    return jnp.where(jnp.abs(t) < 1, near, far)
+
+
+def _excess(t: Array) -> Array:
+    """exp(t) - 1 - t, whose terms cancel near 0."""
+    series = t**2 / 2 * (1 + t / 3 * (1 + t / 4 * (1 + t / 5 * (1 + t / 6 * (1 + t / 7)))))
+    return jnp.where(jnp.abs(t) < 0.1, series, jnp.expm1(t) - t)
 
 
 def _stirling_error(z: Array) -> Array:
-    return (1 / 12 - (1 / z) ** 2 / 360) / z
+    """log z! less Stirling's approximation of it."""
+    small, large = jnp.minimum(z, 2 * _STIRLING_FROM), jnp.maximum(z, _STIRLING_FROM / 2)
+    direct = gammaln(small + 1) - small * (jnp.log(small) - 1) - jnp.log(2 * jnp.pi * small) / 2
+    series = (1 / 12 - (1 / 360 - (1 / large) ** 2 / 1260) * (1 / large) ** 2) / large
+    return jnp.where(z < _STIRLING_FROM, direct, series)
 
 
 class NormalMixture(WithSpread):
