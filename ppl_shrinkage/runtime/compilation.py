@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ppl_shrinkage.runtime.forks import check_is_not_forked
 from ppl_shrinkage.runtime.parallel import tracing
 
 _MOST_PROGRAMS_KEPT = 48
@@ -35,6 +36,7 @@ class Compiled:
             self._by_signature = _remembered(_traces, key, dict)
 
     def __call__(self, *args: Any) -> Any:
+        check_is_not_forked()
         leaves, structure = jax.tree.flatten(args)
         settings = jax.default_device.value, jax.default_matmul_precision.value
         types = (*settings, *map(_type_and_place, leaves))

@@ -35,6 +35,11 @@ def side_by_side(jobs: Sequence[Callable[[Report], Result]], bar: Any) -> list[R
     parallel = joblib.Parallel(min(workers, len(jobs)), prefer="threads", batch_size=1)
     precisions = _Precisions(jax.config.read("jax_enable_x64"), jax.default_matmul_precision.value)
     backend, _ = joblib.parallel.get_active_backend(prefer="threads")
+    if isinstance(backend, joblib.parallel.MultiprocessingBackend):
+        raise ValueError(
+            'joblib\'s "multiprocessing" backend forks, and JAX hangs in a forked process. '
+            'Use backend="loky", or leave it out for threads.'
+        )
     if getattr(backend, "supports_sharedmem", False):
         return _in_threads(parallel, jobs, precisions, bar)
     # Pickled here, since the Dask backend waits for ever on a job that it cannot pickle.

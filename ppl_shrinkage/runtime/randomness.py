@@ -13,6 +13,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from scipy import special
 
+from ppl_shrinkage.runtime.forks import check_is_not_forked
 from ppl_shrinkage.support.arrays import (
     is_numpy,
 )
@@ -66,6 +67,7 @@ def scattered_order(count: int) -> np.ndarray:
 
 def as_key_data(key: Any) -> Array:
     """Two 32-bit words from a JAX key of any generator, or from an integer seed."""
+    check_is_not_forked()
     if isinstance(key, Integral):
         key = jax.random.key(int(key))
     try:

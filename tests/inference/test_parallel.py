@@ -1,7 +1,9 @@
+import multiprocessing
 import os
 import threading
 import time
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
 
 import jax
 import joblib
@@ -16,6 +18,7 @@ from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.svi import loop
 from ppl_shrinkage.runtime import parallel
 from ppl_shrinkage.runtime.progress import progress_bar
+from ppl_shrinkage.runtime.randomness import as_key_data
 from tests.helpers import line, linear_model, plain_linear_model
 
 X, Y = line(40)
@@ -101,6 +104,24 @@ def test_n_jobs_sets_the_threads_that_work_but_not_the_result(monkeypatch, infer
     monkeypatch.setattr(tqdm, "update", watched)
     np.testing.assert_array_equal(predictions(1), predictions(2))
     assert working[0] == {threading.current_thread()} and len(working[1] - working[0]) == 2
+
+
+def test_a_backend_that_forks_is_refused():
+    with (
+        joblib.parallel_config(backend="multiprocessing"),
+        pytest.raises(ValueError, match=r'"multiprocessing" backend forks.*"loky"'),
+    ):
+        parallel.side_by_side([print, print], progress_bar(1, "", "", False))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fit_in_a_fork_of_a_process_that_has_used_jax_is_refused():
+    as_key_data(0)
+    estimator = ps.ShrinkageRegressor(hidden=(2,), steps=10)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        for fit in (estimator.fit, partial(ps.fit_mcmc, linear_model, key=0)):
+            with pytest.raises(RuntimeError, match=r"forked.*loky"):
+                pool.apply_async(fit, (X, Y)).get(timeout=120)
 
 
 @pytest.mark.parametrize("n_jobs", [0, 1.5, "all"])
