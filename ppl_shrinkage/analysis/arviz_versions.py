@@ -1,10 +1,14 @@
 """All that differs between ArviZ 0.23 and 1.x. Both are slow to import, so that happens late."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+
+#: In nats. Importance weights that lie this close are equal for every purpose.
+_TIED = 1e-6
 
 
 def container(groups: Mapping[str, Any], attributes: Mapping[str, str]) -> Any:
@@ -17,9 +21,28 @@ def container(groups: Mapping[str, Any], attributes: Mapping[str, str]) -> Any:
     return xarray.DataTree.from_dict({"/": xarray.Dataset(attrs=attributes), **groups})
 
 
+def without_flat_tails(log_likelihoods: np.ndarray) -> np.ndarray:
+    """Part the tied draws of log-likelihoods of shape (chains, draws, ...), by 1e-6 at most.
+
+    A row that every draw is sure of, as one far past a censoring bound, has equal importance
+    weights. No Pareto tail fits those: ArviZ 1.x raises an error, and 0.23 gives an infinite k.
+    """
+    flat = log_likelihoods.reshape(math.prod(log_likelihoods.shape[:2]), -1)
+    tail = int(min(len(flat) / 5, 3 * math.sqrt(len(flat))))
+    if tail == 0:
+        return log_likelihoods
+    lowest = np.partition(flat, tail, axis=0)[: tail + 1]
+    # A quarter of the tail is enough, since the fit divides by that quantile.
+    is_flat = np.sum(lowest >= lowest[tail] - _TIED, axis=0) > max(tail / 4, 2)
+    if not is_flat.any():
+        return log_likelihoods
+    parted = flat - np.linspace(0, _TIED, len(flat))[:, None] * is_flat
+    return parted.reshape(log_likelihoods.shape)
+
+
 def pareto_k(log_likelihoods: np.ndarray) -> np.ndarray:
     """Estimate each row's Pareto k from log-likelihoods of shape (chains, draws, rows)."""
-    values = _dataset(log_likelihoods)
+    values = _dataset(without_flat_tails(log_likelihoods))
     data = container({"posterior": values, "log_likelihood": values}, {})
     with warnings.catch_warnings(action="ignore"):  # of the very k that the caller reports
         return np.asarray(_arviz().loo(data, pointwise=True, reff=1.0).pareto_k)

@@ -22,6 +22,10 @@ from ppl_shrinkage.model.priors.parametrizations import Hierarchical
 _MOST_R_HAT, _FEWEST_EFFECTIVE_DRAWS, _FEWEST_DRAWS = 1.05, 100, 4
 _MOST_PARETO_K, _MOST_SHARE_OVER_K = 0.7, 0.01
 _MOST_ROWS, _MOST_ROWS_FOR_MIXING, _DRAWS = 1024, 256, 100
+#: A range within this many units of a value's last place is rounding, and no movement.
+_ROUNDING = 32
+#: A range within this share of a value is creep, if a step covers under that share of the range.
+_CREEPING_SPAN, _CREEPING_STEP = 1e-3, 0.1
 
 
 def run_checks(
@@ -49,6 +53,7 @@ def run_checks(
         notes.append(
             "Its predictions were not checked, as it keeps no rows. Pass rows and their targets."
         )
+    checks += _frozen_chains(fit)  # Last, so that it overrules the count of effective draws.
 
     on, units = units_on(fit) if fit.has_moments and not fit.is_linearised else (0, 0)
     if units:
@@ -129,6 +134,36 @@ def _remedies_in_the_model(fit: Posterior) -> dict[str, str]:
     if isinstance(fit.model, Network) and isinstance(fit.model.likelihood, GaussianLikelihood):
         advice["pareto_k"] = " If they are outliers, use StudentTLikelihood."
     return advice
+
+
+def _frozen_chains(fit: Posterior) -> Iterator[Check]:
+    """Find a site that stands still. The predictions may mix all the same, as others move them.
+
+    A layer is judged by the weights that it applies too, since its scales can move without those.
+    """
+    if (fit.log.chain_length or 0) < _FEWEST_DRAWS:
+        return
+    positions = fit.source.by_chain(fit.stacked_params, _DRAWS)
+    for name, draws in fit.latent_values(positions, key=0).items():
+        if draws.dtype.kind == "f" and draws.size and (is_frozen := _is_frozen(draws)).any():
+            yield Check(
+                "effective_draws",
+                0.0,
+                f"Chain {is_frozen.argmax()} is frozen: {name!r} does not move, so its draws are "
+                "no posterior. Rounding may swamp the density: standardise the data, or use "
+                "jax.config.update('jax_enable_x64', True). Or give it a longer warmup.",
+            )
+            return
+
+
+def _is_frozen(draws: np.ndarray) -> np.ndarray:
+    """Say of each chain whether all its numbers only jitter by rounding, or only creep."""
+    draws = draws.reshape(*draws.shape[:2], -1)
+    span, size = np.ptp(draws, axis=1), np.abs(draws).max(axis=1)
+    # Ranks have no scale, so R-hat would take this for perfect mixing.
+    jitters = span <= _ROUNDING * np.finfo(draws.dtype).eps * size
+    is_slow = np.abs(np.diff(draws, axis=1)).mean(axis=1) < _CREEPING_STEP * span
+    return np.all(jitters | (is_slow & (span < _CREEPING_SPAN * size)), axis=-1)
 
 
 def _mixing(fit: Posterior, inputs: Inputs, key: Key) -> Iterator[Check]:

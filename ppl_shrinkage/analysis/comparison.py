@@ -165,7 +165,8 @@ def _fits_and_data(fits: Any, rest: tuple[Any, ...]) -> tuple[dict[Any, Fit], tu
 
 
 def _agreement(fits: list[Fit], data: tuple[Any, ...], key: Key) -> tuple[float | None, list[Any]]:
-    if isinstance(data[0], tuple | Mapping) or np.ndim(data[0]) != 2:
+    takes_any_input = any(isinstance(fit, Posterior) for fit in fits)
+    if takes_any_input and len(getattr(data[0], "shape", ())) != 2:
         return None, []
     ours, theirs = (view_of(fit).held_out_relevance(data, key) for fit in fits)
     sizes = [frame["relevance"].to_numpy() for frame in (ours, theirs)]

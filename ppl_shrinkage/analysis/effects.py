@@ -36,6 +36,8 @@ class Effect(NamedTuple):
     after: np.ndarray
     #: How single draws' changes differ from the mean change: shape (draws, swaps, rows, numbers).
     deviations: np.ndarray
+    #: Each draw's responses as they are: shape (draws, rows, numbers).
+    before_by_draw: np.ndarray
 
     @property
     def variance(self) -> float:
@@ -53,6 +55,12 @@ class Effect(NamedTuple):
     def mean_square(self) -> float:
         """Half the mean squared change: the variance of a contribution that simply adds."""
         return 0.5 * float(np.mean(np.sum((self.after - self.before) ** 2, axis=-1)))
+
+    @property
+    def size_by_draw(self) -> np.ndarray:
+        """The root of `mean_square` within each draw."""
+        changes = self.deviations + (self.after - self.before)
+        return np.sqrt(0.5 * np.mean(np.sum(changes**2, axis=-1), axis=(1, 2)))
 
 
 class Swapper:
@@ -80,7 +88,7 @@ class Swapper:
                 cause = inputs.first_non_finite() or "the model overflows or has no mean on them"
                 raise ValueError(f"The predictions on these rows are not finite: {cause}.")
             means, changes = responses.mean(0, float), responses[:, 1:] - responses[:, :1]
-            yield Effect(means[0], means[1:], changes - changes.mean(axis=0))
+            yield Effect(means[0], means[1:], changes - changes.mean(axis=0), responses[:, 0])
 
 
 def draw_partners(rows: int, swaps: int, rng: np.random.Generator) -> np.ndarray:

@@ -9,12 +9,13 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from ppl_shrinkage.analysis.arviz_versions import container
+from ppl_shrinkage.analysis.arviz_versions import container, without_flat_tails
 from ppl_shrinkage.analysis.view import Fit, view_of
 from ppl_shrinkage.inference.observations import (
     counted_targets,
     is_factor,
     log_joint,
+    log_likelihood,
     observed_sites,
     site_log_likelihoods,
 )
@@ -46,9 +47,10 @@ def to_arviz(
     """A fit as an `InferenceData` (ArviZ 0.23) or a `DataTree` (ArviZ 1.x).
 
     It has the groups `posterior`, `prior`, `posterior_predictive`, `prior_predictive`,
-    `log_likelihood`, `observed_data`, `constant_data` and `sample_stats`. An improper prior has no
-    prior groups. A fit that is no posterior has no `log_likelihood`, since PSIS-LOO would be wrong;
-    an estimator's ensemble has `out_of_fold` in its place. The attributes say what is missing.
+    `log_likelihood`, `log_prior`, `observed_data`, `constant_data` and `sample_stats`. An improper
+    prior has no draws of the prior. A fit that is no posterior has no `log_likelihood` and no
+    `log_prior`, since importance weights would be wrong; an estimator's ensemble has `out_of_fold`
+    in their place. The attributes say what is missing.
 
     The rows are the dimension `row`, and `_index` follows a plate's name that a site has too.
     `constant_data` holds the model's array arguments: the first as `x`, and the others by name. A
@@ -80,6 +82,8 @@ class Export:
     wanted_coords: set[str] = field(default_factory=set)
     #: The statistics of each training step.
     history: Arrays = field(default_factory=dict)
+    #: Each latent site's log density. It has the sites' names but not their units, so is no group.
+    log_prior: Arrays = field(default_factory=dict)
 
     @classmethod
     def of(cls, fit: Posterior, data: tuple[Any, ...], draws: int | None, key: Key) -> "Export":
@@ -94,7 +98,8 @@ class Export:
         _check_size(fit, positions.size)
         read = partial(_read, structure=fit.structure)
         groups = fit.map_draws(lambda draw: read(draw.run()), positions, key)()
-        export = cls(groups, _dims(fit, groups))
+        log_prior = groups.pop("log_prior")
+        export = cls(groups, _dims(fit, groups), log_prior={} if departure else log_prior)
         export._describe(fit, positions, departure)
 
         def read_prior(draw: Draw) -> dict[str, dict[str, Any]]:
@@ -122,8 +127,10 @@ class Export:
     def build(self) -> Any:
         import xarray
 
-        datasets = {}
-        for group, arrays in self.groups.items():
+        datasets, groups = {}, {**self.groups, "log_prior": self.log_prior}
+        densities = groups.get("log_likelihood", {})
+        groups["log_likelihood"] = {name: without_flat_tails(v) for name, v in densities.items()}
+        for group, arrays in groups.items():
             leading = () if group in _UNDRAWN_GROUPS else _SAMPLE
             # A slash, as in a scope's prefix, would break netCDF.
             variables = {
@@ -199,6 +206,8 @@ class Export:
 def _read(run: Run, structure: ModelStructure) -> dict[str, dict[str, Any]]:
     replicas = Outcomes(run, structure.outcomes).replicas(structure.row_count)
     recorded = [name for name, site in run.sites.items() if site["type"] == "deterministic"]
+    likelihoods = site_log_likelihoods(run.sites)
+    factors = [k for k in observed_sites(run.sites) if k not in likelihoods]
     return {
         "posterior": {k: run.sites[k]["value"] for k in [*structure.given.latent_sites, *recorded]},
         "posterior_predictive": {
@@ -207,7 +216,11 @@ def _read(run: Run, structure: ModelStructure) -> dict[str, dict[str, Any]]:
             if (name not in recorded or name in structure.outcomes)
             and not name.startswith(DENSITY_OF)
         },
-        "log_likelihood": site_log_likelihoods(run.sites),
+        "log_likelihood": likelihoods,
+        "log_prior": {
+            name: log_likelihood(run.sites[name])
+            for name in [*structure.given.latent_sites, *factors]
+        },
         "sample_stats": {"lp": log_joint(run.sites)},
     }
 

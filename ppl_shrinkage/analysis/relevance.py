@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,14 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from ppl_shrinkage.analysis.effects import COLUMNS, Swapper, Swaps, draw_partners, output_of
+from ppl_shrinkage.analysis.effects import (
+    COLUMNS,
+    Effect,
+    Swapper,
+    Swaps,
+    draw_partners,
+    output_of,
+)
 from ppl_shrinkage.analysis.view import Fit, view_of
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
@@ -29,12 +37,20 @@ _MOST_ROWS, _DRAWS, _SWAPS = 512, 48, 2
 # A useless part's squared evidence is at most a χ² over its degrees of freedom, which nears 1 as
 # they grow. Beyond 1 + this / √degrees lies 1% to 2% of that.
 _MARGIN = 1.5
+# Idle units partly cancel each other, so the largest can exceed the scatter of their sum.
+_ENOUGH_FOR_A_RANK = 2.0
 
 
 class Part(NamedTuple):
     label: Any
     swaps: Swaps
     scale: float | None
+
+
+class _Verdict(NamedTuple):
+    relevance: float
+    selected: bool
+    evidence: float
 
 
 def relevance(
@@ -45,6 +61,11 @@ def relevance(
     A part is given the value it has on another row. Its relevance is the root mean square change
     in the predicted mean and noise scale, or in the class probabilities, over √2. For a part whose
     contribution simply adds, that is the contribution's standard deviation.
+
+    In a sampled fit, units and blocks swap roles between draws. So a layer's units, or the blocks,
+    are sorted within each draw, and labelled "rank 1", "rank 2" and so on. A rank's relevance is
+    its median, and its uncertainty is that of the whole prediction. A `Network`'s hidden units are
+    always ranked. Other parts keep their names, unless ranking selects more of them.
 
     Args:
         fit: A `Posterior`, or a fitted estimator.
@@ -82,36 +103,96 @@ def relevance_of(
     kinds: dict[str, Callable[[Posterior, Inputs], Iterator[Part]]]
     kinds = {"inputs": _columns, "units": partial(_units, only=layer), "blocks": _blocks}
     parts = list(kinds[of](fit, inputs))
-    frame = measure(fit, inputs, parts, key)
+    if of == "inputs" or not fit.log.chain_length or not parts:
+        frame = measure(fit, inputs, parts, key)
+    else:
+        frame = _measure_in_chains(fit, inputs, parts, key, of)
     frame.index.names = {"inputs": ["input"], "units": ["layer", "unit"], "blocks": ["block"]}[of]
     return frame
 
 
 def measure(fit: Posterior, inputs: Inputs, parts: list[Part], key: Key) -> pd.DataFrame:
     """Make the table of `relevance`, with the posterior's variance as the uncertainty."""
+    return _table(parts, [_by_name(effect) for effect in _effects(fit, inputs, parts, key)])
+
+
+def _measure_in_chains(
+    fit: Posterior, inputs: Inputs, parts: list[Part], key: Key, of: str
+) -> pd.DataFrame:
+    """Parts that swap roles have no steady effect, so they go by their rank within each draw."""
+    is_units, effects = of == "units", _effects(fit, inputs, parts, key)
+    scales = _scales_by_draw(fit, UNIT if is_units else BLOCK)
+    hidden_layers = fit.model.layer_names[1:] if isinstance(fit.model, Network) else []
+    tables = []
+    for layer, group in groupby(parts, lambda part: part.label[0] if is_units else None):
+        peers, named, sizes = list(group), [], []
+        for effect in islice(effects, len(peers)):
+            named.append(_by_name(effect))
+            sizes.append(effect.size_by_draw)
+        order = np.argsort(-np.array(sizes), axis=0, kind="stable")
+        ranked = _by_rank(np.take_along_axis(np.array(sizes), order, 0), effect.before_by_draw)
+        # Elsewhere the parts may be categories or columns, whose names are worth keeping.
+        finds_more = sum(v.selected for v in ranked) > sum(v.selected for v in named)
+        is_ranked = layer in hidden_layers or finds_more
+        if is_ranked and len(peers) > 1:
+            by_draw = (
+                scales[str(layer)].T if is_units else np.array([scales[p.label] for p in peers])
+            )
+            labels = [f"rank {rank + 1}" for rank in range(len(peers))]
+            peers = [
+                Part((layer, label) if is_units else label, {}, float(np.median(values)))
+                for label, values in zip(labels, np.take_along_axis(by_draw, order, 0), strict=True)
+            ]
+        tables.append(_table(peers, ranked if is_ranked else named))
+    return pd.concat(tables)
+
+
+def _effects(fit: Posterior, inputs: Inputs, parts: list[Part], key: Key) -> Iterator[Effect]:
     if inputs.row_count < 2:
         raise ValueError("Relevance compares rows, so it needs at least 2 of them.")
     rng = np.random.default_rng(np.asarray(as_key_data(key)))
     inputs = inputs.at_most(_MOST_ROWS, rng)
     swapper = Swapper(fit, fit.structure.outcomes, _DRAWS, key)
     partners = draw_partners(inputs.row_count, _SWAPS, rng)
-    records = []
-    for effect in swapper.effects(inputs, (part.swaps for part in parts), partners):
-        size = effect.mean_square**0.5
-        # Rounding sets a floor under the variance, which point estimates would put at 0.
-        evidence = size / max(effect.variance**0.5, 1e-6 * size, 1e-30)
-        enough = 1 + _MARGIN / effect.degrees_of_freedom**0.5
-        spread = np.sqrt(effect.before.var(axis=0).sum())
-        records.append((size, evidence > enough and size > NEGLIGIBLE * spread, evidence))
-    index = pd.Index([part.label for part in parts])
-    frame = pd.DataFrame(records, index, ["relevance", "selected", "evidence"])
+    return swapper.effects(inputs, (part.swaps for part in parts), partners)
+
+
+def _by_name(effect: Effect) -> _Verdict:
+    enough = 1 + _MARGIN / effect.degrees_of_freedom**0.5
+    return _verdict(effect.mean_square**0.5, effect.variance, enough, effect.before)
+
+
+def _by_rank(sizes: np.ndarray, responses: np.ndarray) -> list[_Verdict]:
+    """Judge sizes of shape (ranks, draws), given responses of shape (draws, rows, numbers).
+
+    An idle part only adds to the scatter of the predictions, so a real one must stand out of that.
+    """
+    mean = responses.mean(axis=0, dtype=float)
+    scatter = responses - mean
+    scatter -= scatter.mean(axis=1, keepdims=True)  # No swap of rows sees a constant.
+    variance = np.mean(np.sum(scatter**2, axis=-1))
+    return [_verdict(size, variance, _ENOUGH_FOR_A_RANK, mean) for size in np.median(sizes, axis=1)]
+
+
+def _verdict(size: float, variance: float, enough: float, responses: np.ndarray) -> _Verdict:
+    # Rounding sets a floor under the variance, which point estimates would put at 0.
+    evidence = size / max(variance**0.5, 1e-6 * size, 1e-30)
+    spread = np.sqrt(responses.var(axis=0).sum())
+    return _Verdict(size, evidence > enough and size > NEGLIGIBLE * spread, evidence)
+
+
+def _table(parts: list[Part], verdicts: list[_Verdict]) -> pd.DataFrame:
+    frame = pd.DataFrame(verdicts, pd.Index([part.label for part in parts]), list(_Verdict._fields))
     scales = [part.scale for part in parts]
     return frame if None in scales else frame.assign(scale=scales)
 
 
 def fitted_scales(fit: Posterior, group: str) -> dict[str, np.ndarray]:
     """Give each layer's scale for each of its inputs (`UNIT`), or for all its weights."""
+    return {k: np.sqrt(np.mean(v**2, axis=0)) for k, v in _scales_by_draw(fit, group).items()}
 
+
+def _scales_by_draw(fit: Posterior, group: str) -> dict[str, np.ndarray]:
     def read(draw: Draw) -> dict[str, Array]:
         run, variances = draw.run(), {}
         for name, layer in run.layers.items():
@@ -132,7 +213,7 @@ def fitted_scales(fit: Posterior, group: str) -> dict[str, np.ndarray]:
         return variances
 
     variances = fit.map_draws(read, _DRAWS)()
-    return {name: np.sqrt(variances[name].mean(axis=0)) for name in fit.structure.given.layers}
+    return {name: np.sqrt(variances[name]) for name in fit.structure.given.layers}
 
 
 def _column_scales(fit: Posterior, columns: int) -> np.ndarray | None:

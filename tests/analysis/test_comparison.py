@@ -39,6 +39,13 @@ def test_fits_are_ranked_with_the_standard_error_of_the_paired_difference():
     assert far.endswith("more than chance.")
 
 
+@pytest.mark.parametrize("x", [list(X), dict(enumerate(X))])
+def test_an_input_may_be_any_pytree_of_arrays(x):
+    fits = [ps.Posterior.from_draws(model, {"level": [[level]]}, x, Y) for level in (1.0, 0.0)]
+    comparison = ps.compare(*fits, x, Y)
+    assert comparison.ranking.index[0] == "second" and comparison.relevance_agreement is None
+
+
 def test_chance_is_that_of_a_paired_t_test():
     for one, other in np.random.default_rng(0).normal(size=(100, 2, 4)) + np.array([[1], [0]]):
         is_chance = stats.ttest_rel(one, other).pvalue >= 0.05

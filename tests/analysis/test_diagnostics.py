@@ -66,6 +66,38 @@ def test_r_hat_judges_predictions_and_not_weights():
         assert ("r_hat" in ps.diagnose(fit).problems) != squared
 
 
+@pytest.mark.parametrize(("chains", "rounding"), [(1, 0.0), (1, 3e-7), (4, 3e-7)])
+def test_a_frozen_chain_fails_though_its_rounding_mixes_well(exact, chains, rounding, tmp_path):
+    draws = {name: values[:chains].copy() for name, values in exact.params.items()}
+    for values in draws.values():
+        values[-1] = values[-1, 0] * (1 + rounding * np.tanh(values[-1] - values[-1].mean(0)) * 10)
+    fit = ps.Posterior.from_draws(plain_linear_model, draws, X, Y)
+    fit.save(tmp_path / "fit.zip")
+    for one in (fit, ps.load(tmp_path / "fit.zip", plain_linear_model)):
+        assert f"Chain {chains - 1} is frozen" in ps.diagnose(one).problems["effective_draws"]
+
+
+def test_a_site_that_only_creeps_is_frozen_but_one_that_is_only_precise_is_not(exact):
+    steps = 1e-5 * np.random.default_rng(0).normal(size=(1, 500, 1))
+    for bias, is_frozen in ((1 + steps, False), (1 + steps.cumsum(axis=1), True)):
+        draws = {"linear_weight": exact.params["linear_weight"][:1], "linear_bias": bias}
+        fit = ps.Posterior.from_draws(plain_linear_model, draws, X, Y)
+        assert ("'linear_bias' does not move" in str(ps.diagnose(fit))) == is_frozen
+
+
+@pytest.mark.slow
+def test_a_chain_on_large_counts_finds_the_posterior():
+    rng = np.random.default_rng(0)
+    y = rng.poisson(30_000 * np.exp(0.3 * X[:, 0]))
+    likelihood = ps.NegativeBinomialLikelihood(ps.FixedNoise(1e-3), typical=30_000)
+    network = ps.Network(hidden=(), prior=ps.FixedScale(), likelihood=likelihood)
+    fit = ps.fit_mcmc(network, X, y, key=0, chains=1, sampler=ps.GibbsHMC(steps=30))
+    design, slopes = np.c_[X, np.ones(60)], fit.params["output_weight"][0, :, 0, 0]
+    std = np.linalg.inv(design.T * (y / (1 + 1e-6 * y)) @ design)[0, 0] ** 0.5
+    assert slopes.mean() == pytest.approx(0.3, abs=3 * std)
+    assert slopes.std() == pytest.approx(std, rel=0.15)
+
+
 def test_a_short_fit_has_a_rising_bound():
     fit = ps.fit_svi(plain_linear_model, X, Y, key=0, steps=100)
     assert "more steps" in ps.diagnose(fit).problems["bound"]

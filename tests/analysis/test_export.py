@@ -46,7 +46,7 @@ def test_every_group_is_there_with_names_and_arviz_works_on_it(exports, method, 
     export = exports[method]
     assert groups(export) == {
         *("posterior", "prior", "posterior_predictive", "prior_predictive", "log_likelihood"),
-        *("observed_data", "constant_data", "sample_stats"),
+        *("observed_data", "constant_data", "sample_stats", "log_prior"),
     }
     weights = export["posterior"]["linear_weight"]
     assert weights.dims == ("chain", "draw", "column", "linear_output")
@@ -61,6 +61,8 @@ def test_every_group_is_there_with_names_and_arviz_works_on_it(exports, method, 
     log_joint = stats.norm(X @ drawn[:2] + drawn[2], 0.5).logpdf(Y).sum()
     log_joint += stats.norm.logpdf(drawn).sum()
     assert float(statistics["lp"][0, 0]) == pytest.approx(log_joint, abs=1e-3)
+    log_prior = sum(float(values[0, 0]) for values in export["log_prior"].data_vars.values())
+    assert log_prior == pytest.approx(stats.norm.logpdf(drawn).sum(), abs=1e-4)
     assert method == "nuts" or statistics["loss"].shape == (4000,)
 
     summary = az.summary(export, var_names=["linear_weight"], round_to=3)
@@ -83,6 +85,26 @@ def test_loo_is_the_exact_leave_one_out_density(exports):
     assert az.compare({"blind": blind, **exports}).index[-1] == "blind"
 
 
+def test_power_scaling_finds_that_the_data_outweigh_the_prior(exports):
+    def sensitivity(part):
+        if IS_OLD:
+            return az.psens(exports["nuts"], component=part, var_names="linear_bias")
+        return az.psense_summary(exports["nuts"], var_names="linear_bias")[part]
+
+    assert 0 < np.max(sensitivity("prior")) < 0.05 < np.min(sensitivity("likelihood"))
+
+
+def test_rows_that_every_draw_is_sure_of_are_scored():
+    likelihood = ps.CensoredLikelihood(0, noise=ps.FixedNoise(0.1))
+    network = ps.Network(hidden=(), prior=ps.FixedScale(), likelihood=likelihood)
+    rng, x = np.random.default_rng(0), np.linspace(-3, 0, 40)[:, None]
+    draws = {"output_weight": rng.normal(1, 0.01, (2, 500, 1, 1))}
+    draws["output_bias"] = rng.normal(0, 0.01, (2, 500, 1))
+    fit = ps.Posterior.from_draws(network, draws, x, np.zeros(40))
+    assert elpd(ps.to_arviz(fit)) == pytest.approx(stats.norm.logcdf(-10 * x).sum(), abs=0.02)
+    assert ps.diagnose(fit).measures["pareto_k"] == 0
+
+
 def test_our_r_hat_and_effective_draws_are_arviz_s():
     rng = np.random.default_rng(0)
     draws = pd.DataFrame(rng.normal(size=(1000, 4))).ewm(alpha=0.2).mean().to_numpy().T
@@ -96,7 +118,7 @@ def test_scoped_names_improper_priors_and_tempering(tmp_path):
     network = ps.Network(hidden=(2,), blocks=1, prior=ps.SparseVD())
     model, objective = numpyro.handlers.scope(network, "net"), ps.ShrinkageELBO(kl_weight=0.5)
     export = ps.to_arviz(ps.fit_svi(model, X, Y, key=0, steps=20, objective=objective), draws=10)
-    assert not groups(export) & {"prior", "log_likelihood"}
+    assert not groups(export) & {"prior", "log_likelihood", "log_prior"}
     assert "improper" in export["posterior"].attrs["prior_note"]
     assert "KL weight is 0.5" in export["posterior"].attrs["log_likelihood_note"]
     assert_survives_netcdf(export, tmp_path / "fit.nc")

@@ -57,3 +57,40 @@ def test_units_and_blocks_matter_only_if_they_reach_the_output():
     assert blocks.selected.tolist() == [False, True]
     assert blocks.scale["block0"] > blocks.scale["block1"]
     np.testing.assert_allclose(units.relevance["output"], [2 * spread, 0], rtol=0.08, atol=1e-3)
+
+
+def sampled(network, **weights):
+    """Two chains of the given weights, each with a little noise of its own."""
+    rng, draws = np.random.default_rng(0), {"noise": np.full((2, 50, 1), 0.5)}
+    for name, layer in network.layers(3).items():
+        for part in layer.parts:
+            noise = 0.003 * rng.normal(size=(2, 50, *layer.shape(part)))
+            draws[f"{name}_{part}"] = weights.get(f"{name}_{part}", 0) + noise
+    return ps.Posterior.from_draws(network, draws, X, Y)
+
+
+def test_a_sampled_fit_s_units_are_judged_whatever_their_order_in_each_draw():
+    network = ps.Network(hidden=(4,), prior=ps.FixedScale())
+    incoming, outgoing = np.array([[1, 0, 0, 0], [0, 0.1, 0, 0], [0, 0, 1, 0]]), np.r_[2, 1, 0, 0]
+    wanted = [2 * X.a.clip(lower=0).std(), 0.1 * X.wide.clip(lower=0).std(), 0, 0]
+    steady = np.tile(np.arange(4), (2, 50, 1))
+    for order in (steady, np.random.default_rng(0).permuted(steady, axis=-1)):
+        weights = {"hidden0_weight": np.moveaxis(incoming[:, order], 0, 2)}
+        fit = sampled(network, **weights, output_weight=outgoing[order, None])
+        table = ps.relevance(fit, of="units").loc["output"]
+        assert table.index.tolist() == ["rank 1", "rank 2", "rank 3", "rank 4"]
+        assert table.selected.tolist() == [True, True, False, False]
+        np.testing.assert_allclose(table[["relevance", "scale"]].T, [wanted, outgoing], 0.08, 0.01)
+    columns = ps.relevance(fit, of="units", layer="hidden0").loc["hidden0"]
+    assert columns.selected.to_dict() == {0: True, 1: True, 2: False}
+
+
+def test_a_sampled_fit_s_blocks_are_ranked_only_if_they_swap_roles():
+    network = ps.Network(hidden=(), blocks=2, prior=ps.FixedScale())
+    reads_a = np.diag([1.0, 0, 0])
+    for share, wanted in ((0.0, ["block0", "block1"]), (0.5, ["rank 2", "rank 1"])):
+        is_first = np.random.default_rng(0).uniform(size=(2, 50, 1, 1)) < share
+        weights = {"block0_weight": reads_a * is_first, "block1_weight": reads_a * ~is_first}
+        table = ps.relevance(sampled(network, **weights, output_weight=reads_a[:, :1]), of="blocks")
+        assert table.selected[wanted].tolist() == [False, True]
+        assert table.relevance[wanted[1]] == pytest.approx(X.a.clip(lower=0).std(), rel=0.08)

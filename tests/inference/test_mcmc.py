@@ -1,3 +1,5 @@
+from operator import attrgetter
+
 import arviz as az
 import jax
 import jax.numpy as jnp
@@ -105,11 +107,28 @@ def test_it_is_a_kernel_for_numpyro_s_mcmc(chain_method):
     lengths = {"num_warmup": 200, "num_samples": 1000, "num_chains": 2}
     kernel = ps.ShrinkageKernel(plain_linear_model)
     mcmc = numpyro.infer.MCMC(kernel, **lengths, chain_method=chain_method, progress_bar=False)
-    mcmc.run(jax.random.key(0), X, y=Y, extra_fields=("accept_prob", "potential_energy"))
+    fields = "accept_prob", "potential_energy", "adapt_state.step_size"
+    mcmc.run(jax.random.key(0), X, y=Y, extra_fields=fields)
+    assert len(np.unique(mcmc.get_extra_fields()["adapt_state.step_size"])) == 2
     draws, (mean, covariance) = mcmc.get_samples(), exact_posterior(X, Y)
     np.testing.assert_allclose(draws["linear_weight"].mean(axis=0)[:, 0], mean[:2], atol=0.02)
     assert draws["linear_bias"].var() == pytest.approx(covariance[2, 2], rel=0.2)
     assert az.from_numpyro(mcmc)["posterior"]["mean"].shape == (2, 1000, 20)
+
+
+@pytest.mark.slow
+def test_the_kernel_goes_on_under_other_targets_and_names_its_fields():
+    (x, y), kernel = line(500, noise=0.5), ps.ShrinkageKernel(plain_linear_model)
+    mcmc = numpyro.infer.MCMC(kernel, num_warmup=100, num_samples=400, progress_bar=False)
+    mcmc.run(jax.random.key(0), x, y)
+    mcmc.post_warmup_state = mcmc.last_state
+    mcmc.run(jax.random.key(1), x, y + 5)
+    biases, (mean, covariance) = mcmc.get_samples()["linear_bias"], exact_posterior(x, y + 5)
+    assert biases.mean() == pytest.approx(mean[2], abs=0.01)
+    assert biases.std() == pytest.approx(covariance[2, 2] ** 0.5, rel=0.2)
+    for field in ("i", "adapt_state.inverse_mass_matrix"):
+        with pytest.raises(AttributeError, match=f"no field '{field}'.*accept_prob"):
+            attrgetter(field)(mcmc.last_state)
 
 
 @pytest.mark.slow
@@ -139,7 +158,8 @@ def test_bad_settings_are_refused(options, message):
 
 def test_a_chain_that_diverges_or_sticks_is_a_problem():
     history = {"diverging": np.eye(2, 5, dtype=bool), "acceptance_rate": np.array([[0.7], [0.1]])}
-    problems = ps.GibbsHMC().problems(history)
+    problems = ps.GibbsHMC().problems(history | {"step_size": np.array([[0.8], [1e-6]])})
+    assert "frozen: its steps have shrunk to 1e-06" in problems["step_size"][1]
     assert "2 of 10" in problems["divergences"][1]
     assert "only 10%" in problems["acceptance"][1]
 

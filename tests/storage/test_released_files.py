@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ppl_shrinkage as ps
+from ppl_shrinkage.analysis import relevance
 from tests.storage.answers import SAVED, analyses, load, predictions
 
 ANSWERS = {
@@ -44,7 +45,9 @@ def test_a_released_file_predicts_as_it_did_and_survives_saving_again(name, tmp_
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ANSWERS)
-def test_a_released_file_gives_its_old_relevance_and_export(name, tmp_path):
+def test_a_released_file_gives_its_old_relevance_and_export(name, tmp_path, monkeypatch):
+    # Those releases measured a sampled fit's units by name, and not by their rank in each draw.
+    monkeypatch.setattr(relevance, "_measure_in_chains", lambda *args: relevance.measure(*args[:4]))
     load(SAVED / name).save(tmp_path / name, compact=False)
     assert_same(analyses(load(tmp_path / name)), ANSWERS[name]["analyses"])
 

@@ -107,7 +107,9 @@ def _by_depth(frame: pd.DataFrame) -> Figure:
     means = frame.groupby("block", sort=False).mean()
     figure, panels = new_figure(8, 3.2, panels=2)
     titles = {"relevance": "Effect on predictions", "scale": "Fitted scale"}
+    is_ranked = str(means.index[0]).startswith("rank")
+    order = "by its rank in each draw" if is_ranked else "from input to output"
     for axes, (name, title), colour in zip(panels, titles.items(), (BLUE, ORANGE), strict=True):
         axes.bar(range(len(means)), means[name], color=colour)
-        axes.set(xlabel="Block, from input to output", xticks=range(len(means)), title=title)
+        axes.set(xlabel=f"Block, {order}", xticks=range(len(means)), title=title)
     return figure

@@ -23,6 +23,8 @@ _FIRST_STEP_SIZE = 0.05
 _MOST_FIRST_CURVATURE, _MOST_GROWTH = 1e4, 10.0
 _DIVERGENT_ERROR = 1000.0
 _LEAST_ACCEPTANCE = 0.2
+#: A trajectory's length, in about the standard deviations of one number given all the others.
+_SHORTEST_TRAJECTORY = 0.01
 
 
 class State(NamedTuple):
@@ -88,7 +90,14 @@ class GibbsHMC(Sampler):
             f"missed part of the posterior. {remedy}"
         )
         stuck = f"One chain accepts only {acceptance:.0%} of its trajectories. {remedy}"
+        step_size = history["step_size"].mean(axis=1).min()
+        frozen = (
+            f"One chain is frozen: its steps have shrunk to {step_size:.1g}. Rounding may swamp "
+            "the density: standardise the data, or use jax.config.update('jax_enable_x64', True)."
+        )
+        is_frozen = step_size * self.steps < _SHORTEST_TRAJECTORY
         return {
+            "step_size": (step_size, frozen if is_frozen else ""),
             "divergences": (diverging.sum(), diverged if diverging.any() else ""),
             "acceptance": (acceptance, stuck if acceptance < _LEAST_ACCEPTANCE else ""),
         }

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import constrain_fn
 from numpyro.util import is_prng_key
@@ -18,6 +18,17 @@ from ppl_shrinkage.inference.mcmc.starts import random_start
 from ppl_shrinkage.inference.trace import Model
 from ppl_shrinkage.runtime.randomness import as_key_data
 from ppl_shrinkage.support.checks import check_instance
+
+#: In nats, and as a share of the energy. A larger change is not rounding's.
+_SAME_ENERGY, _SAME_SHARE = 0.1, 1e-5
+
+
+class AdaptState(NamedTuple):
+    #: The longest step, as tuned. A trajectory takes between half of it and all.
+    step_size: Array
+
+    def __getattr__(self, name: str) -> Any:
+        raise _no_such_field(f"adapt_state.{name}")
 
 
 class KernelState(NamedTuple):
@@ -32,9 +43,19 @@ class KernelState(NamedTuple):
     num_steps: Array
     diverging: Array
 
+    @property
+    def adapt_state(self) -> AdaptState:
+        return AdaptState(self.sampler_state.step_size)
+
+    def __getattr__(self, name: str) -> Any:
+        raise _no_such_field(name)
+
 
 class ShrinkageKernel(MCMCKernel):
     """The sampler of `fit_mcmc`, for `numpyro.infer.MCMC(ShrinkageKernel(model), ...)`.
+
+    A chain that goes on from its `last_state` under other data warms up again before its first
+    draw, since its old steps may all be rejected there.
 
     Args:
         model: As for `fit_mcmc`.
@@ -81,14 +102,23 @@ class ShrinkageKernel(MCMCKernel):
     ) -> KernelState:
         log_density = self._log_density(model_args, model_kwargs)
 
-        def step(state: KernelState) -> KernelState:
+        def step(state: KernelState, warmup: Any) -> KernelState:
             key, step_key = jax.random.split(state.rng_key)
             before = state.sampler_state._replace(position=state.z)
-            after, z, statistics = self._sampler.step(step_key, before, log_density, self._warmup)
+            after, z, statistics = self._sampler.step(step_key, before, log_density, warmup)
             names = ("energy", "acceptance_rate", "n_steps", "diverging")
             return KernelState(z, key, after, -log_density(z), *(statistics[n] for n in names))
 
-        return _for_each_chain(step, state.rng_key)(state)
+        def draw(state: KernelState) -> KernelState:
+            energy, again = -log_density(state.z), self._warmup or self._sampler.default_warmup
+            is_same = jnp.isclose(energy, state.potential_energy, _SAME_SHARE, _SAME_ENERGY)
+            untuned = self._sampler.init(state.z, log_density, again)
+            tuning = jax.tree.map(partial(jnp.where, is_same), state.sampler_state, untuned)
+            warmup = jnp.where(is_same, self._warmup, again)
+            steps, state = jnp.where(is_same, 1, again + 1), state._replace(sampler_state=tuning)
+            return lax.fori_loop(0, steps, lambda _, state: step(state, warmup), state)
+
+        return _for_each_chain(draw, state.rng_key)(state)
 
     def postprocess_fn(
         self, model_args: tuple[Any, ...], model_kwargs: dict[str, Any]
@@ -104,3 +134,8 @@ class ShrinkageKernel(MCMCKernel):
 def _for_each_chain(function: Callable[..., KernelState], key: Array) -> Callable[..., KernelState]:
     """`chain_method="vectorized"` hands a kernel all the chains at once."""
     return function if is_prng_key(key) else jax.vmap(function)
+
+
+def _no_such_field(name: str) -> AttributeError:
+    fields = ", ".join([*KernelState._fields, "adapt_state.step_size"])
+    return AttributeError(f"ShrinkageKernel has no field {name!r}. Its fields are {fields}.")
