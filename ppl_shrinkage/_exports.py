@@ -41,6 +41,7 @@ from ppl_shrinkage.model.likelihoods.base import Likelihood
 from ppl_shrinkage.model.likelihoods.censored import CensoredLikelihood
 from ppl_shrinkage.model.likelihoods.classes import BernoulliLikelihood, CategoricalLikelihood
 from ppl_shrinkage.model.likelihoods.counts import NegativeBinomialLikelihood
+from ppl_shrinkage.model.likelihoods.hurdle import HurdleLikelihood
 from ppl_shrinkage.model.likelihoods.location_scale import (
     FixedNoise,
     GaussianLikelihood,
@@ -59,6 +60,7 @@ from ppl_shrinkage.model.priors.hyperpriors import (
     HalfCauchy,
     Hyperprior,
     InverseGamma,
+    JointHyperprior,
     LogUniform,
 )
 from ppl_shrinkage.model.priors.noise import (
@@ -71,6 +73,7 @@ from ppl_shrinkage.model.priors.noise import (
 )
 from ppl_shrinkage.model.priors.parametrizations import Expanded, Hierarchical
 from ppl_shrinkage.model.priors.per_weight import SparseVD, WeightARD
+from ppl_shrinkage.model.priors.r2d2 import R2D2
 from ppl_shrinkage.model.priors.structures import ADD, ARD, ARDADD, FixedScale
 from ppl_shrinkage.storage.archive import ModelFileError
 
@@ -78,6 +81,7 @@ __all__ = [
     "ADD",
     "ARD",
     "ARDADD",
+    "R2D2",
     "BernoulliLikelihood",
     "BernoulliNoise",
     "CategoricalLikelihood",
@@ -97,12 +101,14 @@ __all__ = [
     "HalfCauchyNoise",
     "Hierarchical",
     "Horseshoe",
+    "HurdleLikelihood",
     "Hyperprior",
     "ImportanceWeightedBound",
     "ImportanceWeightedELBO",
     "InputDependentNoise",
     "InverseGamma",
     "InverseNakagamiNoise",
+    "JointHyperprior",
     "LearnedNoise",
     "Likelihood",
     "LocalReparametrization",

@@ -1,6 +1,8 @@
 """A table file as inputs and a target."""
 
+import re
 import shlex
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +15,16 @@ from ppl_shrinkage.tables.cells import as_text, refuse_missing
 from ppl_shrinkage.tables.parsing import Cells, Kind, Parser, kind_of
 from ppl_shrinkage.tables.privacy import covering_range
 from ppl_shrinkage.tables.read.table import Table
-from ppl_shrinkage.tables.reading import DecimalMark, Reading
+from ppl_shrinkage.tables.reading import DecimalMark, Origin, Reading
 from ppl_shrinkage.tables.spelling import MISSING_WORDS, matches
 
 _WHOLE_NUMBER = r"^(?:-?(?:0|[1-9]\d{0,14})(?:\.0+)?|(?i:true|false))$"
+_MANY_CLASSES = 20
+_NAME_OF_A_DATE = re.compile(
+    r"(?i:(?<![a-z])(?:date|day|datum|time|timestamp|month|week))(?![a-z])|Date"
+)
+# Excel's serial numbers for the years 1954 to 2064.
+_SERIAL_NUMBERS = 20_000, 60_000
 
 
 @dataclass(frozen=True)
@@ -58,9 +66,14 @@ class TrainingTable:
         inputs = table.find([n for n in table.names if n not in (target, *ignored, *unnamed)])
         if not inputs:
             raise ValueError(f"{name} has no column besides the target to predict it from.")
-        frame = table.read(list(dict.fromkeys([*inputs, *structure, target])))
-
         kinds = dict.fromkeys([*categorical, *([group] if group else [])], Kind.LABEL)
+        used = list(dict.fromkeys([*inputs, *structure, target]))
+        labelled = [*kinds, *([target] if task is TargetKind.CLASSIFICATION else [])]
+        table.refuse_units(set(used) - set(labelled), reading.missing_words or ())
+        frame = table.read(used)
+
+        if time and time not in kinds:
+            kinds[time] = _kind_of_time(parser.cells(frame[[time]])[time], table.origin)
         cells = parser.cells(frame[[target]])[target]
         kinds[target] = kind = _kind_of_target(
             cells, kinds.get(target) or kind_of(cells, table.origin), task, parser
@@ -77,6 +90,8 @@ class TrainingTable:
             notes.append("Commas in numbers were read as decimal marks.")
         for held, values in parsed.values():
             notes += _date_range(values) if held is Kind.DATE else []
+            if held is Kind.NUMBER:
+                _warn_of_serial_numbers(values)
         y, task = _as_target(*parsed[target], frame[target], task)
         styles = {n: str(parser.styles[n]) for n in inputs if n in parser.styles}
         holdout = Holdout()
@@ -95,6 +110,22 @@ def _date_range(dates: pd.Series) -> list[str]:
         return []
     first, last = np.array(ends, int).astype("M8[D]")
     return [f"The dates of {dates.name!r} lie between {first} and {last}."]
+
+
+def _warn_of_serial_numbers(numbers: pd.Series) -> None:
+    low, high = _SERIAL_NUMBERS
+    if _NAME_OF_A_DATE.search(numbers.name) and low <= numbers.min() <= numbers.max() <= high:
+        warnings.warn(
+            f"Column {numbers.name!r} is read as numbers, but they look like Excel's serial "
+            "numbers for dates. If so, format them as dates, to add the time of week and year.",
+            stacklevel=2,
+        )
+
+
+def _kind_of_time(cells: Cells, origin: Origin) -> Kind:
+    """Periods such as 01 to 12 are no codes."""
+    kind = kind_of(cells, origin)
+    return Kind.NUMBER if kind is Kind.LABEL and cells.plain_numbers is not None else kind
 
 
 def _times(kind: Kind, values: pd.Series) -> np.ndarray:
@@ -136,7 +167,13 @@ def _as_target(
     kind: Kind, y: pd.Series, cells: pd.Series, task: TargetKind | None
 ) -> tuple[pd.Series, TargetKind]:
     if kind is Kind.LABEL:
-        if task is None and y.nunique() > max(20, len(y) / 2):
+        if task is None and y.nunique() > _MANY_CLASSES and matches(as_text(y), r"^\d+$").all():
+            raise ValueError(
+                f"The target {y.name!r} has {y.nunique():,} different values such as "
+                f"{min(y.unique())!r}, which may be codes or amounts. Say which with "
+                "--task classification or --task regression."
+            )
+        if task is None and y.nunique() > max(_MANY_CLASSES, len(y) / 2):
             raise ValueError(
                 f"The target {y.name!r} is text with {y.nunique():,} different values, such as "
                 f"{y.iloc[0]!r}. Make them plain numbers, or pass --task classification."

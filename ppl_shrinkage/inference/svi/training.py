@@ -19,6 +19,7 @@ from ppl_shrinkage.inference.svi.guide import EMGuide
 from ppl_shrinkage.inference.svi.guide_draws import TrainedGuide, draws_of
 from ppl_shrinkage.inference.svi.importance import importance_resampled
 from ppl_shrinkage.inference.svi.loop import TrainingLoop
+from ppl_shrinkage.inference.svi.marginalised_draws import with_marginalised_draws
 from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.inference.svi.numpyro_guide import NumPyroELBO
 from ppl_shrinkage.inference.svi.objectives import Objective
@@ -46,7 +47,7 @@ def train(
     progress: bool | None = None,
     beta_nll: bool = False,
     features: Callable[[np.ndarray], np.ndarray] | None = None,
-    reserved_columns: int | None = None,
+    pads_columns: bool = False,
     reserved_rows: int = 0,
     structure: ModelStructure | None = None,
     warns_of_collapse: bool = False,
@@ -72,8 +73,7 @@ def train(
         beta_nll: Whether to weight the rows by a `Network`'s predicted noise, in training only.
         features: Maps rows of the first argument to the model's inputs. It is applied a block at a
             time, straight into the padded table, so that a large table is held only once.
-        reserved_columns: The least number of columns to pad an ensemble of `Network`s to. None
-            adds no columns.
+        pads_columns: Whether an ensemble of `Network`s gets columns of zeros, to share its code.
         reserved_rows: The `row_capacity` of an earlier fit, whose compiled code may serve again.
         structure: The model's, if the caller knows it already.
         warns_of_collapse: Whether to warn if the prior has won over the data.
@@ -87,7 +87,7 @@ def train(
         weights = np.tile(weights, (members, 1)) if weights.ndim == 1 else weights
         members = len(weights)
 
-    inputs, wide_inputs = padding.with_columns(model, inputs, members, features, reserved_columns)
+    inputs, wide_inputs = padding.with_columns(model, inputs, members, features, pads_columns)
     # What the structure would tell is known of our own networks, so they are not traced for it.
     if structure is None and not is_ours(model):
         structure = ModelStructure.of(model, inputs)
@@ -126,7 +126,11 @@ def train(
             return Posterior(model, source, draws, inputs, record, structure)
         if wide_inputs is not inputs:
             params = padding.without_added_columns(params, inputs.rows[0].shape[1])
-        return Posterior(model, VariationalMembers(guide.family), params, inputs, record, structure)
+        fit = Posterior(model, VariationalMembers(guide.family), params, inputs, record, structure)
+        if guide.family.collapse is None:
+            return fit
+        rows = padding.with_spare_rows(inputs, table.row_count)
+        return with_marginalised_draws(fit, members, objective, rows, row_weights, key_data)
 
     fit, table_weights = None, weights
     # β-NLL averages the noise over the batch, so it would notice spare rows. So may a user's guide.

@@ -23,6 +23,7 @@ SCHEMA = {
     "ADD": entry("model.priors.structures:ADD", *_PRIOR, "hyperprior"),
     "ARDADD": entry("model.priors.structures:ARDADD", *_PRIOR, "hyperprior"),
     "Horseshoe": entry("model.priors.horseshoe:Horseshoe", *_PRIOR, "global_scale", "slab_scale"),
+    "R2D2": entry("model.priors.r2d2:R2D2", *_PRIOR, "mean", "precision", "concentration"),
     "Dropout": entry("model.priors.dropout:Dropout", *_PRIOR, "noise", "structure"),
     "WeightARD": entry("model.priors.per_weight:WeightARD", *_PRIOR, "multiplicative"),
     "SparseVD": entry("model.priors.per_weight:SparseVD", *_PRIOR, "multiplicative"),
@@ -39,6 +40,9 @@ SCHEMA = {
     "NegativeBinomialLikelihood": entry(
         "model.likelihoods.counts:NegativeBinomialLikelihood", "noise", "typical", "linear_from"
     ),
+    "HurdleLikelihood": entry(
+        "model.likelihoods.hurdle:HurdleLikelihood", "noise", "typical", "linear_from"
+    ),
     "MixtureLikelihood": entry(
         "model.likelihoods.mixture:MixtureLikelihood", "components", "smallest_scale"
     ),
@@ -53,5 +57,6 @@ SCHEMA = {
         "likelihood",
         "targets",
         "columns",
+        "skip",
     ),
 }
