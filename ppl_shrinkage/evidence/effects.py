@@ -48,7 +48,7 @@ def prior_variances(head: Head) -> np.ndarray:
 
 
 def variograms(
-    head: Head, grid: np.ndarray, is_moved: np.ndarray, columns: np.ndarray, lags: int
+    head: Head, grid: np.ndarray, is_moved: np.ndarray, columns: np.ndarray, has_rows: np.ndarray
 ) -> np.ndarray:
     """Return the mean squared change of the output as one column moves by 1, 2, ... lags.
 
@@ -57,9 +57,10 @@ def variograms(
     Args:
         grid: The features at 2 × lags + 1 evenly spaced values of every column.
         is_moved: Which features follow their column along it.
+        has_rows: Whether any row lies between neighbouring values: shape (columns, 2, lags).
     """
     design, (hidden, output, linear) = head.design, head.parts(head.weights)
-    rows = head.to_hidden[:_ROWS_UNDER_A_CURVE]
+    rows, lags = head.to_hidden[:_ROWS_UNDER_A_CURVE], has_rows.shape[2]
     inputs, curves = rows @ hidden, np.zeros((len(columns), len(rows), len(grid)))
     owners = np.where(is_moved, design.columns, -1)
     of_hidden, of_linear = owners[design.hidden], owners[design.linear]
@@ -71,4 +72,7 @@ def variograms(
             curve += design.activation(inputs[:, None] + changes)[0] @ output
     halves = np.stack([curves[..., : lags + 1], curves[..., lags:]], axis=1)
     squares = [(halves[..., lag:] - halves[..., :-lag]) ** 2 for lag in range(1, lags + 1)]
-    return np.stack([each.mean(axis=(2, 3)) for each in squares], axis=2)
+    fitted = np.stack([each.mean(axis=(2, 3)) for each in squares], axis=2)
+    # A fit is smooth across a gap. The truth may wander there as it does among the rows.
+    steps = np.sum(squares[0].mean(axis=2) * has_rows, axis=2) / has_rows.sum(axis=2).clip(min=1)
+    return np.maximum(fitted, steps[..., None] * np.arange(1, lags + 1))

@@ -17,8 +17,8 @@ from ppl_shrinkage.evidence.head import Design, Head
 # With at most this many rows, a step's cost hardly depends on the number of weights.
 _FEW_ROWS = 400
 _WIDTH, _NOISE_WIDTH, _NARROWEST = 32, 4, 6
-# With more rows, the hidden layer has about this many weights.
-_HIDDEN_WEIGHTS = 320
+# With more rows, the hidden layer has about this many weights, and values over the rows.
+_HIDDEN_WEIGHTS, _MOST_UNIT_VALUES = 320, 2**16
 _MOST_HIDDEN_FEATURES = 256
 _LEAST_DETERMINED = 0.1
 # The multiplications in one step of one member. Past them, a member takes a sample of its rows.
@@ -118,7 +118,7 @@ def _affordable(task: Task, additive: Summit) -> Design:
     shares = np.bincount(groups, determined) / np.bincount(groups).clip(min=1)
     plain = design.hidden[design.kinds[design.hidden] == 0]
     hidden = _strongest(plain, task, additive, _HIDDEN_WEIGHTS // _NARROWEST)
-    width = min(_WIDTH, _HIDDEN_WEIGHTS // (len(hidden) + 1))
+    width = min(_WIDTH, _HIDDEN_WEIGHTS // (len(hidden) + 1), _MOST_UNIT_VALUES // len(task.x))
     return replace(
         design,
         linear=design.linear[shares[groups] > _LEAST_DETERMINED],

@@ -13,6 +13,8 @@ from ppl_shrinkage.support.arrays import is_numpy, namespace, sigmoid
 from ppl_shrinkage.support.lazy import jax, jnp
 
 _GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
+# A sigmoid is taken no further, since tiny numbers multiply slowly.
+_SATURATED = 30.0
 
 
 def relu(x: Any) -> Any:
@@ -51,12 +53,12 @@ def with_derivative(name: str, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a named activation and its derivative, on a NumPy array."""
     if name == "gelu":  # The two share most of their work, which is much of the default fit's.
         squares = x * x
-        gate = squares * (_GELU_SLOPE * _GELU_CUBIC)
-        gate += _GELU_SLOPE
+        gate = squares * (-2 * _GELU_SLOPE * _GELU_CUBIC)
+        gate -= 2 * _GELU_SLOPE
         gate *= x
-        np.tanh(gate, out=gate)
+        np.exp(gate.clip(-_SATURATED, _SATURATED, out=gate), out=gate)
         gate += 1
-        gate *= 0.5
+        np.reciprocal(gate, out=gate)
         units = x * gate
         squares *= 6 * _GELU_SLOPE * _GELU_CUBIC
         squares += 2 * _GELU_SLOPE

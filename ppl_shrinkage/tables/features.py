@@ -86,7 +86,7 @@ class Features(Uncached):
     def joined(cls, parts: list["Features"]) -> "Features":
         return cls(*map(np.concatenate, zip(*map(astuple, parts), strict=True)))
 
-    def clipped(self, x: np.ndarray, margin: float) -> "Features":
+    def clipped(self, x: np.ndarray, margin: np.ndarray | float) -> "Features":
         """Clip plain features outside their range in the inputs `x`, by `margin` times its width.
 
         Otherwise one wild cell makes a wild prediction.

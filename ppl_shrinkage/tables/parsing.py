@@ -176,7 +176,11 @@ def kind_of(cells: Cells, origin: Origin) -> Kind:
     is_dotted_time = matches(sample, DOTTED_TIME).all() and matches(sample, r"\.00\.").any()
     if not is_dotted_time and looks_like_date(texts).mean() >= 0.5:
         return Kind.DATE
-    if np.mean(~np.isnan(list(read_numbers(sample, None).values())).all(axis=0)) >= 0.5:
+    is_number = ~np.isnan(list(read_numbers(sample, None).values())).all(axis=0)
+    # One number among words that repeat, as in 4, f and r, is a label like them.
+    words = texts[~is_number].value_counts()
+    is_a_label = texts[is_number].nunique() == 1 and (words > 2).any()
+    if is_number.mean() >= 0.5 and not is_a_label:
         return Kind.NUMBER
     if np.mean(~np.isnan(read_seconds(texts))) < 0.5:
         return Kind.NUMBER if are_quantities(sample) else Kind.LABEL

@@ -21,6 +21,7 @@ from ppl_shrinkage.tables.novelty import LAGS, Novelty, RandomEffect, Variograms
 _CHANCE = 6.0
 # A column with no more signal than that is ruled out if it could explain only this share of the noise.
 _RULED_OUT = 1e-3
+_ROWS = 2048
 
 
 class ColumnEffects(NamedTuple):
@@ -31,6 +32,8 @@ class ColumnEffects(NamedTuple):
     variograms: np.ndarray
     #: The prior variance of each feature's effect, in shape (features, targets).
     variances: np.ndarray
+    #: The posterior variance of each column's contribution, in shape (columns, targets).
+    posterior_variances: np.ndarray
     #: The number of rows that a member was fitted on.
     rows: float
 
@@ -62,6 +65,8 @@ class ColumnGrid:
     lags: np.ndarray
     #: A lag in standard deviations of its column.
     standard_lags: np.ndarray
+    #: Whether a row lies between each two neighbouring values, in shape (columns, 2, LAGS).
+    has_rows: np.ndarray
     #: The features at those values, in shape (values, features).
     points: np.ndarray
 
@@ -78,9 +83,17 @@ class ColumnGrid:
         measures = problem.measures[:, :1].repeat(2 * LAGS + 1, axis=1)
         measures[numbers] = np.linspace(low, high, 2 * LAGS + 1, axis=1)
         lags = (high - low) / (2 * LAGS)
-        stds = np.nanstd((problem.measures[numbers, :2048] - low[:, None]) / lags[:, None], axis=1)
+        places = (
+            problem.measures[numbers, :: 1 + len(problem.rows) // _ROWS] - low[:, None]
+        ).T / lags
+        has_rows = np.zeros((len(numbers), 2 * LAGS), bool)
+        for cell in range(2 * LAGS):
+            has_rows[:, cell] = np.any((cell <= places) & (places <= cell + 1), axis=0)
+        stds = np.ma.masked_invalid(places).std(axis=0).filled(0).clip(min=0.5)
         points = features.of(encoder.inputs_of(measures)).astype(float)
-        return cls(encoder, features, numbers, lags, 1 / np.fmax(stds, 0.5), points)
+        return cls(
+            encoder, features, numbers, lags, 1 / stds, has_rows.reshape(-1, 2, LAGS), points
+        )
 
     def effects(
         self, member: Member, deviations: Mapping[int, np.ndarray], target: Target
@@ -92,20 +105,21 @@ class ColumnGrid:
         is_moved = self.encoder.input_roles[self.features.sources] == Role.VALUE
         is_moved &= self.features.shapes != Shape.INDICATOR
         distances = self.standard_lags[:, None] * np.arange(1, LAGS + 1)
-        variograms, variances = [], []
+        variograms, variances, posterior_variances = [], [], []
         # Several targets have an output each. Several classes are summed up as one.
         outputs = target.likelihood.location_outputs(len(target.names))
         for output in outputs.ravel():
             head, unsure = member.locations[output].head, by_head[output].variance[self.numbers]
-            fitted = of_heads.variograms(head, self.points, is_moved, self.numbers, LAGS)
+            fitted = of_heads.variograms(head, self.points, is_moved, self.numbers, self.has_rows)
             variograms.append(fitted + (unsure[:, None] * distances**2)[:, None])
             variances.append(of_heads.prior_variances(head))
-        variogram, variance = (
+            posterior_variances.append(by_head[output].variance)
+        by_target = (
             np.moveaxis(np.reshape(each, (*outputs.shape, *each[0].shape)).mean(axis=0), 0, -1)
-            for each in (variograms, variances)
+            for each in (variograms, variances, posterior_variances)
         )
         signal, uncertainty, _ = np.sum(list(by_head.values()), axis=0)
-        return ColumnEffects(signal, uncertainty, variogram, variance, len(head.to_output))
+        return ColumnEffects(signal, uncertainty, *by_target, len(head.to_output))  # type: ignore[call-arg]
 
 
 @dataclass(frozen=True)
@@ -131,6 +145,8 @@ class NoveltyFinder:
                 has_level = (features.take(at).of(problem.rows.x) > 0).any(axis=1)
                 levels = np.append(problem.measures[column, has_level], np.inf)
             variance = FLAG_HEIGHT**2 * effects.variances[at].max(axis=0)
+            # What the other columns took from the known levels' effects may be chance too.
+            variance += effects.posterior_variances[column]
             random_effects[column] = RandomEffect(levels, variance)
         return cls(problem.measures, Variograms(grid.numbers, grid.lags, changes), random_effects)
 

@@ -7,15 +7,18 @@ from scipy import special
 
 from ppl_shrinkage.estimators.recipe.problem import Problem
 from ppl_shrinkage.predict.targets.classes import ClassTarget
-from ppl_shrinkage.tables.columns import MOST_DUMMIES, Role
+from ppl_shrinkage.tables.columns import MOST_DUMMIES, Date, Role
+from ppl_shrinkage.tables.encoder import Encoder
 from ppl_shrinkage.tables.features import Features, Shape
 from ppl_shrinkage.tables.privacy import FEWEST_ROWS
 
 # In standard deviations. With a copy beside it that goes on, a column's tails have their own slope.
 _CORE = 2.5
 # A hidden layer's last slope may be a wiggle, so only that copy, on the linear path, extrapolates.
-_MARGIN_OF_A_LINE = 1.0
+_MARGIN_OF_A_LINE, _MARGIN_UNDER_ADAM = 1.0, 0.2
 _RAMPS, _FEWEST_RAMPS, _ROWS_A_RAMP = 8, 4, 6
+# A level that drifts in time needs many, or the hidden layer makes up its course from the seasons.
+_RAMPS_OF_A_DATE = 64
 _MOST_FEATURES, _MOST_CELLS = 1024, 2**27
 _FEWEST_LEVELS, _LEAST_SHARE_IN_LEVELS = 8, 0.5
 _LARGEST_DIFFERENCE, _LEAST_RATIO, _FALSE_ALARM = 6.0, 1.6, 0.002
@@ -41,7 +44,9 @@ def for_evidence(problem: Problem) -> Features:
         copies = replace(copies, shapes=np.full(len(numbers), Shape.UNCLIPPED))
         parts = [core, copies]
     room = (_MOST_FEATURES - sum(map(len, parts))) // max(1, len(numbers))
-    for ramps in _ramps(x, numbers, min(_RAMPS, room, len(x) // _ROWS_A_RAMP)):
+    is_date = _is_date(encoder)[numbers]
+    counts = np.where(is_date, _RAMPS_OF_A_DATE, min(_RAMPS, room)).clip(max=len(x) // _ROWS_A_RAMP)
+    for ramps in _ramps(x, numbers, counts):
         # Equal steps between quantiles, of variance 1 together, make a random walk in the rank.
         heights = (ramps.upper - ramps.lower) / ramps.unit
         parts.append(ramps.times(1 / heights / np.sqrt(np.sum(heights**-2.0))))
@@ -52,7 +57,7 @@ def for_evidence(problem: Problem) -> Features:
 def for_gradient_steps(
     problem: Problem, of_evidence: Features, is_supported: np.ndarray, is_plausible: np.ndarray
 ) -> list[Features]:
-    """Return the inputs alone, and then with ramps and indicators if there is room for those.
+    """Return the inputs with any indicators, and then with ramps too if there is room for those.
 
     A weak prior would memorise useless columns, but a larger network may find an effect that the
     evidence missed. So the inputs without support share the variance of a few.
@@ -62,24 +67,31 @@ def for_gradient_steps(
     allowed = min(len(x) / _ROWS_A_DOUBTFUL_INPUT, _MOST_DOUBTFUL_INPUTS)
     share = min(1.0, allowed / max(1, np.sum(~is_supported)))
     has_hidden_layer = bool(settings.network.hidden) and settings.objective is None
-    plain = encoder.features.clipped(x, margin=0.0) if has_hidden_layer else encoder.features
+    margins = np.where(_is_date(encoder), 0.0, _MARGIN_UNDER_ADAM).astype(np.float32)
+    plain = encoder.features.clipped(x, margins) if has_hidden_layer else encoder.features
     plain = plain.times(np.where(is_supported, 1, share))
     plain = plain.take(np.flatnonzero(is_plausible | (share >= _LEAST_SHARE)))
     if not has_hidden_layer:
         return [plain]
-    parts, room = [plain], min(settings.most_features, _MOST_CELLS // len(x)) - len(plain)
+    room = min(settings.most_features, _MOST_CELLS // len(x)) - len(plain)
     is_level = (of_evidence.shapes == Shape.INDICATOR) & is_supported[of_evidence.sources]
     if is_level.sum() <= room * _MOST_SHARE_OF_INDICATORS:
-        parts.append(of_evidence.take(np.flatnonzero(is_level)))
+        plain = Features.joined([plain, of_evidence.take(np.flatnonzero(is_level))])
         room -= is_level.sum()
     numbers = np.flatnonzero((encoder.input_roles == Role.VALUE) & is_supported)
-    parts += _ramps(x, numbers, min(settings.most_ramps, room // max(1, len(numbers))))
+    parts = [plain, *_ramps(x, numbers, min(settings.most_ramps, room // max(1, len(numbers))))]
     richer = Features.joined(parts)
     return [plain, richer] if len(richer) > len(plain) else [plain]
 
 
-def _ramps(x: np.ndarray, numbers: np.ndarray, count: int) -> list[Features]:
-    each = (Features.ramps(x, source, count) for source in numbers if count >= _FEWEST_RAMPS)
+def _is_date(encoder: Encoder) -> np.ndarray:
+    """Mark the inputs that come from dates."""
+    return np.array([isinstance(encoder.columns[at], Date) for at in encoder.feature_columns], bool)
+
+
+def _ramps(x: np.ndarray, numbers: np.ndarray, counts: np.ndarray | int) -> list[Features]:
+    pairs = zip(numbers, np.broadcast_to(counts, len(numbers)), strict=True)
+    each = (Features.ramps(x, source, count) for source, count in pairs if count >= _FEWEST_RAMPS)
     return [ramps for ramps in each if len(ramps)]
 
 

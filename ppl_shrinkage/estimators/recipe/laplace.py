@@ -170,7 +170,7 @@ class _Members:
         design = Design(
             columns=self.problem.encoder.feature_columns[self.features.sources],
             kinds=shapes,
-            linear=np.arange(len(shapes)),
+            linear=self._on_the_linear_path,
             hidden=np.flatnonzero(np.isin(shapes, hidden_shapes)),
             width=network.hidden[0] if network.hidden else 0,
             activation=partial(with_derivative, activation),
@@ -189,6 +189,17 @@ class _Members:
             keeps_width=settings.keeps_width,
             weights_by_noise=variant.weights_by_noise,
         )
+
+    @cached_property
+    def _on_the_linear_path(self) -> np.ndarray:
+        """Where an input's unclipped copy equals it on every row, the copy alone carries a line."""
+        features, x = self.features, self.problem.rows.x
+        copied = features.sources[features.shapes == Shape.UNCLIPPED]
+        covers = (features.lower <= x.min(axis=0)[features.sources]) & (
+            x.max(axis=0)[features.sources] <= features.upper
+        )
+        is_twin = (features.shapes == Shape.PLAIN) & np.isin(features.sources, copied) & covers
+        return np.flatnonzero(~is_twin)
 
     @cached_property
     def _most_rows(self) -> int:

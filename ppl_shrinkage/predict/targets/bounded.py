@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ppl_shrinkage.model.likelihoods.clipping import onto_bounds
 from ppl_shrinkage.model.likelihoods.counts import NegativeBinomialLikelihood
 from ppl_shrinkage.model.likelihoods.hurdle import PROBABILITY, HurdleLikelihood
 from ppl_shrinkage.predict.calibration.base import Calibration, FittedCalibration
@@ -162,15 +163,21 @@ class CensoredTarget(NumberTarget):
     @classmethod
     def impossible(cls, likelihood: Any, values: np.ndarray) -> tuple[np.ndarray, str]:
         low, high = likelihood.bounds
+        values = onto_bounds(values, low, high)
         remedy = f"The likelihood allows {low:g} to {high:g}. Correct it, or move the bound."
         return (values < low) | (values > high), remedy
 
     def nearest_possible(self, values: np.ndarray) -> np.ndarray:
-        return values.clip(*self._users_bounds)
+        # One that is a bound but for rounding to float32 is possible as it is.
+        is_inside = (settled := onto_bounds(values, *self._users_bounds)) == settled.clip(
+            *self._users_bounds
+        )
+        return np.where(is_inside, values, values.clip(*self._users_bounds))
 
     def encode(self, observations: Observations) -> np.ndarray:
         (low, high), (first, last) = self.likelihood.bounds, self._users_bounds
-        values, inside = observations.values, super().encode(observations)
+        values = onto_bounds(observations.values, first, last)
+        inside = super().encode(observations)
         return np.where(values <= first, low, np.where(values >= last, high, inside))
 
     def decode(self, y: np.ndarray) -> np.ndarray:
