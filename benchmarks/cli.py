@@ -246,13 +246,14 @@ def laplace(
 
 @measure.command()
 def scale(
-    rows: Annotated[int, typer.Option(min=100, help="Rows of the larger table.")] = 500_000,
+    rows: Annotated[int, typer.Option(min=200, help="Rows of the longest table.")] = 200_000,
+    columns: Annotated[int, typer.Option(min=20, help="Columns of the widest table.")] = 2000,
     as_json: Json = False,
 ) -> None:
-    """Time and peak memory of a fit, and of predicting twice as many rows, at two sizes."""
+    """CPU time and peak memory of a fit and its predictions, at sizes ten times apart."""
     from benchmarks.studies import scale
 
-    _show(scale.measure(rows), as_json)
+    _show(scale.measure(rows, columns), as_json)
 
 
 @measure.command()
@@ -260,7 +261,7 @@ def waiting(
     dataset: RealTables = _WAITING_TABLES,
     as_json: Json = False,
 ) -> None:
-    """CPU seconds of the default's first and second fit, each table in a fresh process."""
+    """CPU seconds of a fresh process that fits a table, beside CatBoost's."""
     from benchmarks.studies import waiting
 
     _show(waiting.measure(_table_names(dataset)), as_json)

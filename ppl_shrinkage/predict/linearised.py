@@ -103,7 +103,7 @@ class LinearisedNetwork(FittedNetwork):
 
     @cached_property
     def _mixes(self) -> np.ndarray:
-        """Each draw's share of each stored deviation, as in a `Posterior`: (members, draws, ...)."""
+        """Each draw's shares of the deviations, as in a `Posterior`: (members, draws, stored)."""
         stored = self._factor(f"output_{BIAS}").deviations.shape[1]
         numbers = range(self.members * self.draws_per_member)
         normals = [NumpyStream(self.key_data, n)["mix"].normal((stored,)) for n in numbers]

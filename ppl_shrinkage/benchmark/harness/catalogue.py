@@ -5,7 +5,12 @@ from ppl_shrinkage.benchmark.datasets import Dataset
 from ppl_shrinkage.benchmark.harness.baselines import GaussianProcess, NGBoost
 from ppl_shrinkage.benchmark.harness.methods import Method, Regressor, SampledNetwork
 from ppl_shrinkage.benchmark.harness.paper import DRAWS, UnderDropout, VariationalEM
-from ppl_shrinkage.benchmark.harness.real_table_methods import CatBoost, DefaultEstimator, Ridge
+from ppl_shrinkage.benchmark.harness.real_table_methods import (
+    BayesianDeepEnsemble,
+    CatBoost,
+    DefaultEstimator,
+    Ridge,
+)
 from ppl_shrinkage.benchmark.harness.stock_numpyro import StockNumPyro
 from ppl_shrinkage.benchmark.real_tables import RealTable
 from ppl_shrinkage.inference.mcmc.nuts import NUTS
@@ -43,6 +48,7 @@ TABLE_METHODS: dict[str, Method] = {
     "gaussian": DefaultEstimator({"likelihood": "gaussian"}),
     "catboost": CatBoost(),
     "ridge": Ridge(),
+    "bde": BayesianDeepEnsemble(),
 }
 
 

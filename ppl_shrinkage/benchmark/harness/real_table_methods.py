@@ -11,7 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import stats
-from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.compose import (
+    TransformedTargetRegressor,
+    make_column_selector,
+    make_column_transformer,
+)
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import log_loss, root_mean_squared_error
@@ -147,13 +151,46 @@ class Ridge(TableMethod):
         return _without_missing_labels(x)
 
     def fit(self, split: Split, budget: Budget) -> Any:
-        numbers = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler())
-        dummies = OneHotEncoder(handle_unknown="ignore", sparse_output=False, max_categories=128)
-        columns = make_column_transformer(
-            (numbers, make_column_selector(dtype_include="number")),
-            (dummies, _label_columns(split.x)),
+        model = make_pipeline(_as_numbers(split.x), RidgeCV(_PENALTIES))
+        return model.fit(self.preprocess(split.x), split.y)
+
+
+class BayesianDeepEnsemble(Ridge):
+    """Fits `sklearn-contrib-bde` to the same numbers, with the settings of its README."""
+
+    def settings(self, split: Split, budget: Budget) -> dict[str, Any]:
+        lengths = {"epochs": 200, "patience": 10, "warmup_steps": 5000, "n_samples": 2000}
+        return {"hidden_layers": [16, 16], "n_members": 8, **lengths}
+
+    def refusal(self, split: Split) -> str | None:
+        missing = None if find_spec("bde") else "it needs pip install sklearn-contrib-bde"
+        return super().refusal(split) or missing
+
+    def prepare(self) -> None:
+        import_module("bde")
+
+    def fit(self, split: Split, budget: Budget) -> Any:
+        ensemble = import_module("bde").BdeRegressor(
+            **self.settings(split, budget), seed=split.seed
         )
-        return make_pipeline(columns, RidgeCV(_PENALTIES)).fit(self.preprocess(split.x), split.y)
+        # It does not scale its target.
+        model = TransformedTargetRegressor(
+            make_pipeline(_as_numbers(split.x), ensemble), transformer=StandardScaler()
+        )
+        return model.fit(self.preprocess(split.x), split.y)
+
+    def quantiles(self, model: Any, split: Split) -> np.ndarray:
+        x, levels = self.preprocess(split.x_test), LEVELS.tolist()
+        _, standard = model.regressor_.predict(x, credible_intervals=levels)
+        return model.transformer_.mean_ + model.transformer_.scale_ * np.asarray(standard).T
+
+
+def _as_numbers(x: pd.DataFrame) -> Any:
+    numbers = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler())
+    dummies = OneHotEncoder(handle_unknown="ignore", sparse_output=False, max_categories=128)
+    return make_column_transformer(
+        (numbers, make_column_selector(dtype_include="number")), (dummies, _label_columns(x))
+    )
 
 
 def _label_columns(x: pd.DataFrame) -> list[str]:

@@ -19,7 +19,7 @@ from ppl_shrinkage.tables.novelty import LAGS, Novelty, RandomEffect, Variograms
 
 # A useless column's signal is a few times the noise's variance over the number of rows.
 _CHANCE = 6.0
-# A column with no more signal than that is ruled out if it could explain only this share of the noise.
+# A column with no more signal than that is ruled out if it could explain only so much noise.
 _RULED_OUT = 1e-3
 _ROWS = 2048
 

@@ -12,9 +12,11 @@ from ppl_shrinkage.estimators.recipe.problem import Problem
 from ppl_shrinkage.estimators.recipe.rounds import Scored
 from ppl_shrinkage.estimators.splits import Folds
 from ppl_shrinkage.estimators.table_fit import Rows, TableFit
+from ppl_shrinkage.model.likelihoods.classes import CategoricalLikelihood
 from ppl_shrinkage.predict.calibration.base import OutOfFold
 from ppl_shrinkage.predict.model import FittedModel
 from ppl_shrinkage.predict.network import Parameters, first_parameter
+from ppl_shrinkage.support.arrays import log_softmax
 from ppl_shrinkage.tables.columns import Role
 from ppl_shrinkage.tables.features import Shape
 
@@ -39,10 +41,12 @@ def scored(
         x, novelty = _as_new_rows(model, rows, problem.measures[:, left_out], folds, finder)
     elif finder:
         novelty = finder.of_all_rows.excess(problem.measures[:, left_out]).variance
-    # Under a user's split the other members saw the row's group, so the upper bound is far too high.
+    # Under a user's split the other members saw the row's group, so the upper bound is too high.
     share, by_block = 0.0 if folds.is_users else _SHARE_OF_UPPER_BOUND, []
     for block, parameters in model.parameters(x):
         scorers, outputs = rows.folds[block], first_parameter(parameters).mean(axis=1)
+        if isinstance(target.likelihood, CategoricalLikelihood):
+            outputs = log_softmax(outputs)  # Members may differ by any shift of the logits.
         of_scorers = _of_scorers(parameters, scorers)
         variance = target.novelty_of(of_scorers, novelty[block])
         summary = target.calibration.summarise(of_scorers, variance)

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 LAPLACE, SVI = "laplace", "svi"
 _SAMPLER_NAMES = {"mcmc": "GibbsHMC", "nuts": "NUTS"}
-#: Each class or target has a small network of its own under the evidence, so their number is limited.
+#: Under the evidence each class or target has a small network of its own, so they must be few.
 MOST_HEADS = 16
 #: The default prior of an ensemble's gradient steps. The evidence has dropped the useless columns,
 #: and among the rest a gentler prior than the half-Cauchy predicts better.
