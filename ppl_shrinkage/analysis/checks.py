@@ -55,7 +55,7 @@ def run_checks(
         checks.append(Check("units_on", on / units, ""))
     if on < units / 2:
         notes.append(
-            f"Most hidden units are off: {on:g} of {units} are on. That is a fault only if signal "
+            f"Most hidden units are off: {on / units:.0%} are on. That is a fault only if signal "
             "is called noise, and a wider network would not use more."
         )
     more = _remedies_in_the_model(fit)

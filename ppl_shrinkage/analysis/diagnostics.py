@@ -1,25 +1,42 @@
 """Can this fit be trusted? Each check answers in a sentence, with what to change.
 
-`checks.py` has the checks that run the model. This module needs no JAX, so an estimator can store
-its `Diagnosis` and add the check of calibration later.
+`checks.py` has the checks that run the model, and `held_out.py` those of its predictions. This
+module needs no JAX, so an estimator can store its `Diagnosis` and add the second kind later.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from ppl_shrinkage.analysis.forecasts import ClassForecast, Forecast
+from ppl_shrinkage.analysis.held_out import HeldOut
 from ppl_shrinkage.analysis.view import Fit, view_of
 from ppl_shrinkage.inference.log import Check
 
 if TYPE_CHECKING:
     from ppl_shrinkage.inference.source import Key
 
-_MOST_MISCALIBRATION, _STANDARD_ERRORS = 0.04, 3.0
+_UNCHECKED = "Calibration was not checked, nor were the totals, as that needs held-out rows."
+# What the verdict calls each check. Any other goes by its name.
+_SUBJECTS = {
+    "acceptance": "the sampler's steps",
+    "bound": "whether training finished",
+    "calibration": "how sure it says it is",
+    "divergences": "the sampler's steps",
+    "effective_draws": "the number of effective draws",
+    "evidence": "whether training finished",
+    "missed_signal": "whether it missed a pattern",
+    "pareto_k": "whether it leans on single rows",
+    "r_hat": "whether the chains agree",
+    "signal": "whether it learned anything",
+    "skill": "whether it beats the mean",
+    "step_size": "the sampler's steps",
+    "totals": "whether its predictions add up",
+    "totals_by_tenth": "whether its predictions add up",
+    "tree_depth": "the sampler's steps",
+    "units_on": "",
+}
 
 
 @dataclass(frozen=True)
@@ -30,11 +47,13 @@ class Diagnosis:
         problems: For each check that failed, what is wrong and what to change.
         measures: For each check that ran, the number that it judged.
         notes: What the verdict does not cover.
+        findings: What held-out rows showed, fault or not: the intervals' coverage, and the totals.
     """
 
     problems: dict[str, str]
     measures: dict[str, float]
     notes: list[str]
+    findings: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -47,24 +66,33 @@ class Diagnosis:
         problems = {check.name: check.problem for check in checks if check.problem}
         return cls(problems, {check.name: check.value for check in checks}, list(notes))
 
-    def with_calibration(self, held_out: Forecast | None, is_calibrated: bool) -> Diagnosis:
-        """For the engine: add the check on held-out rows, or a note that there were none.
-
-        `is_calibrated` says whether the fit has calibrated itself, which changes the remedy.
-        """
+    @classmethod
+    def of_held_out(cls, held_out: HeldOut | None) -> Diagnosis:
+        """For the engine: the checks on held-out rows, or a note that there were none."""
         if held_out is None:
-            more = Diagnosis.of([], ["Calibration was not checked, as that needs held-out rows."])
-        else:
-            more = Diagnosis.of([_calibration(held_out, is_calibrated)], [])
-        problems, measures = self.problems | more.problems, self.measures | more.measures
-        return Diagnosis(problems, measures, self.notes + more.notes)
+            return cls.of([], [_UNCHECKED])
+        checked = cls.of(list(held_out.checks()), [])
+        return cls(checked.problems, checked.measures, [], list(held_out.findings()))
+
+    def joined(self, other: Diagnosis) -> Diagnosis:
+        """For the engine: both sets of checks."""
+        problems, measures = self.problems | other.problems, self.measures | other.measures
+        return Diagnosis(
+            problems, measures, self.notes + other.notes, self.findings + other.findings
+        )
+
+    @property
+    def verdict(self) -> str:
+        """The number of problems, and what was checked."""
+        subjects = dict.fromkeys(_SUBJECTS.get(n, n.replace("_", " ")) for n in self.measures)
+        *first, last = [*filter(None, subjects)] or ["nothing"]
+        count = len(self.problems)
+        found = f"{count or 'No'} problem{'s' * (count > 1)} found."
+        return f"{found} The checks cover {', '.join(first)}{' and ' * bool(first)}{last}."
 
     def __str__(self) -> str:
-        checked = ", ".join(self.measures) or "nothing"
-        verdict = f"{len(self.problems)} problem(s)" if self.problems else "No problem"
-        lines = [f"{verdict} found. Checked: {checked}."]
-        lines += [f"- {problem}" for problem in self.problems.values()]
-        return "\n".join(lines + [f"Note: {note}" for note in self.notes])
+        lines = [self.verdict, *(f"- {problem}" for problem in self.problems.values())]
+        return "\n".join(lines + self.findings + [f"Note: {note}" for note in self.notes])
 
     __repr__ = __str__
 
@@ -78,36 +106,19 @@ def diagnose(fit: Fit, *data: Any, key: Key = 0) -> Diagnosis:
     applies, the Pareto k are checked too. A note says when under half of the hidden units have a
     weight two standard deviations from 0.
 
+    Held-out rows show whether the fit beats the mean, whether its intervals hold what they claim at
+    several levels, and whether its predictions add up, overall and by tenth. Without `data`, an
+    ensemble is judged on the rows that its members left out.
+
     Args:
         fit: A `Posterior`, or a fitted estimator.
-        *data: Held-out rows with their targets, which add a check of calibration. A `Posterior`
-            that was saved without its rows has its predictions checked on these too.
+        *data: Held-out rows with their targets. A `Posterior` that was saved without its rows has
+            its predictions checked on these too.
         key: A JAX key or an integer, for the draws.
 
     Returns:
-        An object with `ok`, `problems`, `measures` and `notes`, which prints as sentences.
+        An object with `ok`, `problems`, `measures`, `findings` and `notes`. It prints as sentences.
     """
     view = view_of(fit)
-    held_out = view.forecast(data, key) if data else None
-    return view.diagnosis(data, key).with_calibration(held_out, view.is_calibrated)
-
-
-def _calibration(held_out: Forecast, is_calibrated: bool) -> Check:
-    claimed, came_true = held_out.claim()
-    excess = came_true.mean() - claimed.mean()
-    error = np.sqrt(np.sum(claimed * (1 - claimed))) / len(claimed)
-    if isinstance(held_out, ClassForecast):
-        finding = f"It is {claimed.mean():.0%} sure on average, and right on {came_true.mean():.0%}"
-    else:
-        finding = f"Its 90% intervals cover {came_true.mean():.0%}"
-    remedy = "Check that those rows resemble the training rows."
-    if not is_calibrated:
-        remedy += " The default estimators calibrate themselves."
-    return Check.of(
-        "calibration",
-        excess,
-        # Half a row allows for counts being whole numbers.
-        abs(excess) > max(_MOST_MISCALIBRATION, _STANDARD_ERRORS * error + 0.5 / len(claimed)),
-        f"The fit is {'over' if excess < 0 else 'under'}confident. {finding} of "
-        f"{len(claimed):,} held-out rows. {remedy}",
-    )
+    of_rows = Diagnosis.of_held_out(view.held_out(data, key)) if data else view.left_out_diagnosis()
+    return view.diagnosis(data, key).joined(of_rows or Diagnosis.of_held_out(None))

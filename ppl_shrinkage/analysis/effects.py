@@ -83,13 +83,6 @@ class Swapper:
             yield Effect(means[0], means[1:], changes - changes.mean(axis=0))
 
 
-def draw_partners(rows: int, swaps: int, rng: np.random.Generator) -> np.ndarray:
-    """Permutations, of shape (swaps, rows), that leave no row with itself."""
-    order = rng.permutation(rows)
-    shifts = 1 + np.arange(swaps) % max(rows - 1, 1)
-    return order[(np.argsort(order) + shifts[:, None]) % rows]
-
-
 class _Swap(LayerWatcher):
     def __init__(self, model: Model, swaps: Mapping[str, Array], partner: Array) -> None:
         super().__init__(model)

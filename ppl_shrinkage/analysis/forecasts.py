@@ -42,6 +42,13 @@ class NumberForecast:
     interval: np.ndarray
     #: The predictive probability of a value below the observed one.
     below: np.ndarray
+    #: The step that each target is rounded to, where the predictive takes no account of that.
+    steps: np.ndarray | float = 0.0
+
+    @property
+    def actual(self) -> np.ndarray:
+        """What `mean` estimates."""
+        return self.observed
 
     def coverage(self, level: float = COVERAGE) -> float:
         return float(np.mean(np.abs(self.below - 0.5) <= level / 2))
@@ -53,10 +60,10 @@ class NumberForecast:
             "coverage_90": self.coverage(),
         }
 
-    def claim(self) -> tuple[np.ndarray, np.ndarray]:
+    def claim(self, level: float = COVERAGE) -> tuple[np.ndarray, np.ndarray]:
         """Give each row's stated probability of an event, and whether that came true."""
-        inside = np.mean(np.abs(self.below - 0.5) <= COVERAGE / 2, axis=1)
-        return np.full(len(inside), COVERAGE), inside
+        inside = np.mean(np.abs(self.below - 0.5) <= level / 2, axis=1)
+        return np.full(len(inside), level), inside
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,16 @@ class ClassForecast:
     #: Probabilities, of shape (rows, classes).
     mean: np.ndarray
     log_density: np.ndarray
+    #: The class numbers in the order in which to show them, if that is not their own.
+    order: list[int] | None = None
+
+    @property
+    def shown_order(self) -> list[int]:
+        return self.order or list(range(len(self.names)))
+
+    @property
+    def actual(self) -> np.ndarray:
+        return 1.0 * (self.observed[:, None] == np.arange(len(self.names)))
 
     @property
     def std(self) -> np.ndarray:

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from ppl_shrinkage.analysis.effects import COLUMNS, Swapper, Swaps, draw_partners, output_of
+from ppl_shrinkage.analysis.effects import COLUMNS, Swapper, Swaps, output_of
+from ppl_shrinkage.analysis.swaps import NEGLIGIBLE, draw_partners
 from ppl_shrinkage.analysis.view import Fit, view_of
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import Posterior
@@ -23,8 +24,6 @@ from ppl_shrinkage.runtime.randomness import as_key_data
 from ppl_shrinkage.support.checks import check_choice
 
 KINDS = ("inputs", "units", "blocks")
-#: An effect below this share of the target's spread is never selected, however sure it is.
-NEGLIGIBLE = 1e-3
 _MOST_ROWS, _DRAWS, _SWAPS = 512, 48, 2
 # A useless part's squared evidence is at most a χ² over its degrees of freedom, which nears 1 as
 # they grow. Beyond 1 + this / √degrees lies 1% to 2% of that.

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ppl_shrinkage.analysis.diagnostics import Diagnosis
     from ppl_shrinkage.analysis.export import Export
     from ppl_shrinkage.analysis.forecasts import Forecast
+    from ppl_shrinkage.analysis.held_out import HeldOut
     from ppl_shrinkage.inference.posterior import Posterior
     from ppl_shrinkage.inference.source import Key
 
@@ -42,6 +43,11 @@ class View(ABC):
         """The time that fitting took."""
         return self.posterior.record.seconds
 
+    @property
+    def row_count(self) -> int:
+        """The number of training rows."""
+        return self.posterior.record.row_count
+
     def history(self) -> pd.DataFrame:
         return self.posterior.history
 
@@ -54,6 +60,16 @@ class View(ABC):
 
         return forecast_of(self.posterior, self.arguments(*data), key)
 
+    def held_out(self, data: tuple[Any, ...], key: Key) -> HeldOut:
+        """Forecast the user's held-out rows, for `diagnose` to judge."""
+        from ppl_shrinkage.analysis.held_out import HeldOut
+
+        return HeldOut.of_new_rows(self.forecast(data, key), self.row_count, self.is_calibrated)
+
+    def left_out_diagnosis(self) -> Diagnosis | None:
+        """Judge the rows that the fit itself left out, if it left any."""
+        return None
+
     def input_relevance(self, data: tuple[Any, ...], key: Key) -> pd.DataFrame:
         from ppl_shrinkage.analysis.relevance import relevance_of
 
@@ -64,7 +80,7 @@ class View(ABC):
         return self.input_relevance(data, key)
 
     def diagnosis(self, data: tuple[Any, ...], key: Key) -> Diagnosis:
-        """Run every check but that of calibration, which `diagnose` adds."""
+        """Run every check but those on held-out rows, which `diagnose` adds."""
         from ppl_shrinkage.analysis.checks import run_checks
 
         return run_checks(self.posterior, self.arguments(*data), key)

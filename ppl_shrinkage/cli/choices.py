@@ -27,12 +27,14 @@ class LikelihoodName(StrEnum):
     GAUSSIAN = "gaussian"
     STUDENT_T = "student-t"
     NEGATIVE_BINOMIAL = "negative-binomial"
+    HURDLE = "hurdle"
     CENSORED = "censored"
     MIXTURE = "mixture"
     CONTINUOUS = "continuous"
 
 
 class Inference(StrEnum):
+    LAPLACE = "laplace"
     SVI = "svi"
     MCMC = "mcmc"
     NUTS = "nuts"

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ppl_shrinkage.analysis.forecasts import ClassForecast
-from ppl_shrinkage.cli.summary import uncovered_dates
+from ppl_shrinkage.cli.summary import uncovered_dates, unseen_by_a_member
 from ppl_shrinkage.cli.training_table import TrainingTable
 from ppl_shrinkage.estimators.assessment import Assessment
 from ppl_shrinkage.tables.encoder import Encoder
@@ -14,10 +14,16 @@ _MOST_NAMED = 3
 _FEW_HELD_OUT = 100
 # Closer scores than this are called alike.
 _ALIKE_ERRORS, _ALIKE_ACCURACIES = 0.03, 0.01
+# By the check that failed, with the gravest first.
+_DOUBTS = {
+    "skill": "Distrust its predictions: it is no better than always predicting the average.",
+    "totals": "Distrust any sum of its predictions: on unseen rows they did not add up.",
+    "calibration": "Distrust how sure it says it is: on unseen rows that was clearly off.",
+}
 
 
 def five_sentences(
-    data: TrainingTable, encoder: Encoder, estimator: Any, assessment: Assessment
+    data: TrainingTable, encoder: Encoder, estimator: Any, assessment: Assessment, is_warned: bool
 ) -> list[str]:
     if assessment.held_out is None or assessment.scores is None:
         scored = [
@@ -28,14 +34,15 @@ def five_sentences(
     else:
         has_classes = isinstance(assessment.held_out, ClassForecast)
         scored = (_of_classes if has_classes else _of_numbers)(data, assessment)
-        scored.append(
-            f"Those figures are from {len(assessment.held_out.mean):,} held-out rows "
-            f"{data.holdout.describe()}."
-        )
+        rows = f"held-out rows {data.holdout.describe()}"
+        if assessment.is_of_members:
+            unseen = unseen_by_a_member(data)
+            rows = f"rows, each predicted by a part of the model that never saw {unseen}"
+        scored.append(f"Those figures are from {len(assessment.held_out.mean):,} {rows}.")
     return [
         *scored,
         _what_matters(estimator.relevance()),
-        _doubt(data, encoder, estimator, assessment),
+        _doubt(data, encoder, assessment, is_warned),
     ]
 
 
@@ -43,10 +50,12 @@ def _of_numbers(data: TrainingTable, assessment: Any) -> list[str]:
     ours, line = assessment.scores.loc["rmse"]
     coverage = assessment.scores.loc["coverage_90", "model"]
     verdict = _comparison(line - ours, _ALIKE_ERRORS * line)
+    spread = assessment.held_out.observed.std()
     return [
-        f"Predictions of {data.y.name} are typically off by about {_round(ours)}, and the stated "
-        f"90% range held the true value {coverage:.0%} of the time.",
-        f"A straight-line model is off by about {_round(line)}, which is {verdict}.",
+        f"Predictions of {data.y.name} are typically off by about {round_size(ours)}, and the "
+        f"stated 90% range held the true value {coverage:.0%} of the time.",
+        f"Always predicting the average is off by about {round_size(spread)}, and a "
+        f"straight-line model by {round_size(line)}, which is {verdict}.",
     ]
 
 
@@ -63,7 +72,9 @@ def _of_classes(data: TrainingTable, assessment: Any) -> list[str]:
 
 def _comparison(lead: float, margin: float) -> str:
     """Say how the straight line compares, given the model's lead over it."""
-    return "about the same" if abs(lead) <= margin else "worse" if lead > 0 else "better"
+    if abs(lead) <= margin:
+        return "about the same as this one"
+    return f"{'worse' if lead > 0 else 'better'} than this one"
 
 
 def _what_matters(relevance: pd.DataFrame) -> str:
@@ -76,12 +87,13 @@ def _what_matters(relevance: pd.DataFrame) -> str:
     return f"The columns that matter most are {', '.join(first)} and {last}, in that order."
 
 
-def _doubt(data: TrainingTable, encoder: Encoder, estimator: Any, assessment: Assessment) -> str:
+def _doubt(data: TrainingTable, encoder: Encoder, assessment: Assessment, is_warned: bool) -> str:
     """The gravest one."""
-    if "calibration" in assessment.diagnosis.problems:
-        return "Distrust how sure it says it is: on the held-out rows that was clearly off."
-    if assessment.diagnosis.problems:
-        return "Distrust the fit until the problems under Diagnosis, below, are dealt with."
+    if problems := assessment.diagnosis.problems:
+        below = "Distrust the fit until the problems under Diagnosis, below, are dealt with."
+        return next((doubt for check, doubt in _DOUBTS.items() if check in problems), below)
+    if is_warned:
+        return "Distrust it until you have read the warnings below."
     if dates := uncovered_dates(data, encoder):
         return f"Distrust these figures for the future: rows were not held out by {dates[0]}."
     if assessment.held_out is not None and len(assessment.held_out.mean) < _FEW_HELD_OUT:
@@ -89,5 +101,5 @@ def _doubt(data: TrainingTable, encoder: Encoder, estimator: Any, assessment: As
     return "Distrust it on rows unlike these, and do not read what matters as what causes."
 
 
-def _round(size: float) -> str:
-    return f"{float(f'{size:.3g}'):,.0f}" if size >= 100 else f"{size:.3g}"
+def round_size(size: float) -> str:
+    return f"{float(f'{size:.3g}'):,.0f}" if abs(size) >= 100 else f"{size:.3g}"

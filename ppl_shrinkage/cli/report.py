@@ -8,11 +8,13 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from ppl_shrinkage.analysis.plots.predictions import draw_calibration, draw_predictions
-from ppl_shrinkage.analysis.plots.shrinkage import plot_relevance
+from ppl_shrinkage.analysis.plots.ranking import draw_ranking
+from ppl_shrinkage.analysis.totals import Totals
 from ppl_shrinkage.cli import summary
-from ppl_shrinkage.cli.choices import TargetKind
-from ppl_shrinkage.cli.plain_words import five_sentences
+from ppl_shrinkage.cli.plain_words import five_sentences, round_size
 from ppl_shrinkage.cli.training_table import TrainingTable
 from ppl_shrinkage.estimators.assessment import Assessment
 from ppl_shrinkage.estimators.dependence import draw_dependence
@@ -45,42 +47,63 @@ img {{ max-width: 100%; vertical-align: top; margin: .8rem .5rem 0 0; }}
 
 
 def write_report(
-    path: Path, data: TrainingTable, encoder: Encoder, estimator: Any, assessment: Assessment
+    path: Path,
+    data: TrainingTable,
+    encoder: Encoder,
+    estimator: Any,
+    assessment: Assessment,
+    model: list[str],
+    warned: list[str],
 ) -> None:
+    """`model` holds sentences on how it was fitted, and `warned` every warning of the fit."""
     # The figures' font lacks some scripts. The tables give every name as text.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        body = "\n".join(_sections(data, encoder, estimator, assessment))
+        body = "\n".join(_sections(data, encoder, estimator, assessment, model, warned))
     page = _PAGE.format(title=escape(f"Predicting {data.y.name}"), body=body)
     with atomic_writer(path) as file:
         file.write(page.encode(errors="replace"))
 
 
 def _sections(
-    data: TrainingTable, encoder: Encoder, estimator: Any, assessment: Assessment
+    data: TrainingTable,
+    encoder: Encoder,
+    estimator: Any,
+    assessment: Assessment,
+    model: list[str],
+    warned: list[str],
 ) -> Iterator[str]:
-    sentences = five_sentences(data, encoder, estimator, assessment)
+    sentences = five_sentences(data, encoder, estimator, assessment, bool(warned))
     yield f"<ul>{''.join(f'<li>{escape(sentence)}</li>' for sentence in sentences)}</ul>"
 
+    if warned:
+        yield "<h2>Warnings</h2>"
+        yield from (_paragraph(text, "problem") for text in warned)
+
     yield "<h2>How well it predicts</h2>"
-    if data.task is TargetKind.REGRESSION:
-        yield _paragraph(summary.describe_likelihood(estimator))
+    yield _paragraph(" ".join(model))
     yield _paragraph(summary.scoring_method(data, encoder, assessment))
     if assessment.held_out is not None and assessment.scores is not None:
         yield summary.score_table(assessment.scores).to_html(border=0)
         yield _image(draw_predictions(assessment.held_out), "Predicted against observed")
         yield _image(draw_calibration(assessment.held_out), "Calibration")
 
+    if assessment.totals:
+        yield "<h2>Whether the predictions add up</h2>"
+        yield from _totals(assessment.totals)
+
     yield "<h2>Diagnosis</h2>"
-    for line in str(assessment.diagnosis).splitlines():
-        yield _paragraph(line.removeprefix("- "), "problem" if line.startswith("- ") else "")
+    diagnosis = assessment.diagnosis
+    yield _paragraph(diagnosis.verdict)
+    yield from (_paragraph(problem, "problem") for problem in diagnosis.problems.values())
+    yield from map(_paragraph, diagnosis.findings + diagnosis.notes)
 
     yield "<h2>Relevance: the columns that matter</h2>"
     yield _paragraph(
         "Relevance is how far predictions move when a column is shuffled, in standard deviations "
         "of the target or in probability. Correlated columns share it, and it shows no cause."
     )
-    yield _image(plot_relevance(estimator), "Relevance of the columns")
+    yield _image(draw_ranking(estimator.relevance(), "columns"), "Relevance of the columns")
     relevance = estimator.relevance().sort_values("relevance", ascending=False, kind="stable")
     top = relevance.index[relevance["selected"]][:_MOST_EFFECTS]
     yield "<h2>The effect of each top column</h2>"
@@ -100,6 +123,29 @@ def _sections(
         **{"read as": summary.column_readings(encoder)},
     )
     yield columns.rename_axis(None).to_html(border=0, float_format="{:.3f}".format)
+
+
+def _totals(totals: Totals) -> Iterator[str]:
+    yield _paragraph(
+        f"The averages of {totals.name} over the same rows"
+        + ", and over each tenth of them, from the lowest predictions to the highest"
+        * bool(totals.tenths)
+        + ". Few rows, or a few large values, can make them differ by chance."
+    )
+    named = {"all rows": totals.overall} | {
+        f"tenth {number}": total for number, total in enumerate(totals.tenths, 1)
+    }
+    rows = [
+        (
+            round_size(t.predicted),
+            round_size(t.actual),
+            totals.spelt(t),
+            "no" if t.miss > 1 else "yes",
+        )
+        for t in named.values()
+    ]
+    columns = ["predicted", "actual", totals.heading.lower(), "close enough"]
+    yield pd.DataFrame(rows, list(named), columns).to_html(border=0)
 
 
 def _paragraph(text: str, kind: str = "") -> str:

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_regressor
 
 from ppl_shrinkage import (
     CensoredLikelihood,
+    HurdleLikelihood,
     MixtureLikelihood,
     NegativeBinomialLikelihood,
     StudentTLikelihood,
@@ -15,12 +17,18 @@ from ppl_shrinkage import (
 from ppl_shrinkage.cli.choices import TargetKind
 from ppl_shrinkage.cli.training_table import TrainingTable
 from ppl_shrinkage.estimators.assessment import Assessment
-from ppl_shrinkage.estimators.holdout import TimeHoldout
+from ppl_shrinkage.estimators.holdout import GroupHoldout, TimeHoldout
 from ppl_shrinkage.tables.columns import Number
 from ppl_shrinkage.tables.encoder import Encoder
 from ppl_shrinkage.tables.parsing import Kind
 
 _MOST_LINES = 30
+_METHODS = {
+    "laplace": "by Laplace's approximation",
+    "svi": "by gradient steps",
+    "mcmc": "by sampling",
+    "nuts": "by sampling",
+}
 _SCORE_NAMES = {
     "r2": "R²",
     "rmse": "RMSE",
@@ -47,10 +55,23 @@ def describe_table(data: TrainingTable, encoder: Encoder) -> str:
     return "\n".join(lines)
 
 
-def describe_likelihood(regressor: Any) -> str:
+def describe_model(estimator: Any, copies: int) -> list[str]:
+    """Say how it was fitted, what became of any repeated rows, and what it takes the target for."""
+    members, method = estimator.table_fit_.model.network.members, estimator.inference_
+    what = f"the average of {members} networks" if members > 1 else "one network"
+    sentences = [f"The model is {what}, fitted {_METHODS[method]} (--inference {method})."]
+    if copies:
+        repeat = f"{copies:,} rows repeat" if copies > 1 else "1 row repeats"
+        sentences.append(f"{repeat} another row exactly. Each such set of rows counts once.")
+    return sentences + ([_describe_likelihood(estimator)] if is_regressor(estimator) else [])
+
+
+def _describe_likelihood(regressor: Any) -> str:
     match likelihood := regressor.likelihood_:
         case NegativeBinomialLikelihood():
             kind = "a count (negative binomial)"
+        case HurdleLikelihood():
+            kind = "an amount that is often 0, and otherwise positive and skewed (hurdle)"
         case CensoredLikelihood():
             bounds = [f"{bound:g}" for bound in likelihood.bounds if np.isfinite(bound)]
             kind = f"a number that piles up at {' and at '.join(bounds)} (censored)"
@@ -79,7 +100,8 @@ def describe_findings(relevance: pd.DataFrame, assessment: Assessment) -> str:
         f"  {size:6.3f}  {_printable(name)}"
         for name, size in selected["relevance"][:_MOST_LINES].items()
     ]
-    return "\n".join([*lines, "", f"Diagnosis: {assessment.diagnosis}"])
+    diagnosis = map(_printable, f"Diagnosis: {assessment.diagnosis}".split("\n"))
+    return "\n".join([*lines, "", *diagnosis])
 
 
 def headline(data: TrainingTable) -> str:
@@ -101,15 +123,29 @@ def uncovered_dates(data: TrainingTable, encoder: Encoder) -> list[str]:
     return [] if isinstance(data.holdout, TimeHoldout) else dates
 
 
+def unseen_by_a_member(data: TrainingTable) -> str:
+    """What a member was not shown of a row that it left out."""
+    holdout = data.holdout
+    return f"its value of {_printable(holdout.name)}" if isinstance(holdout, GroupHoldout) else "it"
+
+
 def scoring_method(data: TrainingTable, encoder: Encoder, assessment: Assessment) -> str:
     if assessment.failure:
         return f"There are no scores, as the check on held-out rows failed. {assessment.failure}"
     if assessment.held_out is None:
         return "No rows were held out (too few, or --holdout 0), so there are no scores."
-    return (
-        f"Scores on {len(assessment.held_out.mean):,} held-out rows, from a second fit that never "
-        f"saw them. They are rows {data.holdout.describe()}. The saved model uses every row."
-    ) + "".join(
+    rows = f"{len(assessment.held_out.mean):,}"
+    method = (
+        f"Scores on {rows} held-out rows, from a second fit that never saw them. They are rows "
+        f"{data.holdout.describe()}. The saved model uses every row."
+    )
+    if assessment.is_of_members:
+        method = (
+            f"Scores on {rows} left-out rows, each predicted by the one network that never saw "
+            f"{unseen_by_a_member(data)}. The saved model averages all the networks, which is "
+            "usually a little better. The same rows set how sure it says it is."
+        )
+    return method + "".join(
         f" The scores do not cover dates after the table's last, where errors are mostly larger: "
         f"for those, fit with --time {_printable(shlex.quote(name))}."
         for name in uncovered_dates(data, encoder)[:1]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ppl_shrinkage.cli.choices import TargetKind
 from ppl_shrinkage.estimators.holdout import GroupHoldout, Holdout, TimeHoldout
@@ -163,6 +164,15 @@ def _skipping(skipped: pd.Series, kind: Kind) -> str:
     )
 
 
+def _in_declared_order(labels: pd.Series, cells: pd.Series) -> pd.Series:
+    """Parquet can say that its labels have an order."""
+    kind = getattr(cells.dtype, "pyarrow_dtype", None)
+    if not (isinstance(kind, pa.DictionaryType) and kind.ordered):
+        return labels
+    ranks = pa.array(cells).to_pandas().cat.codes.to_numpy()
+    return labels.astype(pd.CategoricalDtype(labels.iloc[ranks.argsort()].unique(), ordered=True))
+
+
 def _as_target(
     kind: Kind, y: pd.Series, cells: pd.Series, task: TargetKind | None
 ) -> tuple[pd.Series, TargetKind]:
@@ -178,7 +188,7 @@ def _as_target(
                 f"The target {y.name!r} is text with {y.nunique():,} different values, such as "
                 f"{y.iloc[0]!r}. Make them plain numbers, or pass --task classification."
             )
-        return y.astype(object), TargetKind.CLASSIFICATION
+        return _in_declared_order(y.astype(object), cells), TargetKind.CLASSIFICATION
     y = y / np.timedelta64(1, "s") if kind is Kind.DURATION else y.astype(float)
     if task is TargetKind.CLASSIFICATION or (
         task is None and y.isin([0, 1]).all() and y.nunique() == 2

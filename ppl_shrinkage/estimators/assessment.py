@@ -1,16 +1,16 @@
 """Scores that nothing in a fit can flatter, beside those of a linear model."""
 
 import warnings
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-from scipy import stats
-from sklearn.base import clone, is_classifier
+from scipy import special
+from sklearn.base import clone
 from sklearn.linear_model import BayesianRidge, LogisticRegression
 
-from ppl_shrinkage.analysis.diagnostics import Diagnosis, diagnose
+from ppl_shrinkage.analysis.diagnostics import Diagnosis
 from ppl_shrinkage.analysis.forecasts import (
     INTERVAL_LEVELS,
     ClassForecast,
@@ -18,24 +18,43 @@ from ppl_shrinkage.analysis.forecasts import (
     NumberForecast,
     forecast,
 )
-from ppl_shrinkage.analysis.view import view_of
-from ppl_shrinkage.estimators.holdout import Holdout
+from ppl_shrinkage.analysis.held_out import HeldOut
+from ppl_shrinkage.analysis.row_sample import RowSample
+from ppl_shrinkage.analysis.totals import Totals
+from ppl_shrinkage.estimators.holdout import Holdout, TimeHoldout
+from ppl_shrinkage.estimators.recipe.problem import Problem
 from ppl_shrinkage.estimators.splits import strata_of
-from ppl_shrinkage.predict.targets.base import Target
-from ppl_shrinkage.tables.encoder import Encoder
+from ppl_shrinkage.estimators.table_fit import Rows
+from ppl_shrinkage.estimators.view import TableView
+from ppl_shrinkage.tables.repeats import copy_numbers
 
 _FEWEST_HELD_OUT, _MOST_HELD_OUT = 5, 10_000
 _MOST_BASELINE_CELLS = 2 * 10**7
+#: The positions, among a problem's rows, of those to fit to and of those to score.
+Split = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Assessment:
+    #: It leaves out the notes on the posterior, which do not concern these scores.
     diagnosis: Diagnosis
     held_out: Forecast | None = None
     #: A row for each score, and the columns "model" and "linear baseline".
     scores: pd.DataFrame | None = None
-    #: Why the second fit gave no scores.
+    totals: Totals | None = None
+    #: Whether the scores are those of the fit's own members, on the rows that they left out.
+    is_of_members: bool = False
+    #: Why there are no scores, though there should have been.
     failure: str | None = None
+
+
+def needs_second_fit(estimator: Any, holdout: Holdout) -> bool:
+    """Whether the members' own left-out rows would flatter the fit.
+
+    By the evidence, each member chose its scales without its fold. But left-out rows choose among
+    rounds of Adam, and the members that are kept have seen the latest period.
+    """
+    return not estimator.table_fit_.is_laplace_ensemble or isinstance(holdout, TimeHoldout)
 
 
 def assess(
@@ -45,44 +64,85 @@ def assess(
     share: float,
     seed: int,
     holdout: Holdout | None = None,
+    problem: Problem | None = None,
 ) -> Assessment:
-    """Hold out rows from a second fit.
+    """Score an estimator that was fitted to `x` and `y`. A second fit holds out this `share`.
 
-    The members' own left-out rows will not do: they chose the columns, the KL weight and the
-    calibration, so on many useless columns they show skill where there is none.
+    `problem` is what its `prepare` made of them, which is otherwise made again.
     """
-    holdout = holdout or Holdout()
-    is_held = _choose_rows(estimator.table_fit_.model.target, y, share, seed, holdout)
-    if is_held.sum() < _FEWEST_HELD_OUT:
-        return Assessment(diagnose(estimator))
+    view, holdout = estimator.analysis_view(), holdout or Holdout()
+    of_training = replace(view.diagnosis((), 0), notes=[])
+    unscored = of_training.joined(view.left_out_diagnosis() or Diagnosis.of_held_out(None))
+    if round(share * len(y)) < _FEWEST_HELD_OUT:
+        return Assessment(unscored)
+    is_of_members = not needs_second_fit(estimator, holdout)
     # The fit to all the rows has given any warning that concerns the table.
     try:
         with warnings.catch_warnings(action="ignore"):
-            settings, keywords = holdout.fit_arguments(np.flatnonzero(~is_held))
-            second = clone(estimator).set_params(**settings)
-            problem = second.prepare(x[~is_held], y[~is_held], **keywords)
-            second.fit_prepared(problem)
-            held_out = forecast(second, x[is_held], y[is_held])
-            baseline = _linear_forecast(second, problem.encoder, x, y, is_held, held_out)
+            problem = problem or estimator.prepare(
+                x, y, **holdout.fit_arguments(np.arange(len(y)))[1]
+            )
+            if is_of_members:
+                held_out, splits = view.left_out(), _splits_of_members(view, problem)
+            else:
+                splits = [_split(problem, share, seed, holdout)]
+                if len(splits[0][1]) < _FEWEST_HELD_OUT:
+                    return Assessment(unscored)
+                seen, held = (problem.rows.positions[rows] for rows in splits[0])
+                held_out = _of_second_fit(estimator, x, y, seen, held, holdout)
+            known = view.observations(y.iloc[problem.rows.positions], len(problem.rows)).values
+            baseline = _linear_forecast(problem.rows.x, known[:, 0], splits, held_out.forecast)
     except (ValueError, FloatingPointError) as error:  # it must not cost the first fit
-        return Assessment(diagnose(estimator), failure=str(error))
-    scores = pd.DataFrame({"model": _scores(held_out), "linear baseline": _scores(baseline)})
-    view = view_of(estimator)
+        return Assessment(unscored, failure=str(error))
+    scores = {"model": _scores(held_out.forecast), "linear baseline": _scores(baseline)}
+    diagnosis = of_training.joined(Diagnosis.of_held_out(held_out))
     return Assessment(
-        view.diagnosis((), 0).with_calibration(held_out, view.is_calibrated), held_out, scores
+        diagnosis, held_out.forecast, pd.DataFrame(scores), held_out.totals, is_of_members
     )
 
 
-def _choose_rows(
-    target: Target, y: pd.Series, share: float, seed: int, holdout: Holdout
-) -> np.ndarray:
-    count = min(round(share * len(y)), _MOST_HELD_OUT)
-    if count < _FEWEST_HELD_OUT:
-        return np.zeros(len(y), bool)
-    strata = strata_of(target, target.read(y.to_frame()).values)
-    is_held = holdout.choose(strata, count, np.random.default_rng(seed))
+def _splits_of_members(view: TableView, problem: Problem) -> list[Split]:
+    left_out = cast(Rows, view.fit.rows)
+    folds = (left_out.take(left_out.folds == fold) for fold in np.unique(left_out.folds))
+    return [
+        (
+            np.flatnonzero(~np.isin(problem.rows.groups, fold.groups)),
+            problem.rows.positions.searchsorted(fold.positions),
+        )
+        for fold in folds
+    ]
+
+
+def _split(problem: Problem, share: float, seed: int, holdout: Holdout) -> Split:
+    """Hold out distinct rows. An ensemble's problem has no copies, but a single network's may."""
+    rows, numbers = problem.rows, np.arange(len(problem.rows))
+    if problem.settings.members == 1:
+        read = np.unique(problem.encoder.feature_columns)
+        numbers = copy_numbers([*problem.measures[read], *rows.y.T])
+    firsts = np.sort(np.unique(numbers, return_index=True)[1])
+    count = min(round(share * len(firsts)), _MOST_HELD_OUT)
+    strata = strata_of(problem.candidates[0].target, rows.y[firsts])
+    is_held = holdout.take(rows.positions[firsts]).choose(
+        strata, count, np.random.default_rng(seed)
+    )
     # The second fit must know every class.
-    return is_held & np.isin(strata, strata[~is_held])
+    held = firsts[is_held & np.isin(strata, strata[~is_held])]
+    return np.flatnonzero(~np.isin(numbers, numbers[held])), held
+
+
+def _of_second_fit(
+    estimator: Any,
+    x: pd.DataFrame,
+    y: pd.Series,
+    seen: np.ndarray,
+    held: np.ndarray,
+    holdout: Holdout,
+) -> HeldOut:
+    settings, keywords = holdout.fit_arguments(seen)
+    second = clone(estimator).set_params(**settings).fit(x.iloc[seen], y.iloc[seen], **keywords)
+    predicted = forecast(second, x.iloc[held], y.iloc[held])
+    held_out = HeldOut.of_new_rows(predicted, len(seen), second.table_fit_.is_ensemble)
+    return replace(held_out, sample=RowSample(np.ones(len(held)), holdout.clusters(held)))
 
 
 def _scores(predicted: Forecast) -> dict[str, float]:
@@ -93,34 +153,40 @@ def _scores(predicted: Forecast) -> dict[str, float]:
     return {"r2": 1 - scores["rmse"] ** 2 / variance, **scores}
 
 
-def _linear_forecast(
-    second: Any,
-    encoder: Encoder,
-    x: pd.DataFrame,
-    y: pd.Series,
-    is_held: np.ndarray,
-    like: Forecast,
-) -> Forecast:
-    """Fit a ridge or logistic regression, on the same encoding of all the columns."""
-    train = np.flatnonzero(~is_held)
-    if not is_classifier(second):
-        train = train[:: 1 + len(train) * len(encoder.feature_columns) // _MOST_BASELINE_CELLS]
+def _linear_forecast(x: np.ndarray, y: np.ndarray, splits: list[Split], like: Forecast) -> Forecast:
+    """Fit a ridge or logistic regression to all the inputs, and score the same rows in order."""
     # A column of zeros keeps it defined where every column was left out.
-    seen, new = (np.pad(encoder.encode(x.iloc[r]), [(0, 0), (0, 1)]) for r in (train, is_held))
+    x = np.pad(x, [(0, 0), (0, 1)])
+    order = np.argsort(np.concatenate([held for _, held in splits]))
     if isinstance(like, ClassForecast):
-        labels = second.table_fit_.model.target.read(y.iloc[train].to_frame()).values[:, 0]
-        probabilities = LogisticRegression(max_iter=300).fit(seen, labels).predict_proba(new)
-        of_label = probabilities[np.arange(len(new)), like.observed]
-        return ClassForecast(
-            like.names, like.observed, probabilities, np.log(of_label.clip(min=1e-30))
-        )
-    targets = y.iloc[train].to_numpy(float)
-    centre, unit = targets.mean(), targets.std() or 1.0
-    ridge = BayesianRidge().fit(seen.astype(float), (targets - centre) / unit)
-    location, scale = (values[:, None] for values in ridge.predict(new, return_std=True))
-    normal = stats.norm(centre + unit * location, unit * scale)
-    interval = np.stack([normal.ppf(level) for level in INTERVAL_LEVELS], axis=-1)
-    density, below = normal.logpdf(like.observed)[:, 0], normal.cdf(like.observed)
+        by_split = [_logistic(x[seen], y[seen], x[held], len(like.names)) for seen, held in splits]
+        probabilities = np.concatenate(by_split)[order]
+        of_label = probabilities[np.arange(len(order)), like.observed]
+        return replace(like, mean=probabilities, log_density=np.log(of_label.clip(min=1e-30)))
+    by_split = [_ridge(x[seen], y[seen], x[held]) for seen, held in splits]
+    mean, std = np.hstack(by_split)[:, order, None]
+    z = (like.observed - mean) / std
+    log_density = -(z[:, 0] ** 2) / 2 - np.log(np.sqrt(2 * np.pi) * std[:, 0])
+    interval = mean[..., None] + std[..., None] * special.ndtri(INTERVAL_LEVELS)
     return NumberForecast(
-        like.names, like.observed, normal.mean(), normal.std(), density, interval, below
+        like.names, like.observed, mean, std, log_density, interval, special.ndtr(z)
     )
+
+
+def _ridge(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Return the means and the standard deviations, along a first axis."""
+    step = 1 + x.size // _MOST_BASELINE_CELLS
+    centre, unit = y.mean(), y.std() or 1.0
+    ridge = BayesianRidge().fit(x[::step].astype(float), (y[::step] - centre) / unit)
+    location, scale = ridge.predict(new, return_std=True)
+    return np.stack([centre + unit * location, unit * scale])
+
+
+def _logistic(x: np.ndarray, y: np.ndarray, new: np.ndarray, classes: int) -> np.ndarray:
+    """A class that it never saw has no probability."""
+    probabilities, seen = np.zeros((len(new), classes)), np.unique(y)
+    has_choice = len(seen) > 1
+    probabilities[:, seen] = (
+        LogisticRegression(max_iter=300).fit(x, y).predict_proba(new) if has_choice else 1.0
+    )
+    return probabilities

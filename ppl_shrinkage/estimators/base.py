@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from numbers import Integral
@@ -18,6 +18,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ppl_shrinkage.estimators.kept_rows import KeptRows
+from ppl_shrinkage.estimators.relevance import units_of
 from ppl_shrinkage.estimators.splits import Folds, columns_of_groups, group_numbers
 from ppl_shrinkage.estimators.table_fit import Rows, TableFit
 from ppl_shrinkage.estimators.view import TableView
@@ -132,7 +133,7 @@ class ShrinkageEstimator(BaseEstimator):
 
         seed = check_random_state(self.random_state).randint(2**32, dtype=np.uint32)
         with nullcontext() if self.n_jobs is None else parallel_config(n_jobs=self.n_jobs):
-            self.table_fit_ = fit_table(problem, seed)
+            self.table_fit_ = replace(fit_table(problem, seed), units=units_of(problem))
         return self
 
     @property
@@ -173,11 +174,12 @@ class ShrinkageEstimator(BaseEstimator):
     def relevance(self) -> pd.DataFrame:
         """How much each column does to the predictions: one row a column, in the table's order.
 
-        `relevance` is as for the function `relevance`: in standard deviations of the target, or in
-        probability. A category's dummies count as one column, and a column that the fit left out
-        has 0. In an ensemble, `evidence` is the t statistic of the loss that swapping the column
-        adds on left-out rows, and `selected` allows for the number of columns. `scale` is the
-        fitted scale of the column's weights.
+        In an ensemble, `relevance` is how far swapping the column moves the predicted mean, in
+        standard deviations of the target or in probability. `evidence` is the t statistic of the
+        loss that swapping adds on left-out rows, and `selected` allows for the number of columns:
+        a column that moves only the noise can be selected too. One network's are as for the
+        function `relevance`. A category's dummies count as one column, and a column that the fit
+        left out has 0. `scale` is the fitted scale of the column's weights.
         """
         return self.analysis_view().input_relevance((), key=0)
 
@@ -186,9 +188,10 @@ class ShrinkageEstimator(BaseEstimator):
 
         A row adds up to its `predict`, or for two classes to the log odds of the second. With
         several targets or more classes, the columns have a first level that names each. The shares
-        are Shapley values, sampled along 32 fixed paths. A column that the fit left out has 0.
+        are Shapley values, sampled along 32 fixed paths. The baseline is the mean over the training
+        rows, and a column that the fit left out has 0.
         """
-        return explain(self._model, self._table(X))
+        return explain(self.analysis_view().explaining_model(), self._table(X))
 
     def to_arviz(self, X: Any = None, y: Any = None, *, draws: int | None = None) -> Any:
         """The fit for ArviZ, with the targets in their original units: see `to_arviz`.
@@ -203,7 +206,7 @@ class ShrinkageEstimator(BaseEstimator):
         """Write the fitted model to one file, which `load` restores.
 
         The file holds no training row. It holds what `relevance` and `diagnose` say of those rows,
-        which the first save takes a few seconds to work out. `compact=False` keeps up to 8,192
+        which the first save works out. `compact=False` keeps up to 8,192
         encoded rows, so that `to_arviz` and `prune` need no data.
         """
         check_writable(path)
@@ -213,7 +216,10 @@ class ShrinkageEstimator(BaseEstimator):
             settings["random_state"] = None
         if not isinstance(self.cv, Integral | str | None):
             settings["cv"] = repr(self.cv)[:200]  # A file holds no code.
-        encoded_settings, fit = encode(settings), self._without_rows() if compact else self._fit
+        encoded_settings = encode(settings)
+        with suppress(ValueError):  # The command `predict` explains without reading any rows.
+            self.analysis_view().explaining_model()
+        fit = self._without_rows() if compact else self._fit
         write_archive(path, self._FILE_KIND, {"settings": encoded_settings, "fit": encode(fit)})
 
     def analysis_view(self) -> TableView:

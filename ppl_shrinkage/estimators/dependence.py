@@ -9,7 +9,7 @@ import pandas as pd
 from ppl_shrinkage.analysis.forecasts import INTERVAL_LEVELS
 from ppl_shrinkage.analysis.plots.style import Figure, literal, new_figure
 from ppl_shrinkage.predict.model import FittedModel
-from ppl_shrinkage.predict.outputs import output_names
+from ppl_shrinkage.predict.outputs import output_names, output_order
 from ppl_shrinkage.predict.targets.classes import ClassTarget
 from ppl_shrinkage.tables.columns import Category, numbers_of
 from ppl_shrinkage.tables.parsing import TIME_DTYPE, Kind
@@ -33,7 +33,11 @@ def draw_dependence(model: FittedModel, table: pd.DataFrame, name: str) -> Figur
     mean, (lower, upper) = curves.mean(axis=0), np.quantile(curves, INTERVAL_LEVELS, axis=0)
 
     figure, (axes,) = new_figure(4.6, 3.4)
-    labels = output_names(model.target)
+    names, order = output_names(model.target), output_order(model.target)
+    labels, mean, lower, upper = (
+        [names[at] for at in order],
+        *(v[:, order] for v in (mean, lower, upper)),
+    )
     quantity = "Probability of" if isinstance(model.target, ClassTarget) else "Average"
     moving_most = np.sort(np.argsort(-np.ptp(mean, axis=0))[:_MOST_CURVES])
     handles = []
@@ -42,8 +46,8 @@ def draw_dependence(model: FittedModel, table: pd.DataFrame, name: str) -> Figur
             places = np.arange(len(grid)) + 0.1 * colour
             handles += axes.plot(places, mean[:, index], f"oC{colour}")
             axes.vlines(places, lower[:, index], upper[:, index], color=f"C{colour}")
-            names = [literal(label or "missing") for label in grid]
-            axes.set_xticks(range(len(grid)), names, rotation=30, ha="right")
+            ticks = [literal(label or "missing") for label in grid]
+            axes.set_xticks(range(len(grid)), ticks, rotation=30, ha="right")
         else:
             handles += axes.plot(grid, mean[:, index], f"C{colour}")
             axes.fill_between(grid, lower[:, index], upper[:, index], fc=f"C{colour}", alpha=0.25)

@@ -1,57 +1,33 @@
-"""An estimator's forecasts and its export to ArviZ, in its user's units and labels."""
+"""An estimator's export to ArviZ, in its user's units and labels."""
 
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from ppl_shrinkage.analysis.export import CLASS, ROW, TARGET_AXIS, Export
-from ppl_shrinkage.analysis.forecasts import (
-    INTERVAL_LEVELS,
-    ClassForecast,
-    Forecast,
-    NumberForecast,
-)
+from ppl_shrinkage.analysis.forecasts import NumberForecast
+from ppl_shrinkage.estimators.forecasts import forecast_of_blocks
 from ppl_shrinkage.estimators.recipe.out_of_fold import out_of_fold_blocks
 from ppl_shrinkage.estimators.table_fit import Rows, TableFit
 from ppl_shrinkage.inference.record import Departure
 from ppl_shrinkage.inference.source import Key
 from ppl_shrinkage.model.likelihoods.base import TARGET
 from ppl_shrinkage.model.likelihoods.censored import LOCATION
+from ppl_shrinkage.model.likelihoods.hurdle import SIZE, SIZE_SCALE
 from ppl_shrinkage.model.likelihoods.location_scale import NOISE
 from ppl_shrinkage.model.likelihoods.mixture import COMPONENT_MEAN, COMPONENT_SCALE
 from ppl_shrinkage.model.likelihoods.numbers import MEAN, NOISE_SCALE
-from ppl_shrinkage.predict.model import Blocks, FittedModel, in_order
+from ppl_shrinkage.predict.model import FittedModel
 from ppl_shrinkage.predict.outputs import output_names
-from ppl_shrinkage.predict.targets.base import Observations, Target
-from ppl_shrinkage.predict.targets.numbers import NumberPredictive, NumberTarget
+from ppl_shrinkage.predict.targets.base import Observations
+from ppl_shrinkage.predict.targets.bounded import AmountTarget
+from ppl_shrinkage.predict.targets.numbers import NumberTarget
 from ppl_shrinkage.predict.targets.positive import PositiveTarget
 from ppl_shrinkage.runtime.randomness import as_key_data
 
 # The sites that are in the target's units.
-_LOCATIONS, _SCALES = (MEAN, LOCATION, COMPONENT_MEAN), (NOISE_SCALE, NOISE, COMPONENT_SCALE)
-
-
-def forecast_of_blocks(target: Target, blocks: Blocks, observations: Observations) -> Forecast:
-    """Hold each block's predictive against its rows' observations."""
-
-    def of_classes(rows: np.ndarray, predictive: Any) -> tuple[np.ndarray, ...]:
-        return predictive.mean, predictive.log_density(observations.take(rows))
-
-    def of_numbers(rows: np.ndarray, predictive: NumberPredictive) -> tuple[np.ndarray, ...]:
-        observed = observations.take(rows)
-        return (
-            predictive.mean,
-            np.hypot(*predictive.stds),
-            predictive.log_density(observed),
-            predictive.quantiles(INTERVAL_LEVELS),
-            predictive.pit(observed),
-        )
-
-    if isinstance(target, NumberTarget):
-        return NumberForecast(target.names, observations.values, *in_order(blocks, of_numbers))
-    return ClassForecast(
-        output_names(target), observations.values[:, 0], *in_order(blocks, of_classes)
-    )
+_LOCATIONS = MEAN, LOCATION, COMPONENT_MEAN, SIZE
+_SCALES = NOISE_SCALE, NOISE, COMPONENT_SCALE, SIZE_SCALE
 
 
 def in_users_terms(export: Export, fit: TableFit, given: Rows | None, key: Key) -> Export:
@@ -107,12 +83,14 @@ def _add_out_of_fold(export: Export, model: FittedModel, rows: Rows) -> None:
     export.dims["log_density"] = [ROW]
     export.attributes["out_of_fold_note"] = (
         "Each row is predicted by the one member that left it out, with a 90% interval. The "
-        "choice of columns, the KL weight and the calibration did see it, which can flatter."
+        "calibration, and any choice between rounds of Adam, did see it, which can flatter."
     )
 
 
 def _restore_units(export: Export, target: NumberTarget, y: np.ndarray) -> None:
     is_logarithm = isinstance(target, PositiveTarget)
+    # A hurdle's constant noise is a share of its size, and so has no unit.
+    scales = set(_SCALES) - ({NOISE} if isinstance(target, AmountTarget) else set())
     for group, arrays in export.groups.items():
         if group == "log_likelihood":
             arrays[TARGET] = arrays[TARGET] - target.log_jacobian(y)
@@ -123,7 +101,7 @@ def _restore_units(export: Export, target: NumberTarget, y: np.ndarray) -> None:
             arrays[TARGET] = target.decode(arrays[TARGET])
         for name in arrays.keys() & _LOCATIONS:
             arrays[name] = target.scaling.restore(arrays[name])
-        for name in arrays.keys() & _SCALES:
+        for name in arrays.keys() & scales:
             arrays[name] = target.scaling.unit * arrays[name]
     if is_logarithm:
         _name_logarithms(export, target.is_chosen)

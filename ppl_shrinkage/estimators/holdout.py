@@ -1,8 +1,8 @@
 """Ways to hold rows out: at random, by group, or the latest. Each also sets up a fit to match."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.model_selection import TimeSeriesSplit
@@ -10,6 +10,8 @@ from sklearn.model_selection import TimeSeriesSplit
 from ppl_shrinkage.estimators.splits import deal, group_numbers
 
 _PERIODS, _SHARE_IN_A_PERIOD = 4, 0.1
+# Errors that are near in time are alike, so only this many stretches count as independent.
+_STRETCHES = 12
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,14 @@ class Holdout:
     def choose(self, strata: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         """Return a mask of about this many rows."""
         return deal(strata, 1, Fraction(count, len(strata)), rng)[0]
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Return the same way to hold out some of these rows, which are in ascending order."""
+        return self
+
+    def clusters(self, rows: np.ndarray) -> np.ndarray:
+        """Number these rows, so that those whose errors are not independent share a number."""
+        return rows
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,12 @@ class GroupHoldout(Holdout):
         taken = 1 + np.argmin(np.abs(sizes[order].cumsum() - count))
         return np.isin(numbers, order[: min(taken, len(sizes) - 1)])
 
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(self, groups=self.groups[rows])
+
+    def clusters(self, rows: np.ndarray) -> np.ndarray:
+        return self.groups[rows]
+
 
 @dataclass(frozen=True)
 class TimeHoldout(Holdout):
@@ -62,3 +78,9 @@ class TimeHoldout(Holdout):
 
     def choose(self, strata: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         return self.times > self.times[-count - 1]
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(self, times=self.times[rows])
+
+    def clusters(self, rows: np.ndarray) -> np.ndarray:
+        return np.arange(len(rows)) * _STRETCHES // len(rows)

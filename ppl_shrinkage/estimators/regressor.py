@@ -16,12 +16,15 @@ from ppl_shrinkage.model.likelihoods.location_scale import (
     LearnedNoise,
 )
 from ppl_shrinkage.model.likelihoods.numbers import NumberLikelihood
+from ppl_shrinkage.predict.network import MOST_DRAWS
 from ppl_shrinkage.predict.outputs import interval_levels
 from ppl_shrinkage.predict.targets.numbers import read_numbers
 from ppl_shrinkage.predict.targets.positive import PositiveTarget
 from ppl_shrinkage.support.checks import check_count, check_coverage, check_instance
 from ppl_shrinkage.tables.cells import names_of_targets
 from ppl_shrinkage.tables.tails import describe_wild_values, wild_values
+
+_MOST_SAMPLED_VALUES = 10**8
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -149,10 +152,17 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         """Joint draws of the expected target at every row, without noise: shape (draws, rows).
 
         Draw i is the same function in every call with as many draws. The draws' spread is
-        `epistemic_std`, up to Monte Carlo error.
+        `epistemic_std`, up to Monte Carlo error. The limits are 100,000 draws and 10⁸ values.
         """
         check_count("draws", draws)
-        functions = self._model.function_draws(self._table(X), draws)
+        table = self._table(X)
+        values = draws * len(table) * len(self.target_names_)
+        if draws > MOST_DRAWS or values > _MOST_SAMPLED_VALUES:
+            raise ValueError(
+                f"{draws:,} draws of {len(table):,} rows are over the limit of {MOST_DRAWS:,} "
+                f"draws, or of {_MOST_SAMPLED_VALUES:,} values in all. Ask for fewer draws or rows."
+            )
+        functions = self._model.function_draws(table, draws)
         return functions[..., 0] if functions.shape[-1] == 1 else functions
 
     def __sklearn_tags__(self) -> Any:

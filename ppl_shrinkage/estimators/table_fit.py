@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ppl_shrinkage.analysis.diagnostics import Diagnosis
-from ppl_shrinkage.inference.record import Record
+from ppl_shrinkage.inference.record import Departure, Record
 from ppl_shrinkage.predict.model import FittedModel
 
 MOST_ROWS_KEPT = 8192
@@ -56,6 +56,19 @@ class TableFit:
     #: worked out when first asked for, or before the rows are dropped.
     relevance: dict[str, np.ndarray] | None = None
     diagnosis: Diagnosis | None = None
+    left_out_diagnosis: Diagnosis | None = None
+    #: What an ensemble's relevance is measured in: each target's standard deviation, or 1 for a
+    #: probability. A file without them keeps the relevance and the baseline that it always had.
+    units: np.ndarray | None = None
+
+    @property
+    def is_ensemble(self) -> bool:
+        return self.record.departure is Departure.ENSEMBLE
+
+    @property
+    def is_laplace_ensemble(self) -> bool:
+        """Whether the evidence alone fitted it. Nothing that it says of its rows then needs JAX."""
+        return self.is_ensemble and self.model.network.inference == "laplace"
 
     def without_rows(self) -> "TableFit":
         """Return a copy that holds no row, and nothing of any column that it does not read."""

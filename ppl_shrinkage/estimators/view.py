@@ -1,6 +1,7 @@
 """An estimator's fit as `analysis` reads it: in its user's columns, units and labels.
 
-What was stored in a file needs no JAX, so whatever does is imported only when it is asked for.
+What was stored in a file needs no JAX, and nor do a Laplace ensemble's relevance and diagnosis.
+So whatever does need it is imported only when it is asked for.
 """
 
 from __future__ import annotations
@@ -14,13 +15,20 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pandas as pd
 
+from ppl_shrinkage.analysis.diagnostics import Diagnosis
+from ppl_shrinkage.analysis.held_out import HeldOut
+from ppl_shrinkage.analysis.row_sample import RowSample
 from ppl_shrinkage.analysis.view import View
+from ppl_shrinkage.estimators.baseline import mean_shares
+from ppl_shrinkage.estimators.forecasts import forecast_of_blocks, left_out_forecast
+from ppl_shrinkage.estimators.relevance import column_relevance
 from ppl_shrinkage.estimators.table_fit import Rows, TableFit
 from ppl_shrinkage.inference.record import Departure, Pruned
+from ppl_shrinkage.predict.model import FittedModel
 from ppl_shrinkage.predict.targets.base import Observations
+from ppl_shrinkage.predict.targets.numbers import NumberTarget
 
 if TYPE_CHECKING:
-    from ppl_shrinkage.analysis.diagnostics import Diagnosis
     from ppl_shrinkage.analysis.export import Export
     from ppl_shrinkage.analysis.forecasts import Forecast
     from ppl_shrinkage.inference.posterior import Posterior
@@ -39,7 +47,7 @@ class TableView(View):
 
     @property
     def is_calibrated(self) -> bool:  # type: ignore[override]
-        return self.fit.record.departure is Departure.ENSEMBLE
+        return self.fit.is_ensemble
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -51,6 +59,10 @@ class TableView(View):
     def seconds(self) -> float:
         return self.fit.record.seconds
 
+    @property
+    def row_count(self) -> int:
+        return self.fit.record.row_count
+
     def arguments(self, *data: Any) -> tuple[Any, ...]:
         if not data:
             return ()
@@ -59,13 +71,33 @@ class TableView(View):
         return x, *(model.target.encode(self.observations(y, len(x))) for y in data[1:])
 
     def forecast(self, data: tuple[Any, ...], key: Key = 0) -> Forecast:
-        from ppl_shrinkage.estimators.export import forecast_of_blocks
-
         if len(data) != 2:
             raise ValueError("This needs rows to judge by. Pass held-out rows X and targets y.")
         table, model = self.table(data[0]), self.fit.model
         observations = self.observations(data[1], len(table))
         return forecast_of_blocks(model.target, model.blocks(table), observations)
+
+    def left_out(self) -> HeldOut:
+        """An ensemble's training rows, each as the member that left it out predicts it."""
+        model, rows = self.fit.model, cast(Rows, self.fit.rows)
+        remedy = "Look for wrong values in the target, or for a column that the table lacks."
+        if isinstance(model.target, NumberTarget):
+            remedy = "Another likelihood may suit the target better."
+        sample = RowSample(rows.weights, rows.groups)
+        return HeldOut(left_out_forecast(model, rows), sample, "left-out rows", remedy)
+
+    def left_out_diagnosis(self) -> Diagnosis | None:
+        fit = self.fit
+        if fit.left_out_diagnosis is None and fit.is_ensemble and fit.rows is not None:
+            fit.left_out_diagnosis = Diagnosis.of_held_out(self.left_out())
+        return fit.left_out_diagnosis
+
+    def explaining_model(self) -> FittedModel:
+        """Return the model, once it knows what makes its baseline the mean prediction."""
+        fit = self.fit
+        if fit.model.mean_shares is None and fit.rows is not None and fit.units is not None:
+            fit.model = replace(fit.model, mean_shares=mean_shares(fit.model, fit.rows))
+        return fit.model
 
     def input_relevance(self, data: tuple[Any, ...], key: Key) -> pd.DataFrame:
         if data:
@@ -83,6 +115,10 @@ class TableView(View):
         fit, is_usual = self.fit, isinstance(key, int) and key == 0
         if fit.diagnosis is not None and (is_usual or fit.rows is None):
             return fit.diagnosis
+        if fit.is_laplace_ensemble:  # It chose its own steps, so only left-out rows can fault it.
+            return Diagnosis.of(
+                [], [f"This fit is no posterior, as {fit.record.explain_departure()}."]
+            )
         from ppl_shrinkage.analysis.checks import run_checks
 
         remedy = (
@@ -111,7 +147,7 @@ class TableView(View):
         from ppl_shrinkage.estimators.posterior import fitted_network
 
         posterior = pruned_copy(self.posterior, self.arguments(*data[:1]), tolerance, key)
-        model, before = self.fit.model, self.fit.model.network
+        model, before = self.explaining_model(), self.fit.model.network
         features = model.encoder.features.take(np.array(posterior.model.columns, int))
         encoder = replace(model.encoder, features=features)
         network = fitted_network(
@@ -122,14 +158,20 @@ class TableView(View):
         report = replace(cast(Pruned, posterior.pruned), inputs=gone)
         record = replace(self.fit.record, history={}, departure=Departure.PRUNED, pruned=report)
         relevance = {name: values * is_read for name, values in self._column_relevance().items()}
-        smaller = TableFit(
-            replace(model, encoder=encoder, network=network), record, None, relevance
-        )
+        shares = None if model.mean_shares is None else model.mean_shares * is_read[:, None]
+        model = replace(model, encoder=encoder, network=network, mean_shares=shares)
+        smaller = TableFit(model, record, None, relevance)
         return self.estimator_with(smaller.without_rows())
 
     def summarise_rows(self) -> None:
         """Work out, and keep in the fit, what must still be answered once the rows are gone."""
-        for summarise in (self._column_relevance, partial(self.diagnosis, (), 0), self._hash_rows):
+        of_posterior = partial(self.diagnosis, (), 0), self._hash_rows
+        for summarise in (
+            self.explaining_model,
+            self._column_relevance,
+            self.left_out_diagnosis,
+            *(() if self.fit.is_laplace_ensemble else of_posterior),
+        ):
             # A failure, or a server that has no JAX, must not cost the model.
             with suppress(ValueError, MemoryError, ImportError):
                 summarise()
@@ -146,7 +188,5 @@ class TableView(View):
                 "holds no rows to measure it on. Fit it again, and call relevance to see why."
             )
         if self.fit.relevance is None:
-            from ppl_shrinkage.estimators.relevance import column_relevance
-
-            self.fit.relevance = column_relevance(self.fit, self.posterior)
+            self.fit.relevance = column_relevance(self.fit, lambda: self.posterior)
         return self.fit.relevance

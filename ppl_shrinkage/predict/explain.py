@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.predict.model import FittedModel, in_order
-from ppl_shrinkage.predict.outputs import output_names
+from ppl_shrinkage.predict.outputs import output_names, output_order
 from ppl_shrinkage.predict.targets.classes import ClassPredictive
 from ppl_shrinkage.tables.encoder import Chunk
 from ppl_shrinkage.tables.novelty import Excess
@@ -28,12 +28,16 @@ def explain(model: FittedModel, table: pd.DataFrame) -> pd.DataFrame:
     names, paths = model.encoder.names, _Paths(model)
     chunks = model.encoder.chunks(table)
     values = np.concatenate([paths.shares(chunk) for chunk in chunks])
+    if model.mean_shares is not None:
+        values += np.vstack([-model.mean_shares, model.mean_shares.sum(axis=0)]).T
     baseline = "baseline"
     while baseline in names:
         baseline += "_"
     columns = pd.Index([*names, baseline])
     if values.shape[1] > 1:
-        columns = pd.MultiIndex.from_product([output_names(model.target), columns])
+        order, outputs = output_order(model.target), output_names(model.target)
+        values = values[:, order]
+        columns = pd.MultiIndex.from_product([[outputs[at] for at in order], columns])
     return pd.DataFrame(values.reshape(len(values), -1), table.index, columns)
 
 
@@ -54,7 +58,7 @@ class _Paths:
         turns = np.random.default_rng(0).permuted(ordered, axis=1)
         # Each order runs backwards too, so that of any two columns each is first in half the paths.
         self._turns = np.vstack([turns, len(self._used) - 1 - turns])
-        self._at_starts = self._explained(self._starts)
+        self._at_starts = explained(self._model, self._starts)
 
     def shares(self, chunk: Chunk) -> np.ndarray:
         """Return shape (rows, outputs, columns + 1), with the baseline last."""
@@ -72,7 +76,7 @@ class _Paths:
             shares[:, self._used] += changes[:, turns] / _PATHS
         # A row with unknown or novel values has a wider predictive, whose mean is not that of the
         # paths' ends. Those columns share the difference.
-        rest = self._explained(x, is_unknown, excess) - shares.sum(axis=1)
+        rest = explained(self._model, x, is_unknown, excess) - shares.sum(axis=1)
         is_cause = is_unknown | excess.is_outside | excess.is_new_level if excess else is_unknown
         parts = is_cause / np.maximum(is_cause.sum(axis=1, keepdims=True), 1)
         shares[:, :-1] += parts[..., None] * rest[:, None]
@@ -86,17 +90,22 @@ class _Paths:
         for first in range(0, count := len(x) * len(turns), size):
             rows, steps = np.divmod(np.arange(first, min(first + size, count)), len(turns))
             is_taken = (turns[self._columns] <= steps[:, None]) & is_known[rows]
-            values.append(self._explained(np.where(is_taken, x[rows], start)))
+            values.append(explained(self._model, np.where(is_taken, x[rows], start)))
         return np.concatenate(values).reshape(len(x), len(turns), -1)
 
-    def _explained(
-        self, x: np.ndarray, is_unknown: np.ndarray | None = None, excess: Excess | None = None
-    ) -> np.ndarray:
-        blocks = self._model.blocks_of_features(x, is_unknown, excess)
-        return in_order(blocks, lambda _, predictive: (_explained_value(predictive),))[0]
+
+def explained(
+    model: FittedModel,
+    x: np.ndarray,
+    is_unknown: np.ndarray | None = None,
+    excess: Excess | None = None,
+) -> np.ndarray:
+    """Return what the shares of these features add up to."""
+    blocks = model.blocks_of_features(x, is_unknown, excess)
+    return in_order(blocks, lambda _, predictive: (explained_value(predictive),))[0]
 
 
-def _explained_value(predictive: Any) -> np.ndarray:
+def explained_value(predictive: Any) -> np.ndarray:
     """Return the mean, or each class's log odds against the rest; of two, only the second's."""
     if not isinstance(predictive, ClassPredictive):
         return predictive.mean

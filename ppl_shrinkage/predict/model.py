@@ -33,6 +33,9 @@ class FittedModel:
     target: Target
     #: The features of the rows that `explain` starts from; by default the encoder's imputations.
     background: np.ndarray | None = None
+    #: What `explain` moves from each column's share to the baseline, to make that the mean
+    #: prediction: shape (columns, outputs).
+    mean_shares: np.ndarray | None = None
 
     def over_rows(
         self, table: pd.DataFrame, read: Callable[..., np.ndarray], *aligned: Any
@@ -115,6 +118,8 @@ class FittedModel:
         """Refuse parts that do not fit together, as those of a damaged file may not."""
         if len(self.encoder.feature_names) != self.network.inputs:
             raise ValueError("its columns do not match its network")
+        if self.mean_shares is not None and len(self.mean_shares) != len(self.encoder.names):
+            raise ValueError("its baseline does not match its columns")
         self.network.check()
         # The imputations hold a value of every column, so a prediction reads every part.
         with warnings.catch_warnings(action="ignore"):

@@ -14,6 +14,12 @@ def output_names(target: Target) -> list[str]:
     return list(map(str, target.classes)) if isinstance(target, ClassTarget) else target.names
 
 
+def output_order(target: Target) -> list[int]:
+    """Return those columns' positions in the order in which a table or a plot shows them."""
+    order = target.order if isinstance(target, ClassTarget) else None
+    return order or list(range(len(output_names(target))))
+
+
 def interval_levels(coverage: float) -> list[float]:
     return [(1 - coverage) / 2, (1 + coverage) / 2]
 
@@ -24,7 +30,7 @@ def prediction_table(model: FittedModel, table: pd.DataFrame, coverage: float) -
     if isinstance(target, ClassTarget):
         probabilities = model.over_rows(table, lambda predictive: predictive.mean)
         names = [f"probability_{name}" for name in output_names(target)]
-        frame = pd.DataFrame(probabilities, table.index, names)
+        frame = pd.DataFrame(probabilities, table.index, names).iloc[:, output_order(target)]
         frame.insert(0, "prediction", target.classes[probabilities.argmax(axis=1)])
         return frame
 

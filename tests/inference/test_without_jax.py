@@ -33,7 +33,7 @@ for variance, spread in spreads.items():
 
 
 class Stored(View):
-    posterior = None
+    posterior, row_count = None, 100
 
     def analysis_view(self):
         return self

@@ -10,10 +10,11 @@ from scipy import stats
 from ppl_shrinkage.analysis.forecasts import ClassForecast, Forecast, NumberForecast, forecast
 from ppl_shrinkage.analysis.plots.style import BLUE, GREY, ORANGE, Figure, literal, new_figure
 from ppl_shrinkage.analysis.view import Fit
-from ppl_shrinkage.inference.source import Key
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from ppl_shrinkage.inference.source import Key
 
 _MOST_ROWS_DRAWN, _MOST_PANELS, _MOST_CLASSES_NAMED = 500, 4, 20
 
@@ -100,9 +101,10 @@ def _confusion(predicted: ClassForecast) -> Figure:
     classes = len(predicted.names)
     counts = np.zeros((classes, classes), int)
     np.add.at(counts, (predicted.mean.argmax(axis=1), predicted.observed), 1)
+    counts = counts[np.ix_(predicted.shown_order, predicted.shown_order)]
     axes.imshow(counts, cmap="Blues", vmin=0, origin="lower")
     if classes <= _MOST_CLASSES_NAMED:
-        labels = [literal(name) for name in predicted.names]
+        labels = [literal(predicted.names[at]) for at in predicted.shown_order]
         axes.set_xticks(range(classes), labels, rotation=45, ha="right")
         axes.set_yticks(range(classes), labels)
         for (row, column), count in np.ndenumerate(counts):

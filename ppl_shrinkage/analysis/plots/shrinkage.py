@@ -6,7 +6,8 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.analysis.plots.style import BLUE, GREY, ORANGE, Figure, literal, new_figure
+from ppl_shrinkage.analysis.plots.ranking import draw_ranking
+from ppl_shrinkage.analysis.plots.style import BLUE, ORANGE, Figure, literal, new_figure
 from ppl_shrinkage.analysis.relevance import relevance
 from ppl_shrinkage.analysis.view import Fit, view_of
 from ppl_shrinkage.inference.posterior import Posterior
@@ -15,7 +16,7 @@ from ppl_shrinkage.model.factors import Gaussian
 from ppl_shrinkage.model.priors.per_weight import PRUNING_LOG_ALPHA
 from ppl_shrinkage.support.checks import check_choice
 
-_MOST_BARS, _MOST_ROWS_NAMED = 30, 60
+_MOST_ROWS_NAMED = 60
 _DECADES_OF_COLOUR = 6
 _LOG_ALPHA_RANGE = (-12, 15)
 
@@ -28,7 +29,7 @@ def plot_relevance(fit: Fit, *data: Any, of: str = "inputs", key: Key = 0) -> Fi
     frame = relevance(fit, *data, of=of, key=key)
     if frame.empty:
         raise ValueError(f"The model has no {of}, so there is nothing to draw.")
-    return _by_depth(frame) if of == "blocks" else _ranked(frame, of)
+    return _by_depth(frame) if of == "blocks" else draw_ranking(frame, of)
 
 
 def plot_weights(fit: Fit, layer: str | None = None) -> Figure:
@@ -86,21 +87,6 @@ def _layers(posterior: Posterior) -> list[str]:
     if not posterior.structure.given.layers:
         raise ValueError("The model has none of our layers, so it has no weights to draw.")
     return list(posterior.structure.given.layers)
-
-
-def _ranked(frame: pd.DataFrame, of: str) -> Figure:
-    top = frame.sort_values("relevance", ascending=False, kind="stable")[:_MOST_BARS]
-    figure, (axes,) = new_figure(6.4, 1.3 + 0.24 * max(len(top), 4))
-    for is_selected, colour, label in ((True, BLUE, "selected"), (False, GREY, "not selected")):
-        if len(rows := np.flatnonzero(top["selected"] == is_selected)):
-            axes.barh(rows, top["relevance"].iloc[rows], color=colour, label=label)
-    names = [" ".join(map(str, i)) if isinstance(i, tuple) else i for i in top.index]
-    axes.set_yticks(range(len(top)), [literal(name) for name in names])
-    title = f"The {len(top)} most relevant of {len(frame):,} {of}" if len(top) < len(frame) else ""
-    axes.set(xlabel="Relevance: the effect on predictions", title=title)
-    axes.set(xlim=(0, None), ylim=(len(top) - 0.4, -0.6))
-    axes.legend(frameon=False, loc="lower right")
-    return figure
 
 
 def _by_depth(frame: pd.DataFrame) -> Figure:

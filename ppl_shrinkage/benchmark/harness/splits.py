@@ -8,7 +8,7 @@ import numpy as np
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.benchmark.datasets import Dataset
-from ppl_shrinkage.estimators.export import forecast_of_blocks
+from ppl_shrinkage.estimators.forecasts import forecast_of_blocks
 from ppl_shrinkage.model.likelihoods.numbers import MEAN, NOISE_SCALE
 from ppl_shrinkage.predict.targets.base import Observations
 from ppl_shrinkage.predict.targets.numbers import NumberTarget

@@ -8,6 +8,7 @@ import typer
 
 from ppl_shrinkage.cli import choices, options, outputs
 from ppl_shrinkage.cli.cache import keep_compiled_programs
+from ppl_shrinkage.cli.warning_lines import keep_warnings
 from ppl_shrinkage.tables.reading import Reading
 
 
@@ -52,7 +53,9 @@ def fit(
     holdout: Annotated[
         float,
         typer.Option(
-            min=0, max=0.5, help="The share of rows that a second fit is scored on, or 0."
+            min=0,
+            max=0.5,
+            help="The share of rows that any second fit is scored on; 0 for no scores.",
         ),
     ] = 0.2,
     seed: options.Seed = 0,
@@ -60,8 +63,11 @@ def fit(
         int | None, typer.Option(help="Cores that share the members or chains; -1 for all.")
     ] = None,
     inference: Annotated[
-        choices.Inference, _model("mcmc samples one network's exact posterior; nuts more slowly.")
-    ] = choices.Inference.SVI,
+        choices.Inference | None,
+        _model(
+            "By default laplace, then svi if it pays. mcmc and nuts sample one network exactly."
+        ),
+    ] = None,
     steps: Annotated[
         int | None, _model("Steps of a round, or a chain's length; by default set for you.", min=1)
     ] = None,
@@ -112,6 +118,7 @@ def fit(
         delimiter, encoding, header_line, sheet, decimal, date_order, missing_words, kept_words
     )
     keep_compiled_programs()
+    warned = keep_warnings()
 
     import numpy as np
 
@@ -119,16 +126,16 @@ def fit(
     from ppl_shrinkage.cli import summary
     from ppl_shrinkage.cli.report import write_report
     from ppl_shrinkage.cli.training_table import TrainingTable
-    from ppl_shrinkage.estimators.assessment import assess
+    from ppl_shrinkage.estimators.assessment import assess, needs_second_fit
     from ppl_shrinkage.tables.read.formats import open_table
 
     is_improper = prior in (choices.Structure.WEIGHT_ARD, choices.Structure.SPARSE_VD)
-    if is_improper and inference is not choices.Inference.SVI:
+    if is_improper and inference in (choices.Inference.MCMC, choices.Inference.NUTS):
         raise ValueError(
             f"--prior {prior} is improper, so it cannot be sampled. Use another, or svi."
         )
     settings = {
-        "inference": str(inference),
+        "inference": inference and str(inference),
         "prior": choices.build_prior(prior, dropout, rate, parametrization),
         "objective": choices.build_objective(objective, draws, dropout),
         "members": members,
@@ -157,14 +164,15 @@ def fit(
     typer.echo("Measuring each column's relevance, and saving...", err=True)
     estimator.save(out, compact=not keep_rows)
     typer.echo(f"Saved the model to {out}", err=True)
-    if data.task is choices.TargetKind.REGRESSION:
-        typer.echo(f"\n{summary.describe_likelihood(estimator)}")
+    model = summary.describe_model(estimator, problem.copies)
+    typer.echo("\n".join(["", *model]))
 
-    typer.echo(f"Checking the fit{' against a second one' * (holdout > 0)}...", err=True)
-    assessment = assess(estimator, data.x, data.y, holdout, seed, data.holdout)
+    fits_again = holdout > 0 and needs_second_fit(estimator, data.holdout)
+    typer.echo(f"Checking the fit{' against a second one' * fits_again}...", err=True)
+    assessment = assess(estimator, data.x, data.y, holdout, seed, data.holdout, problem)
     typer.echo(summary.describe_scores(data, encoder, assessment))
     typer.echo(summary.describe_findings(estimator.relevance(), assessment))
     if report is not None:
         typer.echo("Drawing the report...", err=True)
-        write_report(report, data, encoder, estimator, assessment)
+        write_report(report, data, encoder, estimator, assessment, model, list(warned))
         typer.echo(f"Saved the report to {report}", err=True)

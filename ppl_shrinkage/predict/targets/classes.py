@@ -37,7 +37,13 @@ class ClassPredictive:
 class ClassTarget(Target):
     #: The labels, sorted.
     classes: np.ndarray
+    #: If the labels were an ordered `Categorical`, their positions in its order.
+    order: list[int] | None = None
     calibration: ClassVar[type[FittedCalibration]] = TemperatureScaling
+
+    def __post_init__(self) -> None:
+        if self.order is not None and sorted(self.order) != list(range(len(self.classes))):
+            raise ValueError("its order does not match its classes")
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> tuple[Self, Observations]:
@@ -68,7 +74,7 @@ class ClassTarget(Target):
         )
         is_binary = len(classes) == 2
         likelihood = BernoulliLikelihood() if is_binary else CategoricalLikelihood(len(classes))
-        target = cls(cells.names_of_targets(frame), likelihood, classes)
+        target = cls(cells.names_of_targets(frame), likelihood, classes, _order(column, classes))
         return target, Observations.of(numbers[:, None])
 
     def read(self, frame: pd.DataFrame) -> Observations:
@@ -89,3 +95,9 @@ class ClassTarget(Target):
 
     def predictive(self, distribution: Categorical) -> ClassPredictive:
         return ClassPredictive(distribution)
+
+
+def _order(column: pd.Series, classes: np.ndarray) -> list[int] | None:
+    if not (isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered):
+        return None
+    return np.argsort(column.dtype.categories.get_indexer(classes)).tolist()

@@ -7,11 +7,24 @@ _NETWORK = ("network", "weights", "inputs", "key_data", "draws_per_member", "pro
 
 SCHEMA = {
     "TableFit": entry(
-        "estimators.table_fit:TableFit", "model", "record", "rows", "relevance", "diagnosis"
+        "estimators.table_fit:TableFit",
+        "model",
+        "record",
+        "rows",
+        "relevance",
+        "diagnosis",
+        "left_out_diagnosis",
+        "units",
     ),
     "Rows": entry("estimators.table_fit:Rows", "x", "y", "weights", "folds", "positions", "groups"),
     "FittedModel": entry(
-        "predict.model:FittedModel", "encoder", "network", "calibration", "target", "background"
+        "predict.model:FittedModel",
+        "encoder",
+        "network",
+        "calibration",
+        "target",
+        "background",
+        "mean_shares",
     ),
     "FittedNetwork": entry("predict.network:FittedNetwork", *_NETWORK),
     "LinearisedNetwork": entry("predict.linearised:LinearisedNetwork", *_NETWORK),
@@ -28,7 +41,9 @@ SCHEMA = {
     "CensoredTarget": entry("predict.targets.bounded:CensoredTarget", *_NUMBER, "low", "high"),
     "CountTarget": entry("predict.targets.bounded:CountTarget", *_NUMBER, "std"),
     "AmountTarget": entry("predict.targets.bounded:AmountTarget", *_NUMBER, "std"),
-    "ClassTarget": entry("predict.targets.classes:ClassTarget", "names", "likelihood", "classes"),
+    "ClassTarget": entry(
+        "predict.targets.classes:ClassTarget", "names", "likelihood", "classes", "order"
+    ),
     "MixtureOfDraws": entry("predict.calibration.variance:MixtureOfDraws", "df"),
     "VarianceCalibration": entry(
         "predict.calibration.variance:VarianceCalibration",

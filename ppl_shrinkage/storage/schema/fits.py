@@ -32,7 +32,9 @@ SCHEMA = {
     "LeaveOneOut": entry(
         "inference.scores:LeaveOneOut", "log_likelihood", "standard_error", "by_row"
     ),
-    "Diagnosis": entry("analysis.diagnostics:Diagnosis", "problems", "measures", "notes"),
+    "Diagnosis": entry(
+        "analysis.diagnostics:Diagnosis", "problems", "measures", "notes", "findings"
+    ),
     "Departure": entry("inference.record:Departure", "value"),
     "Pruned": entry(
         "inference.record:Pruned",

@@ -1,0 +1,162 @@
+"""The checks of `diagnose` on rows that the predictions did not see. They need no JAX."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from ppl_shrinkage.analysis.forecasts import COVERAGE, ClassForecast, Forecast, NumberForecast
+from ppl_shrinkage.analysis.row_sample import RowSample
+from ppl_shrinkage.analysis.totals import Totals
+from ppl_shrinkage.inference.log import Check
+
+_OTHER_LEVELS = (0.2, 0.4, 0.6, 0.8)
+_MOST_MISCALIBRATION, _CHANCE_OF_3_ERRORS = 0.04, 0.00135
+_FEWEST_ROWS = 20
+# A gain over the mean is clear if it is this unlikely by chance, or this share of the variance.
+_CHANCE_OF_A_GAIN, _CLEAR_GAIN = 0.1, 0.2
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """A forecast of rows that it was not fitted to."""
+
+    forecast: Forecast
+    sample: RowSample
+    #: What the sentences call those rows.
+    noun: str
+    #: What to do if the predictions or their spread are off.
+    remedy: str
+    #: The fit's own training rows were a sample too, which raises the error of its totals so much.
+    inflation: float = 1.0
+
+    @classmethod
+    def of_new_rows(cls, forecast: Forecast, training_rows: int, is_calibrated: bool) -> "HeldOut":
+        rows, remedy = len(forecast.mean), "Check that those rows resemble the training rows."
+        remedy += " The default estimators calibrate themselves." * (not is_calibrated)
+        inflation = np.sqrt(1 + rows / max(training_rows, 1))
+        return cls(forecast, RowSample.independent(rows), "held-out rows", remedy, inflation)
+
+    @cached_property
+    def totals(self) -> Totals:
+        """Those of the target or class that is furthest off."""
+        return max(self._all_totals, key=lambda each: max(each.overall.miss, each.worst_tenth))
+
+    def checks(self) -> Iterator[Check]:
+        yield self._calibration()
+        if len(self.forecast.mean) >= _FEWEST_ROWS:
+            yield from self._skill()
+            yield from self._adding_up()
+
+    def findings(self) -> Iterator[str]:
+        """Say what was measured, whether or not it is a fault."""
+        if isinstance(forecast := self.forecast, NumberForecast):
+            levels = sorted(_levels(forecast))
+            held = [self.sample.mean(forecast.claim(level)[1]) for level in levels]
+            yield f"Intervals of {_percentages(levels)} hold {_percentages(held)} of {self._rows}."
+        if len(forecast.mean) >= _FEWEST_ROWS:
+            totals = self.totals
+            overall = f"{totals.heading} of {totals.name}: {totals.spelt(totals.overall)}."
+            tenths = ", ".join(map(totals.spelt, totals.tenths))
+            yield overall + f" By tenth, from the lowest predictions up: {tenths}." * bool(tenths)
+
+    @property
+    def _rows(self) -> str:
+        return f"{len(self.forecast.mean):,} {self.noun}"
+
+    @cached_property
+    def _all_totals(self) -> list[Totals]:
+        return Totals.each_of(self.forecast, self.sample, self.inflation)
+
+    def _calibration(self) -> Check:
+        """Judge the usual level, and if that is right, the others."""
+        if isinstance(forecast := self.forecast, ClassForecast):
+            finding = "It is {:.0%} sure on average, and right on {:.0%}"
+            return self._claim(*forecast.claim(), finding, _CHANCE_OF_3_ERRORS, 1.0)
+        finding, (usual, *others) = "Its {:.0%} intervals cover {:.0%}", _levels(forecast)
+        checks = [self._claim(*forecast.claim(usual), finding, _CHANCE_OF_3_ERRORS, 1.0)]
+        chance = _CHANCE_OF_3_ERRORS / len(_OTHER_LEVELS)
+        checks += [
+            self._claim(*forecast.claim(at), finding, chance, self.inflation) for at in others
+        ]
+        return next((check for check in checks if check.problem), checks[0])
+
+    def _claim(
+        self,
+        claimed: np.ndarray,
+        came_true: np.ndarray,
+        finding: str,
+        chance: float,
+        inflation: float,
+    ) -> Check:
+        sample = self.sample
+        stated, found = sample.mean(claimed), sample.mean(came_true)
+        error = max(sample.stated_error(claimed * (1 - claimed)), sample.error(came_true - claimed))
+        # Half a row allows for counts being whole numbers.
+        allowed = sample.errors_for(chance) * error * inflation + 0.5 / len(claimed)
+        return Check.of(
+            "calibration",
+            found - stated,
+            abs(found - stated) > max(_MOST_MISCALIBRATION, allowed),
+            f"The fit is {'over' if found < stated else 'under'}confident. "
+            f"{finding.format(stated, found)} of {self._rows}. {self.remedy}",
+        )
+
+    def _skill(self) -> Iterator[Check]:
+        """Compare squared errors with those of the mean. Each of several targets counts alike."""
+        actual, sample = self.forecast.actual, self.sample
+        of_mean = (actual - np.average(actual, 0, sample.weights)) ** 2
+        if not (varies := np.ptp(actual, axis=0) > 0).any():
+            return
+        variances = np.average(of_mean, 0, sample.weights)[varies]
+        is_classes = isinstance(self.forecast, ClassForecast)
+        gains = (of_mean - (actual - self.forecast.mean) ** 2)[:, varies]
+        gains = np.mean(gains / (variances.mean() if is_classes else variances), axis=1)
+        by_chance = sample.errors_for(_CHANCE_OF_A_GAIN) * sample.error(gains)
+        constant = "the share of each class" if is_classes else "the mean"
+        yield Check.of(
+            "skill",
+            sample.mean(gains),
+            sample.mean(gains) <= min(by_chance, _CLEAR_GAIN),
+            f"The model is no better than always predicting {constant}, as far as {self._rows} "
+            "can show. It needs more rows, or columns that say more about the target.",
+        )
+
+    def _adding_up(self) -> Iterator[Check]:
+        worst = max(self._all_totals, key=lambda totals: totals.overall.miss)
+        yield Check.of(
+            "totals",
+            worst.overall.miss,
+            is_off := worst.overall.miss > 1,
+            f"The predictions do not add up on {self._rows}. {worst.heading} of {worst.name}: "
+            f"{worst.spelt(worst.overall)}, which chance does not explain. {self.remedy}",
+        )
+        if (worst := max(self._all_totals, key=lambda totals: totals.worst_tenth)).tenths:
+            number, tenth = max(enumerate(worst.tenths, 1), key=lambda pair: pair[1].miss)
+            yield Check.of(
+                "totals_by_tenth",
+                tenth.miss,
+                tenth.miss > 1 and not is_off,
+                f"The predictions of {worst.name} are too "
+                f"{'high' if tenth.predicted > tenth.actual else 'low'} in tenth {number} of "
+                f"{self._rows}, counted from the lowest predictions. {worst.heading} there: "
+                f"{worst.spelt(tenth)}, which chance does not explain. {self.remedy}",
+            )
+
+
+def _levels(forecast: NumberForecast) -> list[float]:
+    """Skip an interval under two steps of a rounded target wide: luck decides what it holds."""
+    widths = np.median(np.diff(forecast.interval, axis=-1)[..., 0], axis=0)
+    per_z = widths / special.ndtri((1 + COVERAGE) / 2)
+    return [COVERAGE] + [
+        level
+        for level in _OTHER_LEVELS
+        if np.all(per_z * special.ndtri((1 + level) / 2) >= 2 * forecast.steps)
+    ]
+
+
+def _percentages(shares: list[float]) -> str:
+    *first, last = (f"{share:.0%}" for share in shares)
+    return f"{', '.join(first)} and {last}" if first else last

@@ -1,0 +1,77 @@
+"""An estimator's forecasts, in its user's units and labels. They need no JAX."""
+
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from ppl_shrinkage.analysis.forecasts import (
+    INTERVAL_LEVELS,
+    ClassForecast,
+    Forecast,
+    NumberForecast,
+)
+from ppl_shrinkage.estimators.table_fit import Rows
+from ppl_shrinkage.predict.calibration.base import FittedCalibration, OutOfFold
+from ppl_shrinkage.predict.model import Blocks, FittedModel, in_order
+from ppl_shrinkage.predict.outputs import output_names, output_order
+from ppl_shrinkage.predict.targets.base import Observations, Target
+from ppl_shrinkage.predict.targets.numbers import NumberPredictive, NumberTarget, gap_between_ties
+from ppl_shrinkage.predict.weights import FactorWeights, ResampledWeights
+
+
+def forecast_of_blocks(target: Target, blocks: Blocks, observations: Observations) -> Forecast:
+    """Hold each block's predictive against its rows' observations."""
+
+    def of_classes(rows: np.ndarray, predictive: Any) -> tuple[np.ndarray, ...]:
+        return predictive.mean, predictive.log_density(observations.take(rows))
+
+    def of_numbers(rows: np.ndarray, predictive: NumberPredictive) -> tuple[np.ndarray, ...]:
+        observed = observations.take(rows)
+        return (
+            predictive.mean,
+            np.hypot(*predictive.stds),
+            predictive.log_density(observed),
+            predictive.quantiles(INTERVAL_LEVELS),
+            predictive.pit(observed),
+        )
+
+    values = observations.values
+    if not isinstance(target, NumberTarget):
+        mean, log_density = in_order(blocks, of_classes)
+        order = output_order(target)
+        return ClassForecast(output_names(target), values[:, 0], mean, log_density, order)
+    forecast = NumberForecast(target.names, values, *in_order(blocks, of_numbers))
+    if target.is_discrete:
+        return forecast
+    return replace(forecast, steps=np.array([gap_between_ties(y) for y in values.T]))
+
+
+def left_out_forecast(model: FittedModel, rows: Rows) -> Forecast:
+    """Predict each row by the one member that left it out.
+
+    The ensemble's calibration is too narrow for a single member, so theirs is fitted again.
+    """
+    target, calibration = model.target, model.calibration
+    by_member = [
+        (own[block], parameters)
+        for member in np.unique(rows.folds)
+        for own in [np.flatnonzero(rows.folds == member)]
+        for block, parameters in _alone(model, member).parameters(rows.x[own])
+    ]
+    if isinstance(calibration, FittedCalibration):
+        summary = tuple(in_order(by_member, lambda _, each: target.calibration.summarise(each)))
+        out_of_fold = OutOfFold(summary, rows.y, rows.weights, np.zeros_like(rows.y, float))
+        model = replace(model, calibration=calibration.fit(out_of_fold, target))
+    blocks = ((block, model.predictive(parameters)) for block, parameters in by_member)
+    return forecast_of_blocks(target, blocks, Observations.of(target.decode(rows.y)))
+
+
+def _alone(model: FittedModel, member: int) -> FittedModel:
+    network = model.network
+    weights = cast(FactorWeights, network.weights)
+    params = {name: values[member, None] for name, values in weights.params.items()}
+    own = replace(weights, params=params)
+    if isinstance(own, ResampledWeights):
+        own = replace(own, addresses=own.addresses[member, None])
+    return replace(model, network=replace(network, weights=own))
