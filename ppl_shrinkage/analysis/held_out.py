@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from ppl_shrinkage.analysis.forecasts import COVERAGE, ClassForecast, Forecast, NumberForecast
@@ -16,7 +17,9 @@ _OTHER_LEVELS = (0.2, 0.4, 0.6, 0.8)
 _MOST_MISCALIBRATION, _CHANCE_OF_3_ERRORS = 0.04, 0.00135
 _FEWEST_ROWS = 20
 # A gain over the mean is clear if it is this unlikely by chance, or this share of the variance.
-_CHANCE_OF_A_GAIN, _CLEAR_GAIN = 0.1, 0.2
+_CHANCE_OF_A_GAIN, _CLEAR_GAIN = 0.025, 0.2
+# Where the ranks agree, a loss to the mean of up to this share may be a long tail's doing.
+_MOST_LUCKY_LOSS = 0.01
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class HeldOut:
     def findings(self) -> Iterator[str]:
         """Say what was measured, whether or not it is a fault."""
         if isinstance(forecast := self.forecast, NumberForecast):
-            levels = sorted(_levels(forecast))
+            levels = [*_OTHER_LEVELS, COVERAGE]
             held = [self.sample.mean(forecast.claim(level)[1]) for level in levels]
             yield f"Intervals of {_percentages(levels)} hold {_percentages(held)} of {self._rows}."
         if len(forecast.mean) >= _FEWEST_ROWS:
@@ -71,37 +74,35 @@ class HeldOut:
         return Totals.each_of(self.forecast, self.sample, self.inflation)
 
     def _calibration(self) -> Check:
-        """Judge the usual level, and if that is right, the others."""
-        if isinstance(forecast := self.forecast, ClassForecast):
-            finding = "It is {:.0%} sure on average, and right on {:.0%}"
-            return self._claim(*forecast.claim(), finding, _CHANCE_OF_3_ERRORS, 1.0)
-        finding, (usual, *others) = "Its {:.0%} intervals cover {:.0%}", _levels(forecast)
-        checks = [self._claim(*forecast.claim(usual), finding, _CHANCE_OF_3_ERRORS, 1.0)]
-        chance = _CHANCE_OF_3_ERRORS / len(_OTHER_LEVELS)
-        checks += [
-            self._claim(*forecast.claim(at), finding, chance, self.inflation) for at in others
-        ]
-        return next((check for check in checks if check.problem), checks[0])
+        """Judge the usual level, and if that is right, the worst of the others."""
+        usual = self._claim(*self.forecast.claim(), self.sample.errors_for(_CHANCE_OF_3_ERRORS))
+        if usual.problem or isinstance(forecast := self.forecast, ClassForecast):
+            return usual
+        # These also feel the error of the fitted centre, which a wide interval hardly does.
+        errors = self.inflation * self.sample.errors_for(_CHANCE_OF_3_ERRORS / len(_OTHER_LEVELS))
+        others = (
+            self._claim(*forecast.claim(level), errors, _luck_of_rounding(forecast, level))
+            for level in _OTHER_LEVELS
+        )
+        return max([usual, *others], key=lambda check: abs(check.value) * bool(check.problem))
 
     def _claim(
-        self,
-        claimed: np.ndarray,
-        came_true: np.ndarray,
-        finding: str,
-        chance: float,
-        inflation: float,
+        self, claimed: np.ndarray, came_true: np.ndarray, errors: float, luck: float = 0.0
     ) -> Check:
         sample = self.sample
         stated, found = sample.mean(claimed), sample.mean(came_true)
         error = max(sample.stated_error(claimed * (1 - claimed)), sample.error(came_true - claimed))
         # Half a row allows for counts being whole numbers.
-        allowed = sample.errors_for(chance) * error * inflation + 0.5 / len(claimed)
+        allowed = errors * error + luck + 0.5 / len(claimed)
+        finding = f"Its {stated:.0%} intervals cover {found:.0%}"
+        if isinstance(self.forecast, ClassForecast):
+            finding = f"It is {stated:.0%} sure on average, and right on {found:.0%}"
         return Check.of(
             "calibration",
             found - stated,
             abs(found - stated) > max(_MOST_MISCALIBRATION, allowed),
             f"The fit is {'over' if found < stated else 'under'}confident. "
-            f"{finding.format(stated, found)} of {self._rows}. {self.remedy}",
+            f"{finding} of {self._rows}. {self.remedy}",
         )
 
     def _skill(self) -> Iterator[Check]:
@@ -114,12 +115,17 @@ class HeldOut:
         is_classes = isinstance(self.forecast, ClassForecast)
         gains = (of_mean - (actual - self.forecast.mean) ** 2)[:, varies]
         gains = np.mean(gains / (variances.mean() if is_classes else variances), axis=1)
-        by_chance = sample.errors_for(_CHANCE_OF_A_GAIN) * sample.error(gains)
+        # A long tail hides a real gain in the squared errors, but not in the ranks.
+        agreements = np.mean(_centred_ranks(actual) * _centred_ranks(self.forecast.mean), axis=1)
+        errors, gain = sample.errors_for(_CHANCE_OF_A_GAIN), sample.mean(gains)
+        ranks_agree = sample.mean(agreements) > errors * sample.error(agreements)
+        by_chance = errors * sample.error(gains)
         constant = "the share of each class" if is_classes else "the mean"
         yield Check.of(
             "skill",
-            sample.mean(gains),
-            sample.mean(gains) <= min(by_chance, _CLEAR_GAIN),
+            gain,
+            gain
+            <= (max(-by_chance, -_MOST_LUCKY_LOSS) if ranks_agree else min(by_chance, _CLEAR_GAIN)),
             f"The model is no better than always predicting {constant}, as far as {self._rows} "
             "can show. It needs more rows, or columns that say more about the target.",
         )
@@ -146,15 +152,19 @@ class HeldOut:
             )
 
 
-def _levels(forecast: NumberForecast) -> list[float]:
-    """Skip an interval under two steps of a rounded target wide: luck decides what it holds."""
-    widths = np.median(np.diff(forecast.interval, axis=-1)[..., 0], axis=0)
-    per_z = widths / special.ndtri((1 + COVERAGE) / 2)
-    return [COVERAGE] + [
-        level
-        for level in _OTHER_LEVELS
-        if np.all(per_z * special.ndtri((1 + level) / 2) >= 2 * forecast.steps)
-    ]
+def _luck_of_rounding(forecast: NumberForecast, level: float) -> float:
+    """Return the share of the rows that rounding may move across the two ends of an interval."""
+    stds = np.median(np.diff(forecast.interval)[..., 0], axis=0) / 2 / _z(COVERAGE)
+    density = np.exp(-(_z(level) ** 2) / 2) / np.sqrt(2 * np.pi)
+    return float(density * np.max(forecast.steps / np.maximum(stds, 1e-150)))
+
+
+def _z(level: float) -> float:
+    return special.ndtri((1 + level) / 2)
+
+
+def _centred_ranks(values: np.ndarray) -> np.ndarray:
+    return pd.DataFrame(values).rank().to_numpy() - (len(values) + 1) / 2
 
 
 def _percentages(shares: list[float]) -> str:

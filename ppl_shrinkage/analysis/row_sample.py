@@ -32,9 +32,9 @@ class RowSample:
         """The standard error of `mean`, if the values were independent with these variances."""
         return float(np.sqrt(variances @ self._shares**2))
 
-    def errors_for(self, chance: float) -> float:
+    def errors_for(self, chance: float, most_freedom: float = np.inf) -> float:
         """How many standard errors a mean lies above the truth with this chance."""
-        return float(-special.stdtrit(max(1, self._numbers.max()), chance))
+        return float(-special.stdtrit(max(1, min(self._numbers.max(), most_freedom)), chance))
 
     @cached_property
     def _shares(self) -> np.ndarray:

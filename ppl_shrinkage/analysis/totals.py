@@ -16,6 +16,7 @@ _FALSE_ALARM = 0.002
 _TOLERANCE, _TOLERANCE_IN_A_TENTH = 0.02, 0.1
 # A zero that was standardised in float32 comes back within this share of the largest value.
 _ROUNDING = 1e-6
+_MOST_UNDERSTATED = 2.0
 
 
 class Total(NamedTuple):
@@ -56,25 +57,31 @@ class Totals:
     ) -> Self:
         actual, predicted = forecast.actual[:, output], forecast.mean[:, output]
         residuals, variances = actual - predicted, forecast.std[:, output] ** 2
-        if not isinstance(forecast, ClassForecast):
-            variances = _with_observed_tail(variances, residuals)
+        is_class, freedom = isinstance(forecast, ClassForecast), np.inf
+        if not is_class:
+            variances, freedom = _with_observed_tail(variances, residuals)
         is_amount = bool(actual.max() > 0 and actual.min() >= -_ROUNDING * actual.max())
         unit = min(actual.std(), actual.mean() if is_amount else np.inf)
 
         def total(rows: np.ndarray, chance: float, tolerance: float) -> Total:
             some = sample.take(rows)
-            # The first error allows for a huge value that came, and the second for one that didn't.
-            error = inflation * max(some.error(residuals[rows]), some.stated_error(variances[rows]))
-            allowed = max(some.errors_for(chance) * error, tolerance * unit)
-            if isinstance(forecast, ClassForecast):
+            mean, actual_mean = some.mean(predicted[rows]), some.mean(actual[rows])
+            # The first error allows for a huge value that came, the second for one that did not.
+            error = max(some.error(residuals[rows]), some.stated_error(variances[rows]))
+            allowed = inflation * some.errors_for(chance) * error
+            if is_class:
                 allowed += 2 / len(rows)  # A rare class's count is far from Gaussian.
-            return Total(some.mean(predicted[rows]), some.mean(actual[rows]), allowed)
+            elif is_amount and mean > actual_mean:
+                # A sample that falls short of a long tail understates its error too.
+                shortfall = mean / max(actual_mean, mean / _MOST_UNDERSTATED)
+                errors = inflation * some.errors_for(chance, freedom)
+                allowed = max(allowed, errors * shortfall * some.error(residuals[rows]))
+            return Total(mean, actual_mean, max(allowed, tolerance * unit))
 
-        order = np.argsort(predicted, kind="stable")
+        order = _ties_shuffled(predicted)
         has_tenths = len(order) >= _FEWEST_ROWS_FOR_TENTHS
-        tenths = np.array_split(_ties_shuffled(predicted), _TENTHS) if has_tenths else []
+        tenths = np.array_split(order, _TENTHS) if has_tenths else []
         by_tenth = [total(rows, chance / _TENTHS, _TOLERANCE_IN_A_TENTH) for rows in tenths]
-        is_class = isinstance(forecast, ClassForecast)
         name = f"class {forecast.names[output]}" if is_class else forecast.names[output]
         return cls(name, is_amount, total(order, chance, _TOLERANCE), by_tenth)
 
@@ -106,9 +113,15 @@ def _ties_shuffled(values: np.ndarray) -> np.ndarray:
     return np.lexsort((np.random.default_rng(0).permutation(len(values)), values))
 
 
-def _with_observed_tail(variances: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """Raise the stated variances to what all the rows show, since a tenth may miss a long tail."""
-    if not np.isfinite(variances).all():
-        return residuals**2
-    floor = max(np.median(variances) / 4, np.finfo(float).eps * np.mean(residuals**2), 1e-300)
-    return variances * max(1.0, np.var(residuals / np.sqrt(np.maximum(variances, floor))))
+def _with_observed_tail(variances: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, float]:
+    """Raise the stated variances to what all the rows show, since a tenth may miss a long tail.
+
+    Also return the degrees of freedom of that estimate (Satterthwaite, 1946). They are few under
+    a long tail, whose sample mostly falls short of both its mean and its variance.
+    """
+    if not np.isfinite(variances).all() or not np.ptp(residuals):
+        return residuals**2, np.inf
+    floor = max(np.median(variances) / 4, np.finfo(float).eps * np.mean(residuals**2))
+    standard = residuals / np.sqrt(np.maximum(variances, floor))
+    squares = (standard - standard.mean()) ** 2 + 1e-30
+    return variances * max(1.0, squares.mean()), 3 * squares.sum() ** 2 / np.sum(squares**2)

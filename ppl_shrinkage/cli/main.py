@@ -12,7 +12,6 @@ from ppl_shrinkage.cli.commands.benchmark import benchmark
 from ppl_shrinkage.cli.commands.demo import demo
 from ppl_shrinkage.cli.commands.fit import fit
 from ppl_shrinkage.cli.commands.predict import predict
-from ppl_shrinkage.cli.warning_lines import print_warning
 
 _INTERRUPTED = 130
 
@@ -33,7 +32,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = print_warning
+            warnings.showwarning = lambda text, *_, **__: typer.echo(f"Warning: {text}", err=True)
             app(arguments, prog_name="ppl-shrinkage")
     except SystemExit as stop:
         if stop.code != _INTERRUPTED:

@@ -101,7 +101,9 @@ def _sections(
     yield "<h2>Relevance: the columns that matter</h2>"
     yield _paragraph(
         "Relevance is how far predictions move when a column is shuffled, in standard deviations "
-        "of the target or in probability. Correlated columns share it, and it shows no cause."
+        "of the target or in probability. A column is selected if it clearly helps, even if only "
+        "to say how unsure a prediction is. Correlated columns share their relevance, and it "
+        "shows no cause."
     )
     yield _image(draw_ranking(estimator.relevance(), "columns"), "Relevance of the columns")
     relevance = estimator.relevance().sort_values("relevance", ascending=False, kind="stable")

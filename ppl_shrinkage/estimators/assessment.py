@@ -157,6 +157,8 @@ def _linear_forecast(x: np.ndarray, y: np.ndarray, splits: list[Split], like: Fo
     """Fit a ridge or logistic regression to all the inputs, and score the same rows in order."""
     # A column of zeros keeps it defined where every column was left out.
     x = np.pad(x, [(0, 0), (0, 1)])
+    if x.shape[1] > len(x):  # Neither minds a rotation, which leaves only as many columns as rows.
+        x = np.linalg.qr(x.T.astype(float), mode="r").T
     order = np.argsort(np.concatenate([held for _, held in splits]))
     if isinstance(like, ClassForecast):
         by_split = [_logistic(x[seen], y[seen], x[held], len(like.names)) for seen, held in splits]

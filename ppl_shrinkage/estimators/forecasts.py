@@ -44,7 +44,9 @@ def forecast_of_blocks(target: Target, blocks: Blocks, observations: Observation
     forecast = NumberForecast(target.names, values, *in_order(blocks, of_numbers))
     if target.is_discrete:
         return forecast
-    return replace(forecast, steps=np.array([gap_between_ties(y) for y in values.T]))
+    # Where a bound has a probability of its own, its ties are no sign of rounding.
+    inner = (y[(y.min() < y) & (y < y.max())] if target.is_latent else y for y in values.T)
+    return replace(forecast, steps=np.array(list(map(gap_between_ties, inner))))
 
 
 def left_out_forecast(model: FittedModel, rows: Rows) -> Forecast:

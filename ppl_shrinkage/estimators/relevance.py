@@ -14,9 +14,8 @@ from ppl_shrinkage.model.priors.base import UNIT
 from ppl_shrinkage.predict.linearised import LinearisedNetwork
 from ppl_shrinkage.predict.model import FittedModel
 from ppl_shrinkage.predict.network import Parameters
-from ppl_shrinkage.predict.targets.base import Observations
 from ppl_shrinkage.predict.targets.classes import ClassTarget
-from ppl_shrinkage.predict.targets.numbers import scaling_of
+from ppl_shrinkage.tables.privacy import safe_moments
 
 if TYPE_CHECKING:
     from ppl_shrinkage.estimators.recipe.problem import Problem
@@ -31,8 +30,13 @@ def units_of(problem: "Problem") -> np.ndarray:
     target, y = problem.candidates[0]
     if isinstance(target, ClassTarget):
         return np.ones(1)
-    spread = scaling_of(Observations(target.decode(y.astype(float)), problem.total_weights)).spread
-    return np.where(spread > 0, spread, 1.0)
+    values, weights = target.decode(y.astype(float)), problem.total_weights
+    # The fit's own scaling will not do, as it discounts a long tail.
+    means = np.average(values, 0, weights)
+    sizes = np.abs(values - means).max(axis=0) + np.finfo(float).tiny  # They keep squares finite.
+    stds = sizes * np.sqrt(np.average(((values - means) / sizes) ** 2, 0, weights))
+    by_target = zip(values.T, means, stds, strict=True)
+    return np.array([safe_moments(*each)[1] or 1.0 for each in by_target])
 
 
 def column_relevance(fit: TableFit, posterior: Callable[[], "Posterior"]) -> dict[str, np.ndarray]:

@@ -121,9 +121,8 @@ class TableView(View):
             )
         from ppl_shrinkage.analysis.checks import run_checks
 
-        remedy = (
-            "raise steps or hidden" if self.is_calibrated else "use several members, as by default"
-        )
+        is_single = fit.model.network.members == 1
+        remedy = "use several members, as by default" if is_single else "raise steps or hidden"
         arguments = self.arguments(*data) if fit.rows is None else ()
         diagnosis = run_checks(self.posterior, arguments, key, f"To fit more, {remedy}.")
         if is_usual and fit.rows is not None:

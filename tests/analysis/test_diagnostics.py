@@ -26,7 +26,7 @@ def approximate():
 def test_healthy_fits_pass_every_check_that_applies(exact, approximate):
     sampled, variational = ps.diagnose(exact, *NEW), ps.diagnose(approximate, *NEW)
     assert (sampled.problems, variational.problems) == ({}, {})
-    shared = {"pareto_k", "calibration"}
+    shared = {"pareto_k", "calibration", "skill", "totals", "totals_by_tenth"}
     assert set(sampled.measures) == shared | {
         "divergences",
         "tree_depth",

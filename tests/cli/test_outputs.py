@@ -72,7 +72,9 @@ def test_fit_replaces_only_a_model_unless_forced(run):
 
 def test_a_report_is_told_from_another_page(monkeypatch):
     monkeypatch.setattr(report, "_sections", lambda *_: [])
-    report.write_report(page := Path("page"), SimpleNamespace(y=EVERY_KIND.y), None, None, None)
+    report.write_report(
+        page := Path("page"), SimpleNamespace(y=EVERY_KIND.y), None, None, None, [], []
+    )
     assert outputs.REPORT.recognises(page)
     page.write_text("<!doctype html><title>Home</title>")
     assert not outputs.REPORT.recognises(page)

@@ -78,19 +78,13 @@ def test_a_code_in_the_target_is_named_before_training_and_can_be_declared(run):
     assert training_table(EVERY_KIND.assign(y=y), missing_words=["-200"]).y.tolist() == list(
         y[y > 0]
     )
-    with (
-        pytest.warns(UserWarning, match="'y0' has the value -200 in 7 rows.*--na -200"),
-        pytest.raises(ValueError, match="steps"),
-    ):
-        ps.ShrinkageRegressor(steps=0).fit(ROWS[:, None], y)
+    with pytest.warns(UserWarning, match="'y0' has the value -200 in 7 rows.*--na -200"):
+        ps.ShrinkageRegressor().prepare(ROWS[:, None], y)
 
 
 def test_twin_classes_are_named_before_training():
-    with (
-        pytest.warns(UserWarning, match="twins, such as 'Yes' and 'yes'. They count as two"),
-        pytest.raises(ValueError, match="steps"),
-    ):
-        ps.ShrinkageClassifier(steps=0).fit(ROWS[:, None], np.resize(["Yes", "yes", "no"], 40))
+    with pytest.warns(UserWarning, match="twins, such as 'Yes' and 'yes'. They count as two"):
+        ps.ShrinkageClassifier().prepare(ROWS[:, None], np.resize(["Yes", "yes", "no"], 40))
 
 
 @pytest.mark.parametrize(

@@ -62,3 +62,11 @@ def test_the_model_file_holds_rows_only_if_asked(run):
     assert ps.load("m").table_fit_.rows is None
     fit(run, TABLE.assign(y=PRICE), "--holdout", 0, "--keep-rows")
     assert len(ps.load("m").table_fit_.rows) == len(TABLE)
+
+
+def test_the_output_columns_follow_the_order_that_parquet_declares(run):
+    grades = pd.cut(PRICE, 3, labels=["low", "medium", "high"])
+    TABLE.assign(y=grades.mask(TABLE.index < 3)).to_parquet("t.parquet")
+    assert run(*"fit t.parquet --target y --out m --holdout 0".split())[0] == 0
+    header = run("predict", "m", "t.parquet")[1].splitlines()[0]
+    assert header == "prediction,probability_low,probability_medium,probability_high"

@@ -42,3 +42,15 @@ def test_the_scores_follow_the_split(run, table, option, words):
     status, out, _ = run(*FIT, "--likelihood", "gaussian", *option)
     assert status == 0 and re.search(words, out, re.DOTALL)
     assert ("do not cover dates" in out) == (option[0] == "--group")
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        (("--group", "shop"), "300 left-out rows.*never saw its value of shop"),
+        (("--time", "day"), "60 held-out rows, from a second fit.*latest values of day"),
+    ],
+)
+def test_a_laplace_ensemble_is_fitted_twice_only_for_a_later_period(run, table, option, words):
+    status, out, _ = run(*FIT[:6], "--inference", "laplace", *option)
+    assert status == 0 and re.search(words, out)

@@ -31,7 +31,7 @@ def test_ctrl_c_while_a_program_compiles_exits_with_130(tmp_path):
     # A process that starts in the background inherits no handler.
     code = "import signal as s; s.signal(2, s.default_int_handler); import ppl_shrinkage.__main__"
     with subprocess.Popen(
-        [sys.executable, "-c", code, *TINY[:6]],
+        [sys.executable, "-c", code, *TINY[:6], "--inference", "svi"],
         cwd=tmp_path,
         env=os.environ | {"JAX_LOG_COMPILES": "1"},
         stderr=subprocess.PIPE,

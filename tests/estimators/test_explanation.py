@@ -40,7 +40,9 @@ def test_a_row_s_shares_are_its_own_and_need_no_training_rows(tmp_path):
     together, alone = fitted().explain(x), ps.load(tmp_path / "model.zip").explain(x[4:])
     np.testing.assert_allclose(together[4:], alone, atol=1e-6)
     np.testing.assert_allclose(together.sum(axis=1), fitted().predict(x), rtol=1e-6)
-    assert abs(together["kind"].iloc[-1]) < 1e-5
+    # A new label is taken as any of 32 quantiles, whose mean is not quite that of the rows.
+    offset = fitted().table_fit_.model.mean_shares[2, 0]
+    assert abs(together["kind"].iloc[-1] + offset) < 1e-5 and abs(offset) < 2 / 32
 
 
 def test_two_columns_share_their_product_evenly():

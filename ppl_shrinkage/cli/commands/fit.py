@@ -1,5 +1,6 @@
 """`ppl-shrinkage fit`."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,12 +9,24 @@ import typer
 
 from ppl_shrinkage.cli import choices, options, outputs
 from ppl_shrinkage.cli.cache import keep_compiled_programs
-from ppl_shrinkage.cli.warning_lines import keep_warnings
 from ppl_shrinkage.tables.reading import Reading
 
 
 def _model(help: str, **limits: Any) -> Any:
     return typer.Option(help=help, rich_help_panel="The model", **limits)
+
+
+def _keep_warnings() -> list[str]:
+    """Return a list that gains each later warning. It is still shown, and `main` undoes this."""
+    texts, show = list[str](), warnings.showwarning
+
+    def keep(message: Warning | str, *place: Any, **more: Any) -> None:
+        if str(message) not in texts:
+            texts.append(str(message))
+            show(message, *place, **more)
+
+    warnings.showwarning = keep
+    return texts
 
 
 def fit(
@@ -118,7 +131,7 @@ def fit(
         delimiter, encoding, header_line, sheet, decimal, date_order, missing_words, kept_words
     )
     keep_compiled_programs()
-    warned = keep_warnings()
+    warned = _keep_warnings()
 
     import numpy as np
 
