@@ -146,7 +146,7 @@ def _totals(totals: Totals) -> Iterator[str]:
         )
         for t in named.values()
     ]
-    columns = ["predicted", "actual", totals.heading.lower(), "close enough"]
+    columns = ["predicted", "actual", totals.heading.lower(), "within chance"]
     yield pd.DataFrame(rows, list(named), columns).to_html(border=0)
 
 

@@ -158,7 +158,7 @@ def _linear_forecast(x: np.ndarray, y: np.ndarray, splits: list[Split], like: Fo
     # A column of zeros keeps it defined where every column was left out.
     x = np.pad(x, [(0, 0), (0, 1)])
     if x.shape[1] > len(x):  # Neither minds a rotation, which leaves only as many columns as rows.
-        x = np.linalg.qr(x.T.astype(float), mode="r").T
+        x = np.transpose(np.linalg.qr(x.T.astype(float), mode="r"))
     order = np.argsort(np.concatenate([held for _, held in splits]))
     if isinstance(like, ClassForecast):
         by_split = [_logistic(x[seen], y[seen], x[held], len(like.names)) for seen, held in splits]

@@ -18,7 +18,7 @@ def mean_shares(model: FittedModel, rows: Rows) -> np.ndarray:
     before = explained_value(model.predictive(swaps.as_they_are()))
     turns = np.random.default_rng(0).permutation(len(rows)) % len(starts)
     shares, variances = np.zeros((2, len(swaps.sizes), before.shape[1]))
-    for column in np.flatnonzero(swaps.is_leading):
+    for column in np.flatnonzero(swaps.is_leading).tolist():
         features = swaps.features_of(column)
         parameters = swaps.with_values(features, starts[:, features][turns])
         after = explained_value(model.predictive(parameters))

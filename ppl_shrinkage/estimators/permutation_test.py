@@ -44,7 +44,7 @@ def permutation_test(model: FittedModel, rows: Rows) -> ColumnTests:
 
     before = response(swaps.as_they_are())
     loss_before, (movement, evidence) = loss(y, *before), np.zeros((2, len(swaps.sizes)))
-    for column in np.flatnonzero(swaps.sizes):
+    for column in np.flatnonzero(swaps.sizes).tolist():
         features, count = swaps.features_of(column), _SWAPS if swaps.is_leading[column] else 1
         values = rows.x[:, features]
         swapped = [response(swaps.with_values(features, values[at, :])) for at in lenders[:count]]

@@ -67,8 +67,9 @@ def _on_the_mean(model: FittedModel, rows: Rows, units: np.ndarray) -> np.ndarra
     def measure(swaps: ColumnSwaps, some: Rows, count: int, columns: np.ndarray) -> np.ndarray:
         before, partners = mean(swaps.as_they_are()), draw_partners(len(some), count, rng)
         weights, squares = some.weights * some.weights[partners], np.zeros(len(columns))
-        for column in np.flatnonzero(columns):
-            values = some.x[:, (features := swaps.features_of(column))]
+        for column in np.flatnonzero(columns).tolist():
+            features = swaps.features_of(column)
+            values = some.x[:, features]
             after = np.stack([mean(swaps.with_values(features, values[at])) for at in partners])
             squares[column] = np.average(np.sum((after - before) ** 2, axis=-1), weights=weights)
         return squares / 2
