@@ -1,5 +1,6 @@
 """`ppl-shrinkage fit`."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,6 +14,19 @@ from ppl_shrinkage.tables.reading import Reading
 
 def _model(help: str, **limits: Any) -> Any:
     return typer.Option(help=help, rich_help_panel="The model", **limits)
+
+
+def _keep_warnings() -> list[str]:
+    """Return a list that gains each later warning. It is still shown, and `main` undoes this."""
+    texts, show = list[str](), warnings.showwarning
+
+    def keep(message: Warning | str, *place: Any, **more: Any) -> None:
+        if str(message) not in texts:
+            texts.append(str(message))
+            show(message, *place, **more)
+
+    warnings.showwarning = keep
+    return texts
 
 
 def fit(
@@ -52,7 +66,9 @@ def fit(
     holdout: Annotated[
         float,
         typer.Option(
-            min=0, max=0.5, help="The share of rows that a second fit is scored on, or 0."
+            min=0,
+            max=0.5,
+            help="The share of rows that any second fit is scored on; 0 for no scores.",
         ),
     ] = 0.2,
     seed: options.Seed = 0,
@@ -60,8 +76,11 @@ def fit(
         int | None, typer.Option(help="Cores that share the members or chains; -1 for all.")
     ] = None,
     inference: Annotated[
-        choices.Inference, _model("mcmc samples one network's exact posterior; nuts more slowly.")
-    ] = choices.Inference.SVI,
+        choices.Inference | None,
+        _model(
+            "By default laplace, then svi if it pays. mcmc and nuts sample one network exactly."
+        ),
+    ] = None,
     steps: Annotated[
         int | None, _model("Steps of a round, or a chain's length; by default set for you.", min=1)
     ] = None,
@@ -112,6 +131,7 @@ def fit(
         delimiter, encoding, header_line, sheet, decimal, date_order, missing_words, kept_words
     )
     keep_compiled_programs()
+    warned = _keep_warnings()
 
     import numpy as np
 
@@ -119,16 +139,16 @@ def fit(
     from ppl_shrinkage.cli import summary
     from ppl_shrinkage.cli.report import write_report
     from ppl_shrinkage.cli.training_table import TrainingTable
-    from ppl_shrinkage.estimators.assessment import assess
+    from ppl_shrinkage.estimators.assessment import assess, needs_second_fit
     from ppl_shrinkage.tables.read.formats import open_table
 
     is_improper = prior in (choices.Structure.WEIGHT_ARD, choices.Structure.SPARSE_VD)
-    if is_improper and inference is not choices.Inference.SVI:
+    if is_improper and inference in (choices.Inference.MCMC, choices.Inference.NUTS):
         raise ValueError(
             f"--prior {prior} is improper, so it cannot be sampled. Use another, or svi."
         )
     settings = {
-        "inference": str(inference),
+        "inference": inference and str(inference),
         "prior": choices.build_prior(prior, dropout, rate, parametrization),
         "objective": choices.build_objective(objective, draws, dropout),
         "members": members,
@@ -157,14 +177,15 @@ def fit(
     typer.echo("Measuring each column's relevance, and saving...", err=True)
     estimator.save(out, compact=not keep_rows)
     typer.echo(f"Saved the model to {out}", err=True)
-    if data.task is choices.TargetKind.REGRESSION:
-        typer.echo(f"\n{summary.describe_likelihood(estimator)}")
+    model = summary.describe_model(estimator, problem.copies)
+    typer.echo("\n".join(["", *model]))
 
-    typer.echo(f"Checking the fit{' against a second one' * (holdout > 0)}...", err=True)
-    assessment = assess(estimator, data.x, data.y, holdout, seed, data.holdout)
+    fits_again = holdout > 0 and needs_second_fit(estimator, data.holdout)
+    typer.echo(f"Checking the fit{' against a second one' * fits_again}...", err=True)
+    assessment = assess(estimator, data.x, data.y, holdout, seed, data.holdout, problem)
     typer.echo(summary.describe_scores(data, encoder, assessment))
     typer.echo(summary.describe_findings(estimator.relevance(), assessment))
     if report is not None:
         typer.echo("Drawing the report...", err=True)
-        write_report(report, data, encoder, estimator, assessment)
+        write_report(report, data, encoder, estimator, assessment, model, list(warned))
         typer.echo(f"Saved the report to {report}", err=True)
