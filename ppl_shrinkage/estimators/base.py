@@ -67,8 +67,8 @@ class ShrinkageEstimator(BaseEstimator):
     def _candidates(self, y: pd.DataFrame, weights: np.ndarray, chooses: bool) -> Candidates:
         """Return the ways to model the targets. Only an ensemble `chooses` among several."""
 
-    def _usable_rows(self, y: pd.DataFrame, positions: np.ndarray) -> np.ndarray:
-        """Return a mask of the rows to train on, and warn of any others by their `positions`."""
+    def _usable_rows(self, X: pd.DataFrame, y: pd.DataFrame) -> np.ndarray:
+        """Return a mask of the rows to train on, and warn of any others."""
         return np.ones(len(y), bool)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -102,7 +102,9 @@ class ShrinkageEstimator(BaseEstimator):
         if len(positions) < 2:
             raise ValueError("Fitting needs at least 2 rows, but X has 1 sample.")
         validate_data(BaseEstimator(), X, skip_check_array=True)  # It checks the columns' names.
-        positions = positions[self._usable_rows(target_table.iloc[positions], positions)]
+        positions = positions[
+            self._usable_rows(table.iloc[positions], target_table.iloc[positions])
+        ]
 
         is_ensemble = recipe.is_ensemble(self)
         kept = KeptRows.of(table, target_table, weights, positions, labels)

@@ -21,8 +21,7 @@ from ppl_shrinkage.predict.outputs import interval_levels
 from ppl_shrinkage.predict.targets.numbers import read_numbers
 from ppl_shrinkage.predict.targets.positive import PositiveTarget
 from ppl_shrinkage.support.checks import check_count, check_coverage, check_instance
-from ppl_shrinkage.tables.cells import names_of_targets
-from ppl_shrinkage.tables.tails import describe_wild_values, wild_values
+from ppl_shrinkage.tables.tails import are_explained, describe_wild_values, wild_values
 
 _MOST_SAMPLED_VALUES = 10**8
 
@@ -183,16 +182,16 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         targets = TrainingTargets.of(y, weights, noise)
         return targets.candidates(self.likelihood, self.positive, chooses)
 
-    def _usable_rows(self, y: pd.DataFrame, positions: np.ndarray) -> np.ndarray:
+    def _usable_rows(self, X: pd.DataFrame, y: pd.DataFrame) -> np.ndarray:
         """Leave out a wild target, unless the user's likelihood says what to make of it."""
         if not is_open(self.likelihood) or self.positive:
             return np.ones(len(y), bool)
         numbers = read_numbers(y)
         is_wild = np.column_stack([wild_values(column) for column in numbers.T])
+        for column in is_wild.T:
+            column &= column.any() and not are_explained(column, X)
         if is_wild.any():
-            warnings.warn(
-                describe_wild_values(is_wild, numbers, names_of_targets(y), positions), stacklevel=4
-            )
+            warnings.warn(describe_wild_values(is_wild, numbers, y), stacklevel=4)
         return ~is_wild.any(axis=1)
 
 

@@ -96,11 +96,6 @@ class Summit(NamedTuple):
         """The effective number of weights."""
         return sum(head.determined.sum() for head in self.heads.values())
 
-    @property
-    def expected_log_likelihood(self) -> float:
-        """That of as many new rows, by Akaike's estimate."""
-        return self.log_likelihood - self.determined
-
     def studentised(self, is_exact: bool) -> np.ndarray:
         outputs = self.outputs.copy()
         for output, head in self.heads.items():

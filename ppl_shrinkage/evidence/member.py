@@ -7,11 +7,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl_shrinkage.evidence.climb import LinearisedHead, LogLikelihood, Summit, climb
+from ppl_shrinkage.evidence.effects import contributions, is_supported
 from ppl_shrinkage.evidence.head import Design, Head
 
 # With at most this many rows, a step's cost hardly depends on the number of weights.
@@ -21,6 +23,7 @@ _WIDTH, _NOISE_WIDTH, _NARROWEST = 32, 4, 6
 _HIDDEN_WEIGHTS, _MOST_UNIT_VALUES = 320, 2**16
 _MOST_HIDDEN_FEATURES = 256
 _LEAST_DETERMINED = 0.1
+_FEW_DOUBTFUL_COLUMNS, _DRAWS = 6, 8
 # The multiplications in one step of one member. Past them, a member takes a sample of its rows.
 _MOST_WORK, _MOST_ROWS = 3e9, 8192
 _ADDITIVE_STEPS, _NOISE_STEPS, _WEIGHTED_STEPS = 5, 3, 2
@@ -43,6 +46,8 @@ class Task:
     noise_varies: bool
     #: The features that each path may read. A width of 0 means no hidden layer.
     design: Design
+    #: Which features are an input itself, and no curve or indicator of it.
+    is_slope: np.ndarray
     #: Whether the width is the user's, so that it must stay.
     keeps_width: bool
     #: Whether the locations are fitted again, with each row weighted by its own noise.
@@ -82,16 +87,26 @@ def fit_member(task: Task, rng: np.random.Generator) -> Member:
         return {at: Head.start(design, x, biases[at], rng) for at in task.locations}
 
     straight = replace(task.design, hidden=task.design.hidden[:0], width=0)
-    additive = summit = climb(
+    additive = climb(
         heads_of(straight, outputs[0]), outputs, log_likelihood, task.noises, _ADDITIVE_STEPS
     )
-    if task.design.width:
-        heads = heads_of(_affordable(task, additive), additive.outputs.mean(axis=0))
-        summit = climb(heads, outputs, log_likelihood, task.noises)
-    else:
-        heads = {at: fitted.head for at, fitted in additive.heads.items()}
-        summit = climb(heads, additive.outputs, log_likelihood, task.noises)
-    hidden_gain = summit.expected_log_likelihood - additive.expected_log_likelihood
+    # The information overstates what a long tail tells, so the rows count for less (Wedderburn, 1974).
+    _, scores, information = additive.heads[0].derivatives
+    dispersion = max(1.0, scores @ scores / information.sum()) if task.noises else 1.0
+
+    def tempered(outputs: np.ndarray) -> np.ndarray:
+        return log_likelihood(outputs) / dispersion
+
+    biases = additive.outputs.mean(axis=0)
+    summits = (
+        climb(heads_of(design, biases), outputs, tempered, task.noises)
+        for design in _designs(task, additive, rng)
+    )
+    summit = max(summits, key=attrgetter("log_evidence"))
+    gain_in_fit = summit.log_likelihood - additive.log_likelihood / dispersion
+    hidden_gain = gain_in_fit - (
+        summit.determined - additive.determined
+    )  # as in Akaike's criterion
 
     noises, log_evidence, history = {}, summit.log_evidence, np.array(summit.history)
     if task.noises and task.noise_varies:
@@ -100,20 +115,42 @@ def fit_member(task: Task, rng: np.random.Generator) -> Member:
         log_evidence = of_noise.log_evidence - sum(head.penalty for head in summit.heads.values())
         if task.weights_by_noise:
             heads = {at: fitted.head for at, fitted in summit.heads.items()}
-            summit = climb(heads, of_noise.outputs, log_likelihood, (), _WEIGHTED_STEPS)
+            summit = climb(heads, of_noise.outputs, tempered, (), _WEIGHTED_STEPS)
     return Member(
         summit.heads, noises, summit.outputs[0], log_evidence / len(x), hidden_gain, history
     )
 
 
-def _affordable(task: Task, additive: Summit) -> Design:
-    """Keep the features that the additive model used, if there are too many rows to keep all."""
+def _designs(task: Task, additive: Summit, rng: np.random.Generator) -> list[Design]:
+    """Return the designs that the evidence chooses between.
+
+    A column that does nothing alone may act with another, but a hidden layer that reads many such
+    columns fits noise. So where there are many, a second design gives each only a slope.
+    """
     design, heads = task.design, additive.heads.values()
-    determined = np.max([head.determined[:-1] for head in heads], axis=0)
+    if not design.width:
+        return [design]
+    count = design.columns.max(initial=0) + 1
+    found = [contributions(head, head.deviations(rng, _DRAWS), count) for head in heads]
+    signal, uncertainty, _ = np.sum(found, axis=0)
+    has_support = is_supported(signal, uncertainty, len(task.x))[design.columns]
+    designs = [design]
+    if len(np.unique(design.columns[~has_support])) > _FEW_DOUBTFUL_COLUMNS:
+        linear = design.linear[(has_support | task.is_slope)[design.linear]]
+        designs.append(
+            replace(design, hidden=design.hidden[has_support[design.hidden]], linear=linear)
+        )
+    return [_affordable(each, task, additive) for each in designs]
+
+
+def _affordable(design: Design, task: Task, additive: Summit) -> Design:
+    """Keep the features that the additive model used, if there are too many rows to keep all."""
+    heads = additive.heads.values()
     if len(task.x) <= _FEW_ROWS:
         width = design.width if task.keeps_width else _WIDTH // max(1, len(heads) // 2)
         hidden = _strongest(design.hidden, task, additive, _MOST_HIDDEN_FEATURES)
-        return replace(design, hidden=hidden, width=max(width, 1))
+        return replace(design, hidden=hidden, width=width)
+    determined = np.max([head.determined[:-1] for head in heads], axis=0)
     groups = next(iter(heads)).head.groups[:-1]
     shares = np.bincount(groups, determined) / np.bincount(groups).clip(min=1)
     plain = design.hidden[design.kinds[design.hidden] == 0]
@@ -121,7 +158,9 @@ def _affordable(task: Task, additive: Summit) -> Design:
     width = min(_WIDTH, _HIDDEN_WEIGHTS // (len(hidden) + 1), _MOST_UNIT_VALUES // len(task.x))
     return replace(
         design,
-        linear=design.linear[shares[groups] > _LEAST_DETERMINED],
+        linear=np.intersect1d(
+            design.linear, task.design.linear[shares[groups] > _LEAST_DETERMINED]
+        ),
         hidden=hidden,
         width=design.width if task.keeps_width else width,
     )

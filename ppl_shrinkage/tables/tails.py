@@ -1,11 +1,13 @@
 """Telling a wild target, such as a mistyped one, from the end of a long tail."""
 
 import numpy as np
+import pandas as pd
 
+from ppl_shrinkage.tables.cells import distinct, names_of_targets
 from ppl_shrinkage.tables.scaling import winsorised
 
 _MOST_SHARE_WILD, _SHARE_IN_THE_TAIL, _FEWEST_IN_THE_TAIL = 0.01, 0.1, 10
-_MOST_NAMED = 3
+_MOST_NAMED, _FALSE_ALARM = 3, 0.02
 # A tail leaves so wide a gap once in about e to this power.
 _LEAST_SURPRISE = 7.0
 
@@ -33,16 +35,31 @@ def wild_values(values: np.ndarray) -> np.ndarray:
     return np.zeros(len(values), bool)
 
 
-def describe_wild_values(
-    is_wild: np.ndarray, values: np.ndarray, names: list[str], positions: np.ndarray
-) -> str:
-    """The first two have shape (rows, targets). `positions` places the rows in the user's table."""
+def are_explained(is_far: np.ndarray, table: pd.DataFrame) -> bool:
+    """Whether some column sets these rows apart, as a rare flag or an extreme value would."""
+    chances = [1.0]
+    for _, column in table.items():
+        if column.dtype.kind in "biuf":
+            values = column.to_numpy(float, na_value=np.nan)
+            shares = (
+                np.mean(values >= values[is_far].min()),
+                np.mean(values <= values[is_far].max()),
+            )
+            chances += [2 * share ** is_far.sum() for share in shares if share]
+        elif len(set((codes := distinct(column)[0])[is_far])) == 1:
+            chances.append(np.mean(codes == codes[is_far][0]) ** (is_far.sum() - 1))
+    return min(chances) * table.shape[1] < _FALSE_ALARM
+
+
+def describe_wild_values(is_wild: np.ndarray, values: np.ndarray, y: pd.DataFrame) -> str:
+    """The first two have the shape of `y`."""
+    names, word = names_of_targets(y), y.index.name or "row"
     examples = ", ".join(
-        f"{names[column]} = {values[row, column]:g} in data row {positions[row]}"
+        f"{names[column]} = {values[row, column]:g} in {word} {y.index[row]}"
         for row, column in np.argwhere(is_wild)[:_MOST_NAMED]
     )
     return (
-        f"{is_wild.sum()} value(s) lie far from all the rest, such as {examples} (counted from 0). "
-        "The fit leaves their rows out. Correct any errors; if they are real, keep them by naming "
-        'a likelihood, such as likelihood="gaussian" (--likelihood gaussian).'
+        f"{is_wild.sum()} value(s) lie far from all the rest, such as {examples}. The fit leaves "
+        "their rows out. Correct any errors; if they are real, keep them by naming a likelihood, "
+        'such as likelihood="gaussian" (--likelihood gaussian).'
     )

@@ -17,10 +17,9 @@ from ppl_shrinkage.tables.features import Features, Shape
 from ppl_shrinkage.tables.inputs import FLAG_HEIGHT
 from ppl_shrinkage.tables.novelty import LAGS, Novelty, RandomEffect, Variograms
 
-# A useless column's signal is a few times the noise's variance over the number of rows.
-_CHANCE = 6.0
-# A column with no more signal than that is ruled out if it could explain only so much noise.
-_RULED_OUT = 1e-3
+# Columns without support are ruled out if each could explain no more than the first share of the
+# noise, and together they do explain no more than the second.
+_MOST_EXPLAINED_BY_ONE, _MOST_EXPLAINED_BY_ALL = 0.005, 0.01
 _ROWS = 2048
 
 
@@ -47,12 +46,15 @@ class ColumnEffects(NamedTuple):
 
     @property
     def is_supported(self) -> np.ndarray:
-        return self.signal * self.rows > _CHANCE
+        return of_heads.is_supported(self.signal, self.uncertainty, self.rows)
 
     @property
     def is_plausible(self) -> np.ndarray:
         """A column that the rows cannot rule out stays, since it still adds uncertainty."""
-        return self.is_supported | (self.signal + self.uncertainty > _RULED_OUT)
+        is_kept = self.is_supported | (self.signal + self.uncertainty > _MOST_EXPLAINED_BY_ONE)
+        order = np.argsort(self.signal)
+        is_kept[order] |= np.cumsum((self.signal * ~is_kept)[order]) > _MOST_EXPLAINED_BY_ALL
+        return is_kept
 
 
 @dataclass(frozen=True)
