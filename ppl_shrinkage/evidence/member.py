@@ -46,8 +46,8 @@ class Task:
     noise_varies: bool
     #: The features that each path may read. A width of 0 means no hidden layer.
     design: Design
-    #: Which features are an input itself, and no curve or indicator of it.
-    is_slope: np.ndarray
+    #: Which features of a column without support stay on the linear path.
+    stays_if_doubtful: np.ndarray
     #: Whether the width is the user's, so that it must stay.
     keeps_width: bool
     #: Whether the locations are fitted again, with each row weighted by its own noise.
@@ -125,7 +125,7 @@ def _designs(task: Task, additive: Summit, rng: np.random.Generator) -> list[Des
     """Return the designs that the evidence chooses between.
 
     A column that does nothing alone may act with another, but a hidden layer that reads many such
-    columns fits noise. So where there are many, a second design gives each only a slope.
+    columns fits noise. So where there are many, a second design keeps them out of it.
     """
     design, heads = task.design, additive.heads.values()
     if not design.width:
@@ -136,7 +136,7 @@ def _designs(task: Task, additive: Summit, rng: np.random.Generator) -> list[Des
     has_support = is_supported(signal, uncertainty, len(task.x))[design.columns]
     designs = [design]
     if len(np.unique(design.columns[~has_support])) > _FEW_DOUBTFUL_COLUMNS:
-        linear = design.linear[(has_support | task.is_slope)[design.linear]]
+        linear = design.linear[(has_support | task.stays_if_doubtful)[design.linear]]
         designs.append(
             replace(design, hidden=design.hidden[has_support[design.hidden]], linear=linear)
         )

@@ -186,7 +186,7 @@ class _Members:
             noises=list(range(targets, 2 * targets)) if has_noise else [],
             noise_varies=isinstance(noise, InputDependentNoise),
             design=design,
-            is_slope=np.isin(shapes, [Shape.PLAIN, Shape.UNCLIPPED]),
+            stays_if_doubtful=np.isin(shapes, [*hidden_shapes, Shape.UNCLIPPED]),
             keeps_width=settings.keeps_width,
             weights_by_noise=variant.weights_by_noise,
         )
