@@ -19,11 +19,16 @@ _MARGIN_OF_A_LINE, _MARGIN_UNDER_ADAM = 1.0, 0.2
 _RAMPS, _FEWEST_RAMPS, _ROWS_A_RAMP = 8, 4, 6
 # A level that drifts in time needs many, or the hidden layer makes up its course from the seasons.
 _RAMPS_OF_A_DATE = 64
+# Columns are nearly collinear if their median singular value is this many times below the usual.
+_LEAST_STRETCH, _MOST_STRETCH = 10.0, 300.0
+_FEWEST_COLLINEAR, _ROWS_FOR_EIGENVALUES, _ROUNDING = 10, 512, 1e-6
 _MOST_FEATURES, _MOST_CELLS = 1024, 2**27
 _FEWEST_LEVELS, _LEAST_SHARE_IN_LEVELS = 8, 0.5
 _LARGEST_DIFFERENCE, _LEAST_RATIO, _FALSE_ALARM = 6.0, 1.6, 0.002
 _MOST_ROWS_FOR_LEVELS, _MOST_SHARE_OF_INDICATORS = 50_000, 0.6
 _ROWS_A_DOUBTFUL_INPUT, _MOST_DOUBTFUL_INPUTS, _LEAST_SHARE = 250, 16, 0.25
+# With this many rows, the evidence has had too small a network to rule a column out.
+_ROWS_FOR_EVERY_INPUT = 2000
 
 
 def for_evidence(problem: Problem) -> Features:
@@ -37,13 +42,17 @@ def for_evidence(problem: Problem) -> Features:
     numbers = np.flatnonzero(encoder.input_roles == Role.VALUE)
     plain = encoder.features.clipped(x, margin=0.0)
     parts = [plain]
-    if len(plain) + len(numbers) <= _MOST_FEATURES:
-        limits = np.where(encoder.input_roles == Role.VALUE, _CORE, np.inf).astype(np.float32)
+    stretch = _stretch(x[:: 1 + len(x) // _ROWS_FOR_EIGENVALUES, numbers])
+    # Bending such columns one by one would drown their differences.
+    is_collinear = stretch > 1
+    if len(plain) + len(numbers) <= _MOST_FEATURES or is_collinear:
+        has_core = (encoder.input_roles == Role.VALUE) & (not is_collinear)
+        limits = np.where(has_core, _CORE, np.inf).astype(np.float32)
         core = replace(plain, lower=plain.lower.clip(-limits), upper=plain.upper.clip(max=limits))
-        copies = encoder.features.take(numbers).clipped(x, _MARGIN_OF_A_LINE)
+        copies = encoder.features.take(numbers).clipped(x, _MARGIN_OF_A_LINE).times(stretch)
         copies = replace(copies, shapes=np.full(len(numbers), Shape.UNCLIPPED))
         parts = [core, copies]
-    room = (_MOST_FEATURES - sum(map(len, parts))) // max(1, len(numbers))
+    room = 0 if is_collinear else (_MOST_FEATURES - sum(map(len, parts))) // max(1, len(numbers))
     is_date = _is_date(encoder)[numbers]
     counts = np.where(is_date, _RAMPS_OF_A_DATE, min(_RAMPS, room)).clip(max=len(x) // _ROWS_A_RAMP)
     for ramps in _ramps(x, numbers, counts):
@@ -70,7 +79,8 @@ def for_gradient_steps(
     margins = np.where(_is_date(encoder), 0.0, _MARGIN_UNDER_ADAM).astype(np.float32)
     plain = encoder.features.clipped(x, margins) if has_hidden_layer else encoder.features
     plain = plain.times(np.where(is_supported, 1, share))
-    plain = plain.take(np.flatnonzero(is_plausible | (share >= _LEAST_SHARE)))
+    has_rows_for_all = len(x) >= _ROWS_FOR_EVERY_INPUT and share >= _LEAST_SHARE
+    plain = plain.take(np.flatnonzero(is_plausible | has_rows_for_all))
     if not has_hidden_layer:
         return [plain]
     room = min(settings.most_features, _MOST_CELLS // len(x)) - len(plain)
@@ -82,6 +92,19 @@ def for_gradient_steps(
     parts = [plain, *_ramps(x, numbers, min(settings.most_ramps, room // max(1, len(numbers))))]
     richer = Features.joined(parts)
     return [plain, richer] if len(richer) > len(plain) else [plain]
+
+
+def _stretch(numbers: np.ndarray) -> float:
+    """Return a factor that brings the differences of nearly collinear columns up to a usual size.
+
+    The evidence soon lowers a scale that starts too high, but raises one only slowly.
+    """
+    if min(numbers.shape) < _FEWEST_COLLINEAR:
+        return 1.0
+    typical = np.median(np.linalg.svd(numbers, compute_uv=False)) / np.sqrt(max(numbers.shape))
+    # Columns that are exact copies have no differences to bring up.
+    is_nearly_collinear = _ROUNDING < typical < 1 / _LEAST_STRETCH
+    return min(1 / typical, _MOST_STRETCH) if is_nearly_collinear else 1.0
 
 
 def _is_date(encoder: Encoder) -> np.ndarray:

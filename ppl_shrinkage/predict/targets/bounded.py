@@ -98,6 +98,8 @@ class CountTarget(_LogLinkedTarget):
 class AmountTarget(_LogLinkedTarget):
     """The network sees an amount in units of about the mean of those above 0."""
 
+    #: Where the default chose the hurdle, the largest size that it predicts, encoded.
+    highest_size: float | None = None
     calibration: ClassVar[type[FittedCalibration]] = HurdleCalibration
 
     @classmethod
@@ -118,7 +120,9 @@ class AmountTarget(_LogLinkedTarget):
         else:
             likelihood = _in_units(likelihood, 1 / unit.item())
         std = (scaling_of(training).spread / unit).item()
-        return cls(names, likelihood, Standardiser(np.zeros(1), unit), std, is_chosen=is_chosen)
+        highest = 2 ** np.ceil(np.log2(training.values.max() / unit.item())) if is_chosen else None
+        scaling = Standardiser(np.zeros(1), unit)
+        return cls(names, likelihood, scaling, std, highest, is_chosen=is_chosen)
 
     @classmethod
     def impossible(cls, likelihood: Any, values: np.ndarray) -> tuple[np.ndarray, str]:
@@ -132,6 +136,20 @@ class AmountTarget(_LogLinkedTarget):
 
     def uncalibrated(self) -> MixtureOfHurdles:
         return MixtureOfHurdles()
+
+    def outcome(self, hurdle: Any) -> Any:
+        """Limit the size, or one extreme input would make a wild prediction."""
+        if self.highest_size is None or hurdle.sizes.location.max() <= self.highest_size:
+            return hurdle
+        sizes = hurdle.sizes
+        kept = np.minimum(1, self.highest_size / sizes.location)
+        limited = replace(
+            sizes,
+            location=kept * sizes.location,
+            scale=kept * sizes.scale,
+            epistemic_variance=ordered_mean(kept) ** 2 * sizes.epistemic_variance,
+        )
+        return replace(hurdle, sizes=limited)
 
     @property
     def users_likelihood(self) -> Any:

@@ -40,7 +40,7 @@ SCHEMA = {
     ),
     "CensoredTarget": entry("predict.targets.bounded:CensoredTarget", *_NUMBER, "low", "high"),
     "CountTarget": entry("predict.targets.bounded:CountTarget", *_NUMBER, "std"),
-    "AmountTarget": entry("predict.targets.bounded:AmountTarget", *_NUMBER, "std"),
+    "AmountTarget": entry("predict.targets.bounded:AmountTarget", *_NUMBER, "std", "highest_size"),
     "ClassTarget": entry(
         "predict.targets.classes:ClassTarget", "names", "likelihood", "classes", "order"
     ),
