@@ -35,7 +35,7 @@ def _cpu_seconds(program: str, x: pd.DataFrame, y: object) -> float:
     with TemporaryDirectory() as folder:
         pd.to_pickle((x, y), path := Path(folder) / "table.pickle")
         before = os.times()
-        command = [sys.executable, "-c", _START + program, path]
+        command = [sys.executable, "-c", _START + program, str(path)]
         subprocess.run(command, check=True, capture_output=True)
         after = os.times()
     user = after.children_user - before.children_user

@@ -30,8 +30,9 @@ _MOST_SAMPLED_VALUES = 10**8
 class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
     """A Bayesian neural network for tables, with calibrated intervals and nothing to tune.
 
-    By default it is an ensemble of tempered variational fits, calibrated on the rows that each
-    member left out. That predicts well, but it is not a posterior. `members=1` gives one network
+    By default it is an ensemble of small networks whose scales the evidence sets, calibrated on the
+    rows that each member left out. Larger networks, trained by Adam, take their place where they
+    predict better. That predicts well, but it is not a posterior. `members=1` gives one network
     fitted to all rows on the true bound, and `inference="mcmc"` samples its exact posterior.
 
     `X` needs no scaling or encoding, and `y` has shape (rows,) or (rows, targets). Every result is
@@ -41,22 +42,26 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         lower, upper = model.predict_interval(X_new, coverage=0.9).T
 
     Args:
-        inference: "svi" for variational EM, "mcmc" for the sampler of `fit_mcmc`, or "nuts".
+        inference: "laplace" for the evidence alone, "svi" for gradient steps, "mcmc" for the
+            sampler of `fit_mcmc`, or "nuts". By default an ensemble chooses between the first two.
+            `steps`, `objective`, `batch_size` and `learning_rate` select "svi", and so does a
+            network other than one hidden layer under plain ARD.
         prior: "ard", "add", "ard-add" or "horseshoe", each with half-Cauchy scales; "weight-ard" or
             "sparse-vd"; or any prior object, such as `Dropout(BernoulliNoise(0.05))`. It applies to
-            standardised data. By default "ard" for one network, and `ARD(InverseGamma(3, 0.3))`
-            for an ensemble.
-        hidden: The widths of the plain hidden layers; by default one of 50, or up to 96 in the
-            ensemble of a large table.
-        blocks: The number of residual blocks after them. By default 1; with a sampler or no
-            hidden layer 0, unless the prior scales blocks.
+            standardised data. By default the evidence pools the columns' scales. Gradient steps
+            take "ard" for one network, and `ARD(InverseGamma(3, 0.3))` for an ensemble.
+        hidden: The widths of the plain hidden layers. By default there is one, of up to 32 units
+            under "laplace", and otherwise of 50, or up to 96 in the ensemble of a large table.
+        blocks: The number of residual blocks after them. By default 1 for gradient steps; with a
+            sampler or no hidden layer 0, unless the prior scales blocks.
         activation: As for `Network`.
-        likelihood: An object, or "gaussian", "student-t", "negative-binomial", "censored" or
-            "mixture". By default an ensemble chooses on left-out rows among those that could
-            apply, and "continuous" leaves out those with a mass at a point. Its first choice is
-            `GaussianLikelihood(InputDependentNoise())`, or Student-t, with a warning, if some
-            targets are wild. With "mcmc" the default noise is `LearnedNoise()`. Bounds and a
-            `FixedNoise` are in the target's original units, and that noise is not calibrated.
+        likelihood: An object, or "gaussian", "student-t", "negative-binomial", "hurdle",
+            "censored" or "mixture". By default an ensemble chooses by the evidence among those
+            that could apply, and "continuous" leaves out those with a mass at a point. With either,
+            wild targets are left out with a warning, and one network takes
+            `GaussianLikelihood(InputDependentNoise())`. With "mcmc" the default noise is
+            `LearnedNoise()`. Bounds and a `FixedNoise` are in the target's original units, and
+            that noise is not calibrated.
         positive: For positive, skewed targets: model the logarithm. Means, intervals and densities
             are still in the original units, and stay positive. A `FixedNoise` is then relative.
         objective: Such as `ShrinkageELBO(kl_weight=0.1)` or `TailAdaptive()`. By default it is
@@ -64,8 +69,8 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
             weight, and whether to add ramps of the inputs, on left-out rows.
         members: The number of networks; by default 8, or 1 with a sampler. Each of 2 to 7 still
             leaves out an eighth, so calibration and relevance then use fewer rows.
-        screen: Whether to drop the columns that do not help on left-out rows before the final fit.
-            By default an ensemble does.
+        screen: Whether to drop the columns that the evidence rules out. By default an ensemble
+            does.
         steps: Gradient steps of each round. By default an ensemble's first takes 250 to 500, by
             the number of rows, and each later one twice the last. One network, or a given
             `objective`, has one round, of 1,000 to 16,000. With a sampler, the length of each of 4
@@ -75,19 +80,21 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         learning_rate: Adam's first rate, which decays to 0; by default 0.01 to 0.03.
         draws: Draws behind each prediction, shared among the members. By default an ensemble
             propagates means and variances in their place, except under `Dropout` or with no hidden
-            layer. One network takes 128, and a sampler 512.
+            layer. One network takes 128, and a sampler 512. Under "laplace" they are the draws of
+            the weights that give those variances: by default 64, and at most 64 a member.
         random_state: A seed, as elsewhere in scikit-learn.
         verbose: Whether to show a progress bar on standard error. None: only on a terminal.
         n_jobs: The workers that share the members or chains; -1 for one a core. They are threads,
-            unless `joblib.parallel_config` names another backend. By default the fit uses a core
-            for every four members, or for every chain. The progress bar does not see a cluster.
-        cv: A scikit-learn splitter, such as `TimeSeriesSplit()`, or a number of folds. The screen,
-            the choices and the calibration follow it. By default it deals rows, or any `groups`.
+            unless `joblib.parallel_config` names another backend. By default the evidence uses
+            one core, Adam one for every four members, and a sampler one for every chain.
+        cv: A scikit-learn splitter, such as `TimeSeriesSplit()`, or a number of folds. It says
+            which rows the members leave out. By default it deals rows, or any `groups`.
 
     Attributes:
         n_features_in_, feature_names_in_: As elsewhere in scikit-learn.
         feature_importances_: Each column's relevance, scaled to sum to 1.
         target_names_: The targets' names; "y0", "y1", ... if they had none.
+        inference_: The method that was used: "laplace", "svi", "mcmc" or "nuts".
         likelihood_: The one that was given or chosen, in the target's units.
         positive_: Whether that is the likelihood of the target's logarithm.
         kl_weight_: The KL weight that the fit used.
@@ -192,7 +199,7 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
             column &= column.any() and not are_explained(column, X)
         if is_wild.any():
             warnings.warn(describe_wild_values(is_wild, numbers, y), stacklevel=4)
-        return ~is_wild.any(axis=1)
+        return is_wild.sum(axis=1) == 0
 
 
 def _per_target(values: np.ndarray) -> np.ndarray:

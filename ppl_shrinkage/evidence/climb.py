@@ -158,7 +158,7 @@ def _linearised(
 def _stepped(
     last: Summit, log_likelihood: LogLikelihood, noises: Sequence[int], moves_scales: bool
 ) -> Summit:
-    outputs, heads = last.outputs.copy(), {}
+    outputs, heads = last.outputs.copy(), dict[int, Head]()
     if moves_scales and noises:
         outputs[:, noises] = _constant_noises(last.studentised(False), log_likelihood, noises)
     for output, fitted in last.heads.items():

@@ -164,7 +164,7 @@ class Head:
 def _first_scales(design: Design) -> tuple[np.ndarray, PooledScales]:
     """Return each weight's group, and the scales. A family is one kind of feature on one path."""
     kinds = int(design.kinds.max(initial=0)) + 1
-    hidden_bias, units, output_bias = 2 * kinds + np.arange(3)
+    hidden_bias, units, output_bias = range(2 * kinds, 2 * kinds + 3)
     hidden, linear, width = design.hidden, design.linear, design.width
 
     def by_weight(of_hidden: np.ndarray, of_units: int, of_linear: np.ndarray) -> np.ndarray:

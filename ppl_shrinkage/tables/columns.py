@@ -218,7 +218,7 @@ class Number(Column):
         low, high = self.inner_range
         if not self.spread or np.any((low <= measures) & (measures <= high)):
             return 0
-        return np.count_nonzero(~np.isnan(measures))
+        return int(np.sum(~np.isnan(measures)))
 
     @property
     def description(self) -> str:

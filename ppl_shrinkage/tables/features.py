@@ -69,9 +69,9 @@ class Features(Uncached):
         knots = np.unique(np.quantile(values, np.linspace(0, 1, count + 1), method="nearest"))
         ramps = values.clip(knots[:-1], knots[1:]).astype(float)
         unit = np.maximum(ramps.std(axis=0), np.diff(knots) / _TALLEST_RAMP)
-        scaling = np.array([ramps.mean(axis=0), unit], np.float32)
+        center, unit = np.array([ramps.mean(axis=0), unit], np.float32)
         sources, shapes = np.full((2, len(unit)), [[source], [Shape.RAMP]])
-        return cls(sources, knots[:-1], knots[1:], *scaling, shapes)
+        return cls(sources, knots[:-1], knots[1:], center, unit, shapes)
 
     @classmethod
     def indicators(cls, source: int, values: np.ndarray, shares: np.ndarray) -> "Features":

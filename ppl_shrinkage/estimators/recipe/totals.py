@@ -52,7 +52,7 @@ def adding_up(model: FittedModel, problem: Problem, observed: np.ndarray) -> Fit
 def _mean(model: FittedModel, problem: Problem, rows: np.ndarray) -> np.ndarray:
     encoder, means = model.encoder, []
     for some in np.array_split(rows, 1 + len(rows) // _ROWS_AT_A_TIME):
-        excess = encoder.novelty and encoder.novelty.excess(problem.measures[:, some])
+        excess = encoder.novelty.excess(problem.measures[:, some]) if encoder.novelty else None
         blocks = model.blocks_of_features(encoder.features.of(problem.rows.x[some]), None, excess)
         means += in_order(blocks, lambda _, predictive: (predictive.mean,))
     return np.average(np.concatenate(means), 0, problem.total_weights[rows])

@@ -79,7 +79,7 @@ class ComponentCalibration(FittedCalibration):
         weights, means, scales = (values.swapaxes(0, 1) for values in _parts(parameters))
         by_member = *map(ordered_mean, (weights, means, scales**2)), ordered_variance(means)
         by_row = [np.ascontiguousarray(values.swapaxes(0, 1)) for values in by_member]
-        return Components(*by_row, (np.zeros((len(by_row[0]), 1)) + novelty)[..., None])
+        return Components._make([*by_row, (np.zeros((len(by_row[0]), 1)) + novelty)[..., None]])
 
     @classmethod
     def fit(cls, rows: OutOfFold, target: Any) -> Self:
