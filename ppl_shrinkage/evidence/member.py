@@ -90,7 +90,8 @@ def fit_member(task: Task, rng: np.random.Generator) -> Member:
     additive = climb(
         heads_of(straight, outputs[0]), outputs, log_likelihood, task.noises, _ADDITIVE_STEPS
     )
-    # The information overstates what a long tail tells, so the rows count for less (Wedderburn, 1974).
+    # The information overstates what a long tail tells, so the rows count for less, as in
+    # quasi-likelihood (Wedderburn, 1974).
     _, scores, information = additive.heads[0].derivatives
     dispersion = max(1.0, scores @ scores / information.sum()) if task.noises else 1.0
 

@@ -19,7 +19,8 @@ import numpy as np, ppl_shrinkage as ps
 rng = np.random.default_rng(0)
 x = rng.normal(size=(150, 2))
 counts = rng.poisson(np.exp(x[:, 0]))
-for y in (x[:, 0] + rng.normal(size=150), counts, counts * rng.lognormal(size=150), x + counts[:, None]):
+amounts, several = counts * rng.lognormal(size=150), x + rng.normal(size=(150, 2))
+for y in (several[:, 0], counts, amounts, several):
     assert ps.ShrinkageRegressor(members=2).fit(x, y).inference_ == "laplace"
 assert ps.ShrinkageClassifier(members=2).fit(x, counts.clip(max=2)).inference_ == "laplace"
 """
