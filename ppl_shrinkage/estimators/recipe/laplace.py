@@ -239,8 +239,9 @@ class _LogLikelihood:
 def _side_by_side(jobs: list[Any], bar: Any) -> list[_Fitted]:
     """One job runs at a time, unless `n_jobs` or joblib's configuration asks for more."""
     fits = []
+    parallel = joblib.Parallel(prefer="threads", return_as="list" if bar.disable else "generator")
     with one_thread():
-        for fit in joblib.Parallel(prefer="threads")(joblib.delayed(job)() for job in jobs):
+        for fit in parallel(joblib.delayed(job)() for job in jobs):
             fits.append(fit)
             bar.update()
     return fits
