@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ppl_shrinkage.tables.privacy import microaggregated
+from ppl_shrinkage.tables.privacy import FEWEST_ROWS, microaggregated
 
 #: The variogram is known at 1, 2, ... this many lags, which reach half across a column's range.
 #: Beyond, its root grows in proportion to the distance.
@@ -147,9 +147,15 @@ def _gaps(values: np.ndarray, lag: float) -> np.ndarray:
 
     No end is a value that few rows have.
     """
-    known = microaggregated(values)
-    if not len(known := known[~np.isnan(known)]):
+    ordered = np.sort(values[~np.isnan(values)])
+    if len(ordered) < FEWEST_ROWS:
         return np.zeros((0, 3))
+    # Clusters are averaged apart, or a mean across a gap would land within it.
+    cuts = [0]
+    for cut in np.flatnonzero(np.diff(ordered) > _LEAST_GAP_IN_LAGS * lag) + 1:
+        if min(cut - cuts[-1], len(ordered) - cut) >= FEWEST_ROWS:
+            cuts.append(int(cut))
+    known = np.concatenate([microaggregated(each) for each in np.split(ordered, cuts[1:])])
     ends = np.r_[-np.inf, known, np.inf]
     wide = np.flatnonzero(np.diff(ends) > _LEAST_GAP_IN_LAGS * lag)
     places = np.interp(ends[wide] / 2 + ends[wide + 1] / 2, known[[0, -1]], [0, 1])

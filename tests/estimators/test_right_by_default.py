@@ -105,7 +105,7 @@ def test_an_id_is_a_random_effect(fit, spell):
 def test_intervals_widen_with_the_horizon(fit):
     """One future is one draw of the drift, so seeds are averaged."""
     covered, x = [], pd.DataFrame({"day": pd.date_range("2020-01-01", periods=760)})
-    for rng in map(np.random.default_rng, range(3)):
+    for rng in map(np.random.default_rng, range(5)):
         y = 0.005 * np.arange(760) + signal.lfilter([0.3], [1, -0.95], rng.normal(size=760))
         model = fit(x[:600], y[:600])
         widths = np.ptp(model.predict_interval(x[600::50]), axis=1)
