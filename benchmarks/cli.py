@@ -136,6 +136,14 @@ def horseshoe(
 
 
 @measure.command()
+def efficiency(seed: Seed = 0, as_json: Json = False) -> None:
+    """Effective draws a CPU-second of fit_mcmc and fit_nuts, on eight schools and horseshoes."""
+    from benchmarks.studies import efficiency
+
+    _show(efficiency.measure(seed), as_json)
+
+
+@measure.command()
 def sequences(
     seeds: Annotated[int, typer.Option(min=1, help="Data sets to draw and fit.")] = 10,
     as_json: Json = False,

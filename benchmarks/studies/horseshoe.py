@@ -21,10 +21,18 @@ def measure(seed: int, draws: int) -> Iterator[dict[str, Any]]:
     return (compare(slab, seed, draws) for slab in (None, 2.0))
 
 
-def compare(slab: float | None, seed: int, draws: int) -> dict[str, Any]:
+def sparse_line(seed: int) -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(_ROWS, _COLUMNS))
-    y = x[:, : len(_SLOPES)] @ _SLOPES + rng.normal(size=_ROWS)
+    return x, x[:, : len(_SLOPES)] @ _SLOPES + rng.normal(size=_ROWS)
+
+
+def regression(slab: float | None) -> ps.Network:
+    return ps.Network(hidden=(), prior=ps.Horseshoe(_GLOBAL_SCALE, slab))
+
+
+def compare(slab: float | None, seed: int, draws: int) -> dict[str, Any]:
+    x, y = sparse_line(seed)
 
     def plain(x: Array, y: Array) -> None:
         tau = numpyro.sample("tau", dist.HalfCauchy(_GLOBAL_SCALE))
@@ -43,8 +51,7 @@ def compare(slab: float | None, seed: int, draws: int) -> dict[str, Any]:
     nuts = MCMC(NUTS(plain, target_accept_prob=0.99), num_warmup=500, num_samples=draws, **options)
     nuts.run(jax.random.key(seed), x, y)
     theirs = jax.device_get(nuts.get_samples())
-    network = ps.Network(hidden=(), prior=ps.Horseshoe(_GLOBAL_SCALE, slab))
-    fit = ps.fit_mcmc(network, x, y, key=seed, chains=_CHAINS, draws=draws)
+    fit = ps.fit_mcmc(regression(slab), x, y, key=seed, chains=_CHAINS, draws=draws)
     ours = fit.sample(key=seed, draws=_CHAINS * draws)
     our_slopes, nuts_slopes = ours["output_weight"][..., 0], theirs["slopes"]
     differences = np.abs(our_slopes.mean(axis=0) - nuts_slopes.mean(axis=0)) / nuts_slopes.std(

@@ -10,7 +10,8 @@ from ppl_shrinkage.analysis.arviz_versions import pareto_k, r_hat_and_effective_
 from ppl_shrinkage.analysis.diagnostics import Diagnosis
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.log import Check
-from ppl_shrinkage.inference.outcomes import NoForecastError, Outcomes
+from ppl_shrinkage.inference.mcmc.modes import MOST_ROWS, ROUNDING, Settling, responses
+from ppl_shrinkage.inference.outcomes import NoForecastError
 from ppl_shrinkage.inference.posterior import Posterior, row_densities
 from ppl_shrinkage.inference.source import Key
 from ppl_shrinkage.inference.svi.collapse import ExplainedVariance, remedies, units_on
@@ -21,9 +22,7 @@ from ppl_shrinkage.model.priors.parametrizations import Hierarchical
 
 _MOST_R_HAT, _FEWEST_EFFECTIVE_DRAWS, _FEWEST_DRAWS = 1.05, 100, 4
 _MOST_PARETO_K, _MOST_SHARE_OVER_K = 0.7, 0.01
-_MOST_ROWS, _MOST_ROWS_FOR_MIXING, _DRAWS = 1024, 256, 100
-#: A range within this many units of a value's last place is rounding, and no movement.
-_ROUNDING = 32
+_DRAWS = 100
 #: A range within this share of a value is creep, if a step covers under that share of the range.
 _CREEPING_SPAN, _CREEPING_STEP = 1e-3, 0.1
 
@@ -73,7 +72,7 @@ def _checks_on_rows(
 ) -> list[Check]:
     """Check the predictions on the fit's rows, and add to `notes` what could not be checked."""
     structure = fit.structure
-    inputs = fit.inputs.at_most(_MOST_ROWS) if structure.takes_any_rows else fit.inputs
+    inputs = fit.inputs.at_most(MOST_ROWS) if structure.takes_any_rows else fit.inputs
     wanted: list[Callable[..., Iterator[Check]]]
     wanted = [_mixing if fit.log.chain_length else partial(_signal, remedy=remedy)]
     # A linearised fit leaves rows out in closed form, and needs no importance weights for that.
@@ -103,11 +102,7 @@ class Mixing(NamedTuple):
 
     @classmethod
     def of(cls, fit: Posterior, inputs: Inputs) -> "Mixing":
-        names, positions = fit.structure.outcomes, fit.source.by_chain(fit.stacked_params)
-        responses = fit.map_draws(
-            lambda draw: Outcomes(draw.run(), names).response().ravel(), positions
-        )
-        return cls.of_draws(responses(inputs.at_most(_MOST_ROWS_FOR_MIXING)))
+        return cls.of_draws(responses(fit, inputs))
 
     @classmethod
     def of_draws(cls, draws: np.ndarray) -> "Mixing":
@@ -126,7 +121,7 @@ def _remedies_in_the_model(fit: Posterior) -> dict[str, str]:
     """Give changes to the model, each by the name of the check that it would help."""
     priors, advice = [layer.prior for layer in fit.structure.given.layers.values()], {}
     if any(isinstance(p.parametrization, Hierarchical) and p.scale_priors() for p in priors):
-        advice["divergences"] = " Or use the expanded parametrization."
+        advice["divergences"] = advice["retries"] = " Or use the expanded parametrization."
     elif any(isinstance(h, HalfCauchy) for p in priors for h in p.scale_priors().values()):
         advice["divergences"] = " Or use a lighter-tailed hyperprior, such as InverseGamma."
     if len(priors) > 1:
@@ -161,7 +156,7 @@ def _is_frozen(draws: np.ndarray) -> np.ndarray:
     draws = draws.reshape(*draws.shape[:2], -1)
     span, size = np.ptp(draws, axis=1), np.abs(draws).max(axis=1)
     # Ranks have no scale, so R-hat would take this for perfect mixing.
-    jitters = span <= _ROUNDING * np.finfo(draws.dtype).eps * size
+    jitters = span <= ROUNDING * np.finfo(draws.dtype).eps * size
     is_slow = np.abs(np.diff(draws, axis=1)).mean(axis=1) < _CREEPING_STEP * span
     return np.all(jitters | (is_slow & (span < _CREEPING_SPAN * size)), axis=-1)
 
@@ -171,20 +166,31 @@ def _mixing(fit: Posterior, inputs: Inputs, key: Key) -> Iterator[Check]:
         yield Check("effective_draws", 0.0, "The chains are too short to judge. Draw hundreds.")
         return
     r_hat, effective = Mixing.of(fit, inputs)
-    yield Check.of(
-        "r_hat",
-        r_hat,
-        not r_hat <= _MOST_R_HAT,
-        f"The chains disagree on the predictions or the noise (R-hat up to {r_hat:.2f}), so they "
-        "have not converged. Run them for longer.",
-    )
+    settling = None if r_hat <= _MOST_R_HAT else Settling.of(fit, inputs)
+    yield Check.of("r_hat", r_hat, not r_hat <= _MOST_R_HAT, _disagreement(r_hat, settling))
+    has_separate_modes = settling is not None and settling.has_separate_modes
     yield Check.of(
         "effective_draws",
         effective,
-        effective < _FEWEST_EFFECTIVE_DRAWS,
+        # Between modes the count is about that of the chains, however long they run.
+        effective < _FEWEST_EFFECTIVE_DRAWS and not has_separate_modes,
         f"Some predictions or the noise rest on only {effective:.0f} effective draws, so their "
         "intervals are rough. Run the chains for longer.",
     )
+
+
+def _disagreement(r_hat: float, settling: Settling | None) -> str:
+    finding = f"The chains disagree on the predictions or the noise (R-hat up to {r_hat:.2f})"
+    if settling and settling.has_separate_modes:
+        return (
+            f"{finding}. Each has settled, but in different modes, so the draws are not the exact "
+            "posterior, and longer chains will hardly help. Run more chains, and score on "
+            "held-out rows."
+        )
+    if settling and settling.unsettled:
+        chains = ", ".join(map(str, settling.unsettled))
+        finding += f", and chain(s) {chains} still drift or stick"
+    return f"{finding}, so they have not converged. Run them for longer."
 
 
 def _signal(fit: Posterior, inputs: Inputs, key: Key, remedy: str) -> Iterator[Check]:

@@ -57,8 +57,8 @@ def _weights(posterior: Posterior) -> Weights:
             return FactorWeights(posterior.stacked_params, family)
         case LinearisedMembers():
             return FactorWeights(posterior.stacked_params, MARGINALS)
-        case StoredChains(sampler_name):
-            return SampledWeights(posterior.stacked_params, sampler_name)
+        case StoredChains(sampler_name, _, chain_weights):
+            return SampledWeights(posterior.stacked_params, sampler_name, chain_weights)
     raise TypeError(f"An estimator cannot hold the draws of a {type(posterior.source).__name__}.")
 
 
@@ -68,6 +68,6 @@ def _source(weights: Weights) -> Source:
             return ResampledMembers(family, group_size, addresses)
         case FactorWeights(_, family):
             return VariationalMembers(family)
-        case SampledWeights(_, sampler_name):
-            return StoredChains(sampler_name, SAMPLERS[sampler_name.lower()])
+        case SampledWeights(_, sampler_name, chain_weights):
+            return StoredChains(sampler_name, SAMPLERS[sampler_name.lower()], chain_weights)
     raise TypeError(f"No Posterior draws from a {type(weights).__name__}.")

@@ -72,6 +72,7 @@ class Posterior:
     function in `sample`, `predict`, `log_predictive_density` and `as_function`, whatever the rows
     and the number of draws. Members or chains take turns, in an order that the key chooses. The key
     also chooses among stored draws, and none is repeated unless you ask for more than there are.
+    Chains that are stacked take turns by their weights, so a heavy one repeats its draws sooner.
 
     `model` is the NumPyro model that was fitted. What is marked "for the engine" may change.
     """

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl_shrinkage.model.factors import Factor, Family
 from ppl_shrinkage.model.layers.layer import Layer
-from ppl_shrinkage.runtime.randomness import NumpyStream, Shape, scattered_order
+from ppl_shrinkage.runtime.randomness import NumpyStream, Shape, scattered_order, weighted_order
 
 Arrays = dict[str, np.ndarray]
 
@@ -105,6 +105,8 @@ class SampledWeights(Weights):
     """A sampler's draws of each latent site, of shape (chains, draws, ...)."""
 
     sampler_name: str
+    #: Each chain's share of the draws, if they are stacked.
+    chain_weights: list[float] | None = None
 
     @property
     def members(self) -> int:
@@ -112,7 +114,11 @@ class SampledWeights(Weights):
 
     def draws(self, sites: Sites, count: int, key_data: np.ndarray) -> Iterator[Arrays]:
         chains, length = next(iter(self.params.values())).shape[:2]
-        for position in np.resize(scattered_order(chains * length), count):
+        if self.chain_weights is None:
+            positions = np.resize(scattered_order(chains * length), count)
+        else:
+            positions = weighted_order(self.chain_weights, length, count)
+        for position in positions:
             values = {name: v[divmod(position, length)] for name, v in self.params.items()}
             draw = {name: values[name] for name in sites.likelihood}
             for name, layer in sites.layers.items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from numbers import Integral
@@ -63,6 +64,23 @@ def threefry(
 def scattered_order(count: int) -> np.ndarray:
     """Order the numbers below `count` so that any first few lie evenly among them."""
     return np.argsort(np.argsort(np.arange(count) * _GOLDEN_RATIO % 1))
+
+
+def weighted_order(
+    weights: Sequence[float], length: int, count: int, rng: np.random.Generator | None = None
+) -> np.ndarray:
+    """Pick `count` positions in chains of that `length`, so that any first few follow the weights.
+
+    A chain repeats no draw until it has given them all. `rng` shifts the turns and the draws.
+    """
+    phase = rng.random() if rng else 0.5
+    shifts = rng.integers(length, size=len(weights)) if rng else np.zeros(len(weights), int)
+    chains = np.digitize((phase + np.arange(count) * _GOLDEN_RATIO) % 1, np.cumsum(weights)[:-1])
+    positions = np.empty(count, int)
+    for chain, shift in enumerate(shifts):
+        along = np.resize(scattered_order(length), np.sum(chains == chain))
+        positions[chains == chain] = chain * length + (along + shift) % length
+    return positions
 
 
 def as_key_data(key: Any) -> Array:

@@ -47,6 +47,17 @@ def test_the_defaults_match_the_exact_posterior_of_a_conjugate_model():
     )
     assert fit.inference == "mcmc"
     assert ps.diagnose(fit).measures["divergences"] == 0
+    assert fit.history["n_steps"].median() < 30
+    assert fit.source.chain_weights is None
+
+
+def test_the_warm_up_lengthens_trajectories_to_cross_a_narrow_ridge():
+    x = np.float32(10 * (X[:, :1] + 0.001 * X))
+    fit = ps.fit_mcmc(plain_linear_model, x, Y, key=0, draws=200)
+    slopes = fit.params["linear_weight"][..., 0, 0]
+    assert slopes.var() == pytest.approx(exact_posterior(x, Y)[1][0, 0], rel=0.25)
+    assert effective_sample_size(slopes) > 300
+    assert fit.history["n_steps"].min() > 100
 
 
 def test_thinning_keeps_every_so_many_of_the_same_draws_and_bounds_memory(fit, monkeypatch):
@@ -75,6 +86,25 @@ def test_it_goes_on_from_a_saved_fit_with_its_tuning_and_its_draws(fit, tmp_path
 def test_other_rows_or_settings_start_new_chains(fit, y, options):
     again = ps.fit_mcmc(linear_model, X, y, key=0, draws=10, init=fit, **options)
     assert again.params["noise"].shape == (options.get("chains", 4), 10)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("approximate", [ps.fit_svi, ps.fit_laplace])
+def test_chains_start_where_an_approximate_fit_predicts(approximate):
+    class Still(ps.Sampler):
+        def init(self, position, log_density, warmup):
+            return position
+
+        def step(self, key, state, log_density, warmup):
+            return state, state, {}
+
+    x = np.linspace(-2, 2, 100)[:, None]
+    y = np.sin(2 * x[:, 0]) + 0.05 * np.random.default_rng(0).normal(size=100)
+    network = ps.Network(hidden=(8,), activation="tanh")
+    init = approximate(network, x, y, key=0)
+    fit = ps.fit_mcmc(network, x, y, key=0, init=init, sampler=Still(), warmup=1, draws=1)
+    wanted, found = (one.predict(x, key=0, draws=40)["mean"] for one in (init, fit))
+    assert np.sqrt(np.mean((found - wanted.mean(axis=0)) ** 2)) < 0.1
 
 
 def test_chains_batched_as_on_an_accelerator_sample_the_same_posterior(monkeypatch):
@@ -156,9 +186,17 @@ def test_bad_settings_are_refused(options, message):
         ps.fit_mcmc(linear_model, X, Y, key=0, **options)
 
 
+@pytest.mark.parametrize("retries", [-1, 1.5, 6])
+def test_a_bad_number_of_retries_is_refused(retries):
+    with pytest.raises((ValueError, TypeError), match="retries"):
+        ps.GibbsHMC(retries=retries)
+
+
 def test_a_chain_that_diverges_or_sticks_is_a_problem():
     history = {"diverging": np.eye(2, 5, dtype=bool), "acceptance_rate": np.array([[0.7], [0.1]])}
-    problems = ps.GibbsHMC().problems(history | {"step_size": np.array([[0.8], [1e-6]])})
+    history |= {"step_size": np.array([[0.8], [1e-6]]), "n_steps": np.array([[3, 18], [7, 7]])}
+    problems = ps.GibbsHMC().problems(history)
+    assert "25% of the draws needed smaller steps" in problems["retries"][1]
     assert "frozen: its steps have shrunk to 1e-06" in problems["step_size"][1]
     assert "2 of 10" in problems["divergences"][1]
     assert "only 10%" in problems["acceptance"][1]

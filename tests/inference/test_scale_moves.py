@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from numpyro import handlers
 from scipy import integrate, stats
 
@@ -86,6 +87,41 @@ def test_the_moves_keep_the_prior_and_conditional_draws_need_no_rejection(hyperp
     for name in start:
         before, after = (np.reshape(p[name], (COPIES, -1))[:, -1] for p in (start, end))
         assert stats.ks_2samp(before, after).pvalue > 0.003, name
+
+
+@pytest.mark.parametrize("form", [ps.Expanded(), ps.Hierarchical()])
+def test_stretching_the_small_scales_undoes_itself_and_reports_its_jacobian(form):
+    class Given(dict):
+        def uniform(self, shape):
+            return self["value"]
+
+        normal = uniform
+
+    def model(x):
+        ps.dense("a", x, 2, prior=ps.Horseshoe(0.1, parametrization=form))
+
+    def measured():
+        inputs = Inputs((np.ones((1, 6), np.float32),))
+        start = random_start(model, as_key_data(0), inputs)
+        start |= {"a_unit_std": jnp.linspace(-6, 5, 6), "a_global_std": jnp.log(0.1)}
+        (layer,), (flat, unravel) = (
+            scaled_layers(LogDensity(model, inputs), start),
+            ravel_pytree(start),
+        )
+
+        def move(flat, by):
+            numbers = {"knee": Given(value=0.6), "by": Given(value=by)}
+            proposal, correction = scale_moves.stretch_the_small(layer, numbers, unravel(flat))
+            return ravel_pytree(proposal)[0], correction
+
+        moved, correction = move(flat, 1.3)
+        jacobian, _ = jax.jacfwd(move, has_aux=True)(flat, 1.3)
+        return flat, moved, move(moved, -1.3)[0], correction, jacobian
+
+    start, moved, back, correction, jacobian = jax.jit(measured)()
+    assert np.abs(moved - start).max() > 0.6
+    np.testing.assert_allclose(back, start, atol=1e-4)
+    assert correction == pytest.approx(np.linalg.slogdet(jacobian)[1], abs=1e-4)
 
 
 def test_a_proposal_whose_density_overflows_is_rejected():

@@ -15,6 +15,8 @@ from ppl_shrinkage.inference.mcmc.sampler import LogDensity
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fully_optimised")]
 NETWORK = ranks.TinyNetwork(ps.ARDADD(ps.HalfCauchy(0.5), parametrization=ps.Hierarchical()))
+# A batch of chains waits for any that retries, so the test of chains at the truth covers retries.
+BATCHED = ps.GibbsHMC(steps=50, retries=0)
 
 
 def p_values(rows):
@@ -26,7 +28,7 @@ def test_nuts_gives_uniform_ranks():
 
 
 def test_the_default_sampler_gives_uniform_ranks():
-    found = p_values(ranks.calibrate(ps.GibbsHMC(steps=50), NETWORK, 400, seed=0))
+    found = p_values(ranks.calibrate(BATCHED, NETWORK, 400, seed=0))
     assert len(found) == 5
     assert min(found.values()) > 0.01
 
@@ -54,7 +56,7 @@ def test_chains_that_start_at_the_truth_keep_the_prior():
         return {name: jnp.stack([v, state.position[name]]) for name, v in truth.items()}
 
     keys = jax.random.split(jax.random.key(0), (2, 4000))
-    for name, pairs in jax.jit(jax.vmap(before_and_after))(*keys).items():
+    for name, pairs in jax.lax.map(lambda pair: before_and_after(*pair), keys.T).items():
         first = pairs.reshape(4000, 2, -1)[..., 0]
         assert np.mean(first[:, 0] != first[:, 1]) > 0.8, name
         centred = stats.rankdata(first).reshape(first.shape) / first.size - 0.5
@@ -64,5 +66,5 @@ def test_chains_that_start_at_the_truth_keep_the_prior():
 
 def test_the_ranks_would_show_a_wrong_prior():
     noisier = replace(NETWORK, typical_noise=1.5)
-    rows = ranks.calibrate(ps.GibbsHMC(steps=50), NETWORK, 25, 0, noisier)
+    rows = ranks.calibrate(BATCHED, NETWORK, 25, 0, noisier)
     assert p_values(rows)["noise"] < 1e-3

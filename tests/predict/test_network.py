@@ -82,7 +82,8 @@ def test_so_are_a_sampler_s(prior):
     params = {
         name: rng.uniform(0.2, 1, (2, 5, *shape)).astype("f4") for name, shape in sites.items()
     }
-    assert_same_draws(posterior(network, StoredChains("NUTS", None), params), each=12)
+    weights = [0.8, 0.2] if isinstance(prior, ps.ARDADD) else None
+    assert_same_draws(posterior(network, StoredChains("NUTS", None, weights), params), each=12)
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)

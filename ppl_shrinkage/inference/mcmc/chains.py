@@ -56,9 +56,10 @@ class Chains:
         """
         first = jax.tree.map(_stack, *(self._checked_state(start, inputs) for start in starts))
         if states is not None:
-            first = jax.tree.map(
-                _restored, first, jax.tree.unflatten(jax.tree.structure(first), states)
-            )
+            # A field that a state has gained since it was saved keeps its first value.
+            leaves, structure = jax.tree.flatten(first)
+            leaves[: len(states)] = map(_restored, leaves, states)
+            first = jax.tree.unflatten(structure, leaves)
         placed = []
         for team, device in zip(chain_teams(len(keys)), cycle(usable_devices())):
             team_state = jax.tree.map(lambda array, team=team: array[team], (first, keys))

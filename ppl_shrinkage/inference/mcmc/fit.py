@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.mcmc.chains import Chains
 from ppl_shrinkage.inference.mcmc.gibbs_hmc import GibbsHMC
+from ppl_shrinkage.inference.mcmc.modes import chain_weights
 from ppl_shrinkage.inference.mcmc.nuts import NUTS
 from ppl_shrinkage.inference.mcmc.sampler import Sampler
 from ppl_shrinkage.inference.mcmc.starts import starts
@@ -43,7 +45,8 @@ def fit_mcmc(
         print(diagnose(fit_mcmc(Network(hidden=(10,), activation="tanh"), x, y, key=0)))
 
     The chains start apart, from small random weights, since a draw from a heavy-tailed prior can be
-    far out. They run in parallel, over the cores or the devices.
+    far out. They run in parallel, over the cores or the devices. If they settle in different
+    modes, predictions weight them by leave-one-out stacking, and `diagnose` says so.
 
     Args:
         model: A NumPyro model with proper priors and continuous latent sites.
@@ -56,7 +59,8 @@ def fit_mcmc(
         init: A fit of the same model. If `fit_mcmc` made it on these rows, its chains go on where
             they stopped, and the result holds the old draws and then the new. Otherwise, or given
             a `warmup`, another sampler or another number of chains, new chains start from its
-            draws. Those may all share one mode, which R-hat cannot see.
+            draws, or from the mean of a fit by `fit_laplace`. Those may all share one mode, which
+            R-hat cannot see.
         sampler: By default `GibbsHMC()`. Subclass `Sampler` for your own.
         model_kwargs: Keyword arguments that the model gets whole.
         progress: Whether to show a bar on standard error; by default, only on a terminal.
@@ -86,8 +90,11 @@ def fit_mcmc(
     if earlier is not None:
         old = earlier.stacked_params, earlier.record.history
         made = jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=1), old, made)
-    record = Record(made[1], 0.0, inputs.row_count, chain_states=states).completed(began, frames)
-    return Posterior(model, StoredChains(sampler.name, sampler), made[0], inputs, record, structure)
+    record = Record(made[1], 0.0, inputs.row_count, chain_states=states)
+    source = StoredChains(sampler.name, sampler)
+    weights = chain_weights(Posterior(model, source, made[0], inputs, record, structure))
+    source, record = replace(source, chain_weights=weights), record.completed(began, frames)
+    return Posterior(model, source, made[0], inputs, record, structure)
 
 
 def fit_nuts(

@@ -1,28 +1,29 @@
 """The default sampler: exact updates of the scales, and long Hamiltonian trajectories between."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from numpyro.infer.hmc_util import IntegratorState, velocity_verlet
+from jax import Array
 
 from ppl_shrinkage.inference.mcmc.masses import MassRule, mass_rules
 from ppl_shrinkage.inference.mcmc.sampler import LogDensity, Position, Sampler, check_target_accept
 from ppl_shrinkage.inference.mcmc.scale_moves import update_scales
 from ppl_shrinkage.inference.mcmc.scaled_layer import scaled_layers
+from ppl_shrinkage.inference.mcmc.trajectory import Move, hamiltonian_move
+from ppl_shrinkage.inference.mcmc.widths import Width
 from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 from ppl_shrinkage.support.checks import check_count
 
 _FIRST_STEP_SIZE = 0.05
 # One freak gradient would otherwise leave a weight too heavy to move.
 _MOST_FIRST_CURVATURE, _MOST_GROWTH = 1e4, 10.0
-_DIVERGENT_ERROR = 1000.0
-_LEAST_ACCEPTANCE = 0.2
+_MOST_STEPS, _MOST_RETRIES = 350, 5
+_LEAST_ACCEPTANCE, _MOST_RETRIED = 0.2, 0.05
 #: A trajectory's length, in about the standard deviations of one number given all the others.
 _SHORTEST_TRAJECTORY = 0.01
 
@@ -35,6 +36,8 @@ class State(NamedTuple):
     #: Below every step that diverged late in the warm-up.
     stable_step_size: Array
     curvatures: dict[str, Array]
+    #: Empty if the number of steps is given.
+    widths: dict[str, Width]
 
 
 @dataclass(frozen=True)
@@ -42,16 +45,24 @@ class GibbsHMC(Sampler):
     """The default sampler of `fit_mcmc`. It is exact, whatever these settings are.
 
     Args:
-        steps: Gradients in each draw's trajectory. A draw takes time in proportion.
+        steps: Gradients in each draw's trajectory. A draw takes time in proportion. By default
+            the warm-up chooses enough to cross the posterior where it is widest, up to 350.
         target_accept: Higher gives smaller steps, and fewer divergences.
+        retries: How often a trajectory that diverges tries again, each time in four times the
+            steps. Chains that run as one batch, as on a GPU, all wait for it.
     """
 
-    steps: int = 350
+    steps: int | None = None
     target_accept: float = 0.7
+    retries: int = 2
 
     def __post_init__(self) -> None:
-        check_count("steps", self.steps)
+        if self.steps is not None:
+            check_count("steps", self.steps)
         check_target_accept(self.target_accept)
+        check_count("retries", self.retries, minimum=0)
+        if self.retries > _MOST_RETRIES:
+            raise ValueError(f"{self.retries} retries take thousands of times the steps. Lower it.")
 
     @property
     def name(self) -> str:
@@ -62,7 +73,8 @@ class GibbsHMC(Sampler):
         curvatures = _curvatures(rules, position, jax.grad(log_density)(position))
         curvatures = {name: jnp.clip(c, 1, _MOST_FIRST_CURVATURE) for name, c in curvatures.items()}
         step_size, stable = jnp.array([_FIRST_STEP_SIZE, jnp.inf])
-        return State(position, jnp.zeros((), int), step_size, stable, curvatures)
+        widths = {} if self.steps else {name: Width.unknown(position[name]) for name in rules}
+        return State(position, jnp.zeros((), int), step_size, stable, curvatures, widths)
 
     def step(
         self, key: Array, state: State, log_density: LogDensity, warmup: int
@@ -73,21 +85,33 @@ class GibbsHMC(Sampler):
         rules = mass_rules(layers, position)
         masses = {name: rule.mass(state.curvatures[name]) for name, rule in rules.items()}
         step_size = state.step_size * (1 + stream["jitter"].uniform(())) / 2
-        moved, gradient, statistics = self._trajectory(
-            stream, lambda z: -density(position | z), position, masses, step_size
+        is_warmup = state.draws_made < warmup
+        move = hamiltonian_move(
+            stream,
+            lambda z: -density(position | z),
+            position,
+            masses,
+            step_size,
+            self._steps(state),
+            jnp.where(is_warmup, 0, self.retries),  # The warm-up shrinks the step instead.
         )
-        state = state._replace(position=position | moved, draws_made=state.draws_made + 1)
-        seen = _curvatures(rules, moved, gradient)
-        adapted = self._adapted(state, seen, statistics, warmup)
-        state = jax.tree.map(partial(jnp.where, state.draws_made <= warmup), adapted, state)
-        return state, state.position, statistics
+        state = state._replace(position=position | move.position, draws_made=state.draws_made + 1)
+        adapted = self._adapted(state, rules, move, warmup)
+        state = jax.tree.map(partial(jnp.where, is_warmup), adapted, state)
+        return state, state.position, move.statistics
 
     def problems(self, history: Mapping[str, np.ndarray]) -> Mapping[str, tuple[float, str]]:
         diverging, acceptance = history["diverging"], history["acceptance_rate"].mean(axis=1).min()
         remedy = "Give it a longer warmup, or a sampler=GibbsHMC(...) with a higher target_accept."
         diverged = (
-            f"{diverging.sum():,} of {diverging.size:,} draws diverged, so the sampler may have "
-            f"missed part of the posterior. {remedy}"
+            f"{diverging.sum():,} of {diverging.size:,} draws diverged at every step size tried, so "
+            f"the sampler may have missed part of the posterior. {remedy}"
+        )
+        # After its warm-up, all of a chain's first tries have the same number of steps.
+        retried = np.mean(history["n_steps"] > history["n_steps"].min(axis=1, keepdims=True))
+        narrow = (
+            f"{retried:.0%} of the draws needed smaller steps, so the posterior has narrow parts, "
+            f"which the chains enter and leave too rarely. {remedy}"
         )
         stuck = f"One chain accepts only {acceptance:.0%} of its trajectories. {remedy}"
         step_size = history["step_size"].mean(axis=1).min()
@@ -95,60 +119,24 @@ class GibbsHMC(Sampler):
             f"One chain is frozen: its steps have shrunk to {step_size:.1g}. Rounding may swamp "
             "the density: standardise the data, or use jax.config.update('jax_enable_x64', True)."
         )
-        is_frozen = step_size * self.steps < _SHORTEST_TRAJECTORY
+        is_frozen = step_size * (self.steps or _MOST_STEPS) < _SHORTEST_TRAJECTORY
         return {
             "step_size": (step_size, frozen if is_frozen else ""),
             "divergences": (diverging.sum(), diverged if diverging.any() else ""),
+            "retries": (retried, narrow if retried > _MOST_RETRIED else ""),
             "acceptance": (acceptance, stuck if acceptance < _LEAST_ACCEPTANCE else ""),
         }
 
-    def _trajectory(
-        self,
-        stream: RandomStream,
-        potential: Callable[[Position], Array],
-        position: Position,
-        masses: dict[str, Array],
-        step_size: Array,
-    ) -> tuple[Position, Position, dict[str, Array]]:
-        def kinetic(masses: Position, momenta: Position) -> Any:
-            return sum(jnp.sum(momenta[name] ** 2 / masses[name]) for name in momenta) / 2
+    def _steps(self, state: State) -> Array:
+        if self.steps:
+            return jnp.asarray(self.steps, int)
+        time = jnp.stack([width.crossing_time for width in state.widths.values()]).max()
+        return jnp.fmin(time / state.step_size + 1, _MOST_STEPS).astype(int)
 
-        begin, leapfrog = velocity_verlet(potential, kinetic)
-        values = {name: position[name] for name in masses}
-        momenta = {
-            n: jnp.sqrt(masses[n]) * stream["momentum"][n].normal(values[n].shape) for n in masses
-        }
-        first = begin(values, momenta)
-
-        # Only the last energy is needed, and XLA drops those that the loop does not carry.
-        def advance(_: Array, at: IntegratorState) -> IntegratorState:
-            return leapfrog(step_size, masses, at)._replace(potential_energy=None)
-
-        last = lax.fori_loop(0, self.steps, advance, first._replace(potential_energy=None))
-        before = first.potential_energy + kinetic(masses, first.r)
-        after = potential(last.z) + kinetic(masses, last.r)
-        error = jnp.where(jnp.isfinite(after), after - before, jnp.inf)
-        chance = jnp.minimum(1, jnp.exp(-error))
-        is_accepted = stream["accept"].uniform(()) < chance
-        values, slope, energy = jax.tree.map(
-            partial(jnp.where, is_accepted),
-            (last.z, last.z_grad, after),
-            (first.z, first.z_grad, before),
-        )
-        statistics = {
-            "diverging": error > _DIVERGENT_ERROR,
-            "n_steps": jnp.asarray(self.steps, int),
-            "acceptance_rate": chance,
-            "step_size": step_size,
-            "energy": energy,
-        }
-        return values, jax.tree.map(jnp.negative, slope), statistics
-
-    def _adapted(
-        self, state: State, seen: dict[str, Array], statistics: dict[str, Array], warmup: int
-    ) -> State:
-        """Early gradients are far too large, so the curvatures forget. They settle first."""
-        count = state.draws_made
+    def _adapted(self, state: State, rules: dict[str, MassRule], move: Move, warmup: int) -> State:
+        """Early gradients are far too large, so the running means forget. They settle first."""
+        count, statistics = state.draws_made, move.statistics
+        seen = _curvatures(rules, move.position, move.gradient)
         memory = jnp.where(count < 0.85 * warmup, jnp.maximum(0.7, 1 - 5 / count), 1.0)
         curvatures = {
             name: memory * old + (1 - memory) * jnp.fmin(seen[name], _MOST_GROWTH * old)
@@ -160,7 +148,13 @@ class GibbsHMC(Sampler):
         )
         miss = statistics["acceptance_rate"] - self.target_accept
         step_size = jnp.minimum(state.step_size * jnp.exp(2 * miss * (count + 2) ** -0.6), stable)
-        return state._replace(step_size=step_size, stable_step_size=stable, curvatures=curvatures)
+        widths = {
+            name: width.updated(
+                state.position[name], rules[name].mass(curvatures[name]), rules[name], memory
+            )
+            for name, width in state.widths.items()
+        }
+        return State(state.position, count, step_size, stable, curvatures, widths)
 
 
 def _curvatures(

@@ -29,6 +29,8 @@ class MassRule:
     leverage: Scale = 1.0
     #: The axes of hidden units, which swap roles and so share one curvature.
     shared_axes: tuple[int, ...] = ()
+    #: The factor from the site's value to the weights that its layer applies.
+    to_applied: Scale = 1.0
 
     def mass(self, curvature: Array) -> Array:
         return self.prior_precision + self.leverage * curvature
@@ -52,7 +54,7 @@ def mass_rules(layers: Sequence[ScaledLayer], position: Position) -> dict[str, M
             std, afterwards = scaled.factors(position, part)
             axes = (-1,) * feeds + (layer.group_axis,) * (is_fed and part == WEIGHT)
             leverage = afterwards**2 * outgoing**_OUTGOING_POWER
-            rules[scaled.site(part)] = MassRule(std**-2.0, leverage, axes)
+            rules[scaled.site(part)] = MassRule(std**-2.0, leverage, axes, afterwards)
     return rules
 
 

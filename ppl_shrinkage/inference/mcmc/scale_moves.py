@@ -25,6 +25,8 @@ Move = Callable[[RandomStream, Position], tuple[Position, Array]]
 # scale needs them all to cross a heavy-tailed prior.
 _STRETCHES = 8
 _TRADES = 4
+#: The range of the scale below which the data may not notice a unit.
+_KNEES = 0.003, 1.0
 
 
 def update_scales(
@@ -64,6 +66,8 @@ def _moves(scaled: ScaledLayer) -> Iterator[tuple[Move, int]]:
     for shared in (BLOCK, GLOBAL):
         if scaled.hyperpriors.keys() >= {UNIT, shared}:
             yield partial(trade, scaled, shared), _TRADES
+    if scaled.hyperpriors.keys() >= {UNIT, GLOBAL}:
+        yield partial(stretch_the_small, scaled), _STRETCHES
 
 
 def draw_given_weights(
@@ -94,10 +98,31 @@ def stretch(
     chosen = jnp.argmax(stream["which"].uniform((logs.size,)))
     moved = logs.ravel().at[chosen].add(stream["by"].normal(())).reshape(logs.shape)
     proposal = position | {scaled.site(group): moved}
-    for part in scaled.layer.grouped_parts:
-        ratio = scaled.factors(proposal, part)[0] / scaled.factors(position, part)[0]
-        proposal[scaled.site(part)] = ratio * position[scaled.site(part)]
-    return proposal, scaled.log_volume_change(position, proposal)
+    return _with_weights_carried(scaled, position, proposal)
+
+
+def stretch_the_small(
+    scaled: ScaledLayer, stream: RandomStream, position: Position
+) -> tuple[Position, Array]:
+    """Move τ with the weights of the units that are off, while the other units' λ make up for it.
+
+    In a wide layer the first kind pin τ in a trade, and the second kind pin it in a stretch. Each
+    τ λ is a softplus of some level, and all the levels shift with log τ.
+    """
+    least, most = _KNEES
+    knee = least * (most / least) ** stream["knee"].uniform(())
+    log_k = stream["by"].normal(()) / 2
+    old = jnp.sqrt(scaled.variance(position, UNIT) * scaled.variance(position, GLOBAL)) / knee
+    level = old + jnp.log(-jnp.expm1(-old))
+    new = jax.nn.softplus(level + log_k)
+    log_growth = jnp.log(new / old)
+    proposal = dict(position)
+    for group, change in ((UNIT, log_growth - log_k), (GLOBAL, log_k)):
+        factor = scaled.hyperpriors[group].from_variance(jnp.exp(2 * change))
+        proposal[scaled.site(group)] += jnp.log(factor)
+    log_slopes = jax.nn.log_sigmoid(level + log_k) - jax.nn.log_sigmoid(level) - log_growth
+    proposal, log_volume = _with_weights_carried(scaled, position, proposal)
+    return proposal, log_volume + log_slopes.sum()
 
 
 def trade(
@@ -112,3 +137,13 @@ def trade(
         factor = scaled.hyperpriors[group].from_variance(jnp.exp(sign * log_k))
         proposal[scaled.site(group)] += jnp.log(factor)
     return proposal, jnp.zeros(())
+
+
+def _with_weights_carried(
+    scaled: ScaledLayer, position: Position, proposal: Position
+) -> tuple[Position, Array]:
+    """Keep the standard weights under the proposal's scales, and give that map's log Jacobian."""
+    for part in scaled.layer.grouped_parts:
+        ratio = scaled.factors(proposal, part)[0] / scaled.factors(position, part)[0]
+        proposal = proposal | {scaled.site(part): ratio * position[scaled.site(part)]}
+    return proposal, scaled.log_volume_change(position, proposal)

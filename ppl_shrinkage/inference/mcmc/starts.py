@@ -35,7 +35,12 @@ def starts(
         start = Compiled(partial(random_start, model))
         return [start(key_data, inputs) for key_data in keys]
     positions = init.map_draws(lambda draw: _position(draw.run()), len(keys), keys[0])
-    drawn = positions(inputs, params=init.stacked_params)
+    # A linearised fit's draws suit only the linearised model, so chains start from its mean.
+    params = {
+        name: np.zeros_like(value) if name.endswith(".deviations") else value
+        for name, value in init.stacked_params.items()
+    }
+    drawn = positions(inputs, params=params)
     return [{name: values[chain] for name, values in drawn.items()} for chain in range(len(keys))]
 
 

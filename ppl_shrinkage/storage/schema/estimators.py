@@ -19,7 +19,9 @@ SCHEMA = {
     "ResampledWeights": entry(
         "predict.weights:ResampledWeights", "params", "family", "group_size", "addresses"
     ),
-    "SampledWeights": entry("predict.weights:SampledWeights", "params", "sampler_name"),
+    "SampledWeights": entry(
+        "predict.weights:SampledWeights", "params", "sampler_name", "chain_weights"
+    ),
     "NumberTarget": entry("predict.targets.numbers:NumberTarget", *_NUMBER),
     "MixtureTarget": entry("predict.targets.numbers:MixtureTarget", *_NUMBER),
     "PositiveTarget": entry(

@@ -56,10 +56,12 @@ SCHEMA = {
     "LinearisedMembers": entry(
         "inference.laplace.linearised:LinearisedMembers", "outcomes", "ends_in_links", "links"
     ),
-    "StoredChains": entry("inference.mcmc.stored:StoredChains", "sampler_name", "sampler"),
+    "StoredChains": entry(
+        "inference.mcmc.stored:StoredChains", "sampler_name", "sampler", "chain_weights"
+    ),
     "GuideDraws": entry("inference.svi.guide_draws:GuideDraws", "count"),
     "ImportedDraws": entry("inference.imported:ImportedDraws"),
-    "GibbsHMC": entry("inference.mcmc.gibbs_hmc:GibbsHMC", "steps", "target_accept"),
+    "GibbsHMC": entry("inference.mcmc.gibbs_hmc:GibbsHMC", "steps", "target_accept", "retries"),
     "NUTS": entry("inference.mcmc.nuts:NUTS", "max_tree_depth", "target_accept"),
     "WeightSampling": entry("inference.svi.output_estimators:WeightSampling"),
     "LocalReparametrization": entry("inference.svi.output_estimators:LocalReparametrization"),
