@@ -137,7 +137,7 @@ def horseshoe(
 
 @measure.command()
 def efficiency(seed: Seed = 0, as_json: Json = False) -> None:
-    """Effective draws a CPU-second of fit_mcmc and fit_nuts, on eight schools and horseshoes."""
+    """Effective draws a CPU-second of fit_mcmc and fit_nuts, on eight schools and a horseshoe."""
     from benchmarks.studies import efficiency
 
     _show(efficiency.measure(seed), as_json)

@@ -30,7 +30,6 @@ def measure(seed: int) -> Iterator[dict[str, Any]]:
     cases: dict[str, tuple[Any, ...]] = {
         "eight schools": (eight_schools, *SCHOOLS),
         "horseshoe": (regression(None), *sparse_line(seed)),
-        "horseshoe with a slab": (regression(2.0), *sparse_line(seed)),
     }
     for name, arguments in cases.items():
         for sample in (ps.fit_mcmc, ps.fit_nuts):
