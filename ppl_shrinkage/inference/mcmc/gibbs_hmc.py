@@ -104,7 +104,7 @@ class GibbsHMC(Sampler):
         diverging, acceptance = history["diverging"], history["acceptance_rate"].mean(axis=1).min()
         remedy = "Give it a longer warmup, or a sampler=GibbsHMC(...) with a higher target_accept."
         diverged = (
-            f"{diverging.sum():,} of {diverging.size:,} draws diverged at every step size tried, so "
+            f"{diverging.sum():,} of {diverging.size:,} draws diverged at every step size, so "
             f"the sampler may have missed part of the posterior. {remedy}"
         )
         # After its warm-up, all of a chain's first tries have the same number of steps.
