@@ -51,13 +51,23 @@ def exact_posterior(x, y):
     return covariance @ design.T @ y / 0.25, covariance
 
 
+def _small(settings):
+    """The default fit with a small hidden layer, or a brief one if `settings` ask for steps."""
+    takes_steps = (
+        settings.keys() & {"prior", "objective", "blocks", "batch_size", "learning_rate"}
+        or settings.get("members") == 1
+        or settings.get("likelihood") == "mixture"
+        or settings.get("inference") is not None
+    ) and settings.get("inference") != "laplace"
+    return {"hidden": (12,), "steps": 400 if takes_steps else None, "random_state": 0, **settings}
+
+
 def regressor(**settings):
-    """Small and brief. Those with the same settings share one compilation."""
-    return ps.ShrinkageRegressor(**{"hidden": (12,), "steps": 400, "random_state": 0, **settings})
+    return ps.ShrinkageRegressor(**_small(settings))
 
 
 def classifier(**settings):
-    return ps.ShrinkageClassifier(**{"hidden": (12,), "steps": 400, "random_state": 0, **settings})
+    return ps.ShrinkageClassifier(**_small(settings))
 
 
 def rmse(predicted, y):
