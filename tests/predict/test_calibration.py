@@ -3,7 +3,6 @@ import pytest
 from scipy import stats
 
 from ppl_shrinkage import GaussianLikelihood, MixtureLikelihood
-from ppl_shrinkage.estimators.recipe.out_of_fold import calibrate
 from ppl_shrinkage.predict.calibration.base import OutOfFold
 from ppl_shrinkage.predict.calibration.mixture import ComponentCalibration, Components
 from ppl_shrinkage.predict.calibration.variance import Moments, VarianceCalibration
@@ -66,7 +65,7 @@ def calibrated_stds(y, mean, noise_variance, between=0.0):
     zeros = np.zeros_like(y)
     moments = Moments(mean, noise_variance, zeros, zeros)
     rows = left_out(moments, y, between**2)
-    predictive = calibrate(NUMBERS, rows).around(moments)
+    predictive = VarianceCalibration.fit(rows, NUMBERS).for_ensemble(rows, NUMBERS).around(moments)
     return np.sqrt(predictive.aleatoric_variance + predictive.epistemic_variance)
 
 

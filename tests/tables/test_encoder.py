@@ -255,6 +255,14 @@ def test_a_value_far_outside_training_is_named_with_the_range():
         fitted(LOCAL).encode(frame(["1970-01-01"]))
 
 
+def test_ten_rows_that_all_lie_outside_training_are_named_though_none_is_far():
+    encoder = fitted(np.arange(18, 73))
+    for values in ([90] * 9, [30] + [90] * 20):
+        encoder.encode(frame(values))
+    with pytest.warns(UserWarning, match="'a' has only values outside its range .* such as 90"):
+        encoder.encode(frame([90] * 10))
+
+
 def mixed_table(rows=60):
     rng = np.random.default_rng(0)
     labels, days = rng.choice(["a", "b", "c"], rows), rng.integers(0, 900, rows)
@@ -297,7 +305,7 @@ def test_inputs_follow_their_formulas():
     encoder, new = Encoder.of(table), pd.DataFrame({"n": [7, None], "c": ["y", "new"]})
     assert encoder.feature_names == ["n", "n is missing", "c=x", "c=y", "c=z"]
     with pytest.warns(UserWarning, match="'c' has categories not seen in training, such as 'new'"):
-        ((_, x, unknown),) = encoder.chunks(new)
+        ((_, x, unknown, _),) = encoder.chunks(new)
     np.testing.assert_allclose(3 * x, [[6, -2, -2, 4, -2], [0, 4, 0, 0, 0]], rtol=1e-6)
     assert unknown.tolist() == [[False, False], [False, True]]
 
@@ -305,9 +313,9 @@ def test_inputs_follow_their_formulas():
 def test_a_column_is_named_once_however_many_chunks_have_its_gaps():
     encoder = fitted(np.arange(10.0))
     with pytest.warns(UserWarning, match="had none in training") as caught:
-        chunks = list(encoder.chunks(frame(np.resize([1, np.nan], 10_000))))
+        chunks = list(encoder.chunks(frame(np.resize([4, np.nan], 10_000))))
     assert len(caught) == 1 < len(chunks)
-    assert np.vstack([unknown for *_, unknown in chunks])[:, 0].tolist() == [False, True] * 5000
+    assert np.vstack([chunk.is_unknown for chunk in chunks])[:, 0].tolist() == [False, True] * 5000
 
 
 def test_using_an_encoder_does_not_change_its_pickle():

@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 
 from ppl_shrinkage.cli.training_table import TrainingTable
 from ppl_shrinkage.storage.codec import decode, encode
+from ppl_shrinkage.tables.columns import Role
 from ppl_shrinkage.tables.encoder import Encoder
+from ppl_shrinkage.tables.features import Features
 from ppl_shrinkage.tables.privacy import covering_range, microaggregated
 from ppl_shrinkage.tables.read.formats import open_table
 from ppl_shrinkage.tables.reading import Reading
@@ -26,8 +28,9 @@ def fitted(table):
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         encoder = Encoder.of(table)
     x = encoder.encode(table)
-    plain = encoder.features.clipped(x)
-    return decode(encode(replace(encoder, features=plain.with_ramps(x, 16, 256) or plain)))
+    ramps = [Features.ramps(x, at, 16) for at in np.flatnonzero(encoder.input_roles == Role.VALUE)]
+    features = Features.joined([encoder.features.clipped(x, margin=1.0), *ramps])
+    return decode(encode(replace(encoder, features=features)))
 
 
 def recovered(encoder):
@@ -92,9 +95,9 @@ def test_the_moments_cannot_be_solved_for_a_single_rare_value():
 
 
 def test_ramps_depend_on_rare_values_only_through_their_groups():
-    x = np.float32([[1, 2, 6, 10, 11, 15, 20, 21, 25], [0, 4, 5, 9, 13, 14, 19, 23, 24]])
-    plain = Encoder.of(pd.DataFrame({"a": x[0]})).features
-    first, second = (plain.with_ramps(values[:, None], 8, 256) for values in x)
+    x = np.float32([[1, 2, 6], [0, 4, 5]])[:, None] + np.float32([[0], [10], [20], [30]])
+    first, second = (Features.ramps(values.reshape(-1, 1), 0, 8) for values in x)
+    assert len(first) > 1
     np.testing.assert_equal(vars(first), vars(second))
 
 
@@ -132,24 +135,19 @@ def test_an_unknown_label_joins_the_pool_of_rare_ones():
     encoder = decode(encode(Encoder.of(table)))
     assert encoder.columns[0].description == "8 categories, the 6 rarest pooled"
     np.testing.assert_allclose(encoder.encode(table)[-3:], [[-40 / 45, -30 / 45]] * 3, rtol=1e-6)
-    assert encoder.label_numbers(table)[0][-3:].tolist() == [-1] * 3
     with pytest.warns(UserWarning, match="or in fewer than 3 .* 'q'. .* one of the rare ones"):
-        ((_, x, unknown),) = encoder.chunks(pd.DataFrame({"a": ["q", "new"]}))
+        ((_, x, unknown, _),) = encoder.chunks(pd.DataFrame({"a": ["q", "new"]}))
     np.testing.assert_allclose(x, [[-40 / 45, -30 / 45]] * 2, rtol=1e-6)
     assert not unknown.any()
 
 
-@pytest.mark.parametrize(
-    ("labels", "groups"),
-    [("xxxxyyyaabbccdpqq", ["a"]), ("xxxxyyy" * 50 + "pqq", []), ("xxxxyyyq", [])],
-)
-def test_an_unknown_label_is_imputed_among_groups_or_if_few_rows_were_rare(labels, groups):
+@pytest.mark.parametrize("labels", ["xxxxyyy" * 50 + "pqq", "xxxxyyyq"])
+def test_an_unknown_label_is_imputed_if_few_rows_were_rare(labels):
     table = pd.DataFrame({"a": list(labels)})
-    encoder = Encoder.of(table, groups)
+    encoder = Encoder.of(table)
     assert (encoder.encode(table)[-1] < 0).all()
-    assert len(set(encoder.label_numbers(table)[0])) == 2 + len(labels.strip("xy"))
     with pytest.warns(UserWarning, match="or in fewer than 3 .* 'q'. .* adds to the uncertainty"):
-        ((_, _, unknown),) = encoder.chunks(pd.DataFrame({"a": ["x", "q", "new"]}))
+        ((_, _, unknown, _),) = encoder.chunks(pd.DataFrame({"a": ["x", "q", "new"]}))
     assert unknown[:, 0].tolist() == [False, True, True]
 
 
