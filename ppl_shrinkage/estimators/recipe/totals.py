@@ -28,19 +28,19 @@ def adding_up(model: FittedModel, problem: Problem, observed: np.ndarray) -> Fit
     std = np.sqrt(np.average((observed - mean) ** 2, 0, weights))
     is_amount = observed.min(axis=0) >= 0
     allowed = _TOLERANCE * np.where(is_amount, np.minimum(mean, std), std)
-    miss = mean - _mean(model, problem, np.arange(len(observed)))
+    miss = mean - _mean(model, problem, observed, np.arange(len(observed)))
     wanted = miss - miss.clip(-allowed, allowed)
     if not wanted.any():
         return model
 
     sample = np.random.default_rng(0).permutation(len(observed))[:_ROWS_TO_SOLVE_ON]
-    before = _mean(model, problem, sample)
+    before = _mean(model, problem, observed, sample)
     if cast(NumberTarget, model.target).is_multiplicative:
         wanted = wanted * before / (mean - miss)
     shift, gained, step = 0 * wanted, 0 * wanted, _FIRST_SHIFT * np.sign(wanted)
     for _ in range(_SECANT_STEPS):
         shift, last = shift + step, gained
-        gained = _mean(_shifted(model, shift), problem, sample) - before
+        gained = _mean(_shifted(model, shift), problem, observed, sample) - before
         if np.all(np.abs(wanted - gained) <= allowed / 5):
             break
         slope = np.divide(gained - last, step, out=0 * step, where=step != 0)
@@ -49,13 +49,15 @@ def adding_up(model: FittedModel, problem: Problem, observed: np.ndarray) -> Fit
     return _shifted(model, shift)
 
 
-def _mean(model: FittedModel, problem: Problem, rows: np.ndarray) -> np.ndarray:
+def _mean(model: FittedModel, problem: Problem, observed: np.ndarray, rows: np.ndarray) -> np.ndarray:
     encoder, means = model.encoder, []
     for some in np.array_split(rows, 1 + len(rows) // _ROWS_AT_A_TIME):
         excess = encoder.novelty and encoder.novelty.excess(problem.measures[:, some])
         blocks = model.blocks_of_features(encoder.features.of(problem.rows.x[some]), None, excess)
         means += in_order(blocks, lambda _, predictive: (predictive.mean,))
-    return np.average(np.concatenate(means), 0, problem.total_weights[rows])
+    # One wild input may get a wild prediction, which the other rows must not make up for.
+    within = np.concatenate(means).clip(observed.min(axis=0), observed.max(axis=0))
+    return np.average(within, 0, problem.total_weights[rows])
 
 
 def _shifted(model: FittedModel, shift: np.ndarray) -> FittedModel:
