@@ -20,6 +20,16 @@ def model(table):
     return ps.ShrinkageRegressor(random_state=0).fit(*table)
 
 
+@pytest.fixture(scope="module")
+def by_adam(table):
+    return ps.ShrinkageRegressor(inference="svi", random_state=0).fit(*table)
+
+
+@pytest.fixture(params=["model", "by_adam"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
 def propagated_and_drawn(model):
     """Each member's means at some rows, of shape (members, points or draws, rows, 1)."""
     network, x = model.table_fit_.model.network, model.table_fit_.rows.x[:100]
@@ -34,8 +44,8 @@ def test_propagation_is_exact_for_one_layer_of_linear_units(table):
     np.testing.assert_allclose(points.std(axis=1), draws.std(axis=1), rtol=0.08)
 
 
-def test_the_default_s_propagated_moments_are_near_those_of_many_draws(model):
-    points, draws = propagated_and_drawn(model)
+def test_propagated_moments_are_near_those_of_many_draws(by_adam):
+    points, draws = propagated_and_drawn(by_adam)
     assert points.shape[1] == 2
     errors = (points.mean(axis=1) - draws.mean(axis=1)) / draws.std(axis=1)
     assert np.sqrt(np.mean(errors**2)) < 0.08
@@ -44,8 +54,8 @@ def test_the_default_s_propagated_moments_are_near_those_of_many_draws(model):
     assert 2**-0.5 < np.quantile(ratios, 0.05) < np.quantile(ratios, 0.95) < 2**0.5
 
 
-def test_only_steps_that_the_user_chose_can_be_too_few(model, table):
-    assert "steps" not in str(ps.diagnose(model))
+def test_only_steps_that_the_user_chose_can_be_too_few(model, by_adam, table):
+    assert not any("steps" in str(ps.diagnose(each)) for each in (model, by_adam))
     assert "too few" in str(ps.diagnose(ps.ShrinkageRegressor(steps=5, random_state=0).fit(*table)))
 
 
@@ -55,9 +65,9 @@ def test_given_draws_are_drawn(table):
     assert mean.shape[:2] == (8, 5)
 
 
-def test_a_row_s_answer_is_the_same_in_any_company(model, table):
+def test_a_row_s_answer_is_the_same_in_any_company(either, table):
     crowd = np.tile(table[0], (15, 1))
-    together, alone = model.predict_interval(crowd)[-1:], model.predict_interval(crowd[-1:])
+    together, alone = either.predict_interval(crowd)[-1:], either.predict_interval(crowd[-1:])
     np.testing.assert_array_equal(together, alone)
 
 

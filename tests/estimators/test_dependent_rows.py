@@ -40,10 +40,11 @@ def by_animal():
     return regressor().fit(x, y, groups=x["animal"])
 
 
-def test_intervals_hold_on_new_groups_only_when_it_is_told_of_them():
+def test_intervals_hold_on_new_groups():
     (x, y), new = animals(60, 0), animals(400, 1, each=2)
     assert 0.84 < coverage(by_animal(), *new) < 0.96
-    assert coverage(regressor(hidden=(50,)).fit(x, y), *new) < 0.8
+    untold = regressor().fit(x.astype({"animal": "category"}), y)
+    assert 0.84 < coverage(untold, *new) < 0.96
     assert by_animal().relevance()["selected"][:2].tolist() == [True, False]
     assert "birth" not in " ".join(
         n for n in by_animal().table_fit_.model.encoder.feature_names if "=" in n
@@ -56,14 +57,14 @@ def test_a_known_group_keeps_its_own_level_and_a_narrower_interval():
     assert np.median(width(by_animal(), x) / width(by_animal(), x.assign(animal=-1))) < 0.9
 
 
-def test_later_rows_calibrate_it_and_the_final_members_still_learn_from_them(tmp_path):
-    rng, time = np.random.default_rng(0), np.linspace(0, 1, 600)
-    x = np.c_[time, rng.normal(size=600)]
-    y = x[:, 1] + 3 * np.sin(14 * time) + 0.2 * rng.normal(size=600)
-    timed, plain = (
-        regressor(cv=cv, screen=False).fit(x, y) for cv in (selection.TimeSeriesSplit(), None)
-    )
-    assert np.median(width(timed, x)) > 3 * np.median(width(plain, x))
+def test_a_later_period_is_covered_and_the_final_members_still_learn_from_the_latest(tmp_path):
+    rng, time = np.random.default_rng(0), np.linspace(0, 1.15, 690)
+    x = np.c_[time, rng.normal(size=690)]
+    y = x[:, 1] + 3 * np.sin(14 * time) + 0.2 * rng.normal(size=690)
+    (x, x_later), (y, y_later) = np.split(x, [600]), np.split(y, [600])
+    timed = regressor(cv=selection.TimeSeriesSplit(), inference="laplace").fit(x, y)
+    assert coverage(timed, x_later, y_later) > 0.85
+    assert np.median(width(timed, x_later)) > 3 * np.median(width(timed, x))
     assert np.array_equal(timed.table_fit_.rows.positions, np.arange(600))
     assert rmse(timed.predict(x[-60:]), y[-60:]) < 0.6 * y.std()
     timed.save(tmp_path / "model.zip")
@@ -94,10 +95,9 @@ def test_groups_are_routed():
 )
 def test_no_member_is_scored_on_a_group_that_it_saw(cv, scored, refits):
     rows, groups = np.arange(120), np.arange(120) // 6
-    split = Folds.of_splitter(cv, (rows[:, None], rows, groups), rows, 8, {0: groups})
+    split = Folds.of_splitter(cv, (rows[:, None], rows, groups), rows, 8, has_classes=False)
     for member, seen in enumerate(split.seen):
         assert seen.any() and not np.isin(groups[split.scorers == member], groups[seen]).any()
-    assert np.array_equal(split.is_unknown[:, 0], split.scorers < 8)
     assert (scored or np.sum(split.scorers < 8), split.wastes_rows) == (
         np.sum(split.scorers < 8),
         refits,

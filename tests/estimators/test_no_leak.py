@@ -10,7 +10,7 @@ import pytest
 import ppl_shrinkage as ps
 from ppl_shrinkage.estimators.dependence import draw_dependence
 from tests import handmade
-from tests.helpers import regressor
+from tests.helpers import line, regressor
 from tests.storage.answers import ROWS, SAVED
 
 RNG = np.random.default_rng(0)
@@ -34,7 +34,9 @@ def model():
 def values_held(content, model):
     """How many rows' own dose or target the bytes hold, raw or encoded."""
     rows = model.table_fit_.rows
-    columns = X["dose"].to_numpy(), Y.to_numpy(), rows.x[:, 0], rows.y[:, 0]
+    # The first feature is clipped at constants, which are no row's own.
+    dose = model.table_fit_.model.encoder.feature_names.index("dose unclipped")
+    columns = X["dose"].to_numpy(), Y.to_numpy(), rows.x[:, dose], rows.y[:, 0]
     spellings = (
         spelt
         for column in columns
@@ -44,15 +46,23 @@ def values_held(content, model):
     return sum(spelt in content for spelt in spellings)
 
 
-def test_a_file_and_a_pickle_hold_no_row_and_no_rare_or_unread_label(model, tmp_path):
+def test_a_file_and_a_pickle_hold_no_row_and_no_rare_label(model, tmp_path):
     assert model.relevance()["selected"].tolist() == [True, True, False]
     model.save(tmp_path / "default")
     model.save(tmp_path / "whole", compact=False)
     assert values_held((tmp_path / "whole").read_bytes(), model) >= 2 * len(X)
     for content in ((tmp_path / "default").read_bytes(), pickle.dumps(model)):
         assert values_held(content, model) == 0
-        assert b"secret" not in content
+        assert b"secret-ward" not in content
         assert b"east" in content
+
+
+def test_they_hold_no_label_of_a_column_that_the_rows_rule_out(tmp_path):
+    x, y = line(3000)
+    table = pd.DataFrame({"dose": x[:, 0], "email": np.resize(X["email"][:4], 3000)})
+    (model := regressor().fit(table, y)).save(tmp_path / "model")
+    for content in ((tmp_path / "model").read_bytes(), pickle.dumps(model)):
+        assert b"secret" not in content
 
 
 def test_a_model_without_rows_answers_from_what_the_fit_worked_out(model, tmp_path):
@@ -63,7 +73,7 @@ def test_a_model_without_rows_answers_from_what_the_fit_worked_out(model, tmp_pa
         assert again.explain(X[:2]).equals(model.explain(X[:2]))
         assert ps.diagnose(again) == ps.diagnose(model)
         assert ps.diagnose(again, X, Y) == ps.diagnose(model, X, Y)
-        assert {"signal", "calibration"} <= ps.diagnose(again, X, Y).measures.keys()
+        assert {"skill", "totals", "calibration"} <= ps.diagnose(again, X, Y).measures.keys()
 
 
 def test_what_needs_rows_takes_them_as_arguments(model):

@@ -8,7 +8,7 @@ from scipy import integrate, stats
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.estimators.assessment import assess
-from ppl_shrinkage.tables.features import Features
+from ppl_shrinkage.tables.features import Features, Shape
 from tests.helpers import line, regressor, rmse
 
 pytestmark = pytest.mark.slow
@@ -78,7 +78,7 @@ def test_more_columns_than_rows_and_ten_rows():
 def test_scores_on_many_columns_of_noise_are_not_flattered():
     rng = np.random.default_rng(0)
     x, y = pd.DataFrame(rng.normal(size=(500, 200))), pd.Series(rng.normal(size=500))
-    model = regressor().fit(x, y)
+    model = regressor(inference="laplace").fit(x, y)
     assessment = assess(model, x, y, 0.2, seed=0)
     assert assessment.scores.model.r2 <= 0.02
     assert not model.relevance().selected.any()
@@ -128,7 +128,7 @@ def test_ramps_let_it_follow_a_staircase_and_are_left_out_for_a_line():
     assert "x0 ramp 2" in model.table_fit_.model.encoder.feature_names
     assert rmse(model.predict(x[1000:]), steps[1000:]) < 0.55
     straight = regressor(steps=1000).fit(*line(500, noise=1))
-    assert straight.table_fit_.model.encoder.feature_names == ["x0"]
+    assert set(straight.table_fit_.model.encoder.features.shapes) == {Shape.PLAIN}
 
 
 def test_tables_past_the_limits_are_refused_before_any_work():
@@ -141,19 +141,17 @@ def test_tables_past_the_limits_are_refused_before_any_work():
 
 def test_a_ramp_that_three_rows_climb_stays_small():
     ages = np.r_[1, 1, 1, np.resize([3, 7, 28, 90], 1000)].astype(np.float32)[:, None]
-    ramps = Features.plain(np.arange(1)).with_ramps(ages, 8, 256).of(ages)[:, 1:]
+    ramps = Features.ramps(ages, 0, 8).of(ages)
     assert ramps.shape[1] == 4
     assert np.abs(ramps).max() <= 5
 
 
-def test_the_screen_keeps_a_u_that_its_networks_missed_and_drops_the_noise():
+def test_a_u_is_found_and_the_noise_is_dropped():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(500, 20))
-    # In 20 steps no network learns anything, so only the rank test can find the column.
-    model = regressor(steps=40).fit(x, x[:, 4] ** 2 + rng.normal(size=500))
-    kept = np.flatnonzero(model.relevance().relevance)
-    assert 4 in kept
-    assert len(kept) <= 3
+    table = regressor().fit(x, x[:, 4] ** 2 + rng.normal(size=500)).relevance()
+    assert np.flatnonzero(table.selected).tolist() == [4]
+    assert np.count_nonzero(table.relevance) <= 3
 
 
 def test_odd_columns_keep_their_names_and_the_useless_are_left_out():

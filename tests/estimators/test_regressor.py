@@ -1,5 +1,3 @@
-"""All fits here but the last few have two inputs, so they share one compilation."""
-
 import gc
 import pickle
 import tracemalloc
@@ -123,8 +121,8 @@ def test_one_wild_input_does_not_spoil_the_fit():
     assert np.sqrt(np.mean((regressor().fit(x, Y).predict(X_NEW) - Y_NEW) ** 2)) < 1.1
 
 
-def test_one_wild_target_is_named_and_discounted():
-    with pytest.warns(UserWarning, match="y0 = 9999 in data row 499"):
+def test_one_wild_target_is_named_and_left_out():
+    with pytest.warns(UserWarning, match="y0 = 9999 in row 499"):
         model = regressor().fit(X, np.append(Y[:-1], 9999))
     assert np.sqrt(np.mean((model.predict(X_NEW) - Y_NEW) ** 2)) < 1.1
 
@@ -136,8 +134,8 @@ def test_very_few_rows_are_enough(rows):
 
 def test_the_kl_weight_is_lower_for_a_clean_table_than_for_a_noisy_one():
     x, noise = np.split(np.random.default_rng(0).normal(size=(400, 9)), [8], axis=1)
-    noisy = regressor(screen=False).fit(x, x[:, 0] + 2 * noise[:, 0])
-    clean = regressor(screen=False).fit(x, x[:, 0] * x[:, 1])
+    noisy = regressor(inference="svi", steps=None, screen=False).fit(x, x[:, 0] + 2 * noise[:, 0])
+    clean = regressor(inference="svi", steps=None, screen=False).fit(x, x[:, 0] * x[:, 1])
     assert clean.kl_weight_ < noisy.kl_weight_
 
 
@@ -163,12 +161,12 @@ def test_prediction_s_working_memory_does_not_grow_with_the_rows(model):
     assert (peak_bytes(40_000) - peak_bytes(2000)) / 38_000 < 100
 
 
-def test_refits_and_new_row_counts_compile_nothing_and_keep_no_arrays(model, compilations):
+def test_refits_and_new_row_counts_compile_nothing_and_keep_no_arrays(compilations):
     def live_arrays():
         gc.collect()
         return len(jax.live_arrays())
 
-    model.predict(X)
+    regressor(steps=50).fit(X, Y).predict(X)
     before = live_arrays()
     with compilations() as made:
         for rows in (100, 100, 333):
@@ -184,17 +182,23 @@ def test_it_clones_and_pickles(model):
 
 
 def test_columns_follow_scikit_learn_s_convention():
-    model = regressor(steps=1000).fit(named(X), pd.Series(Y, name="price"))
+    model = regressor().fit(named(X), pd.Series(Y, name="price"))
     assert model.target_names_ == ["price"]
     assert model.predict_uncertainty(named(X)[5:7]).index.tolist() == [5, 6]
-    for table in (named(X)[["junk", "signal"]], named(X)[["signal"]], named(X).assign(more="x")):
+    for table in (named(X)[["junk", "signal"]], named(X).assign(more="x")):
         np.testing.assert_array_equal(model.predict(table), model.predict(named(X)))
     with pytest.raises(ValueError, match="missing:\n- signal"):
         model.predict(named(X)[["junk"]])
 
 
+def test_a_column_that_the_rows_rule_out_may_be_absent():
+    x, y = line(2000)
+    model = regressor().fit(named(x), y)
+    np.testing.assert_array_equal(model.predict(named(X)[["signal"]]), model.predict(named(X)))
+
+
 def test_a_diverging_fit_raises_and_leaves_the_earlier_one(model):
-    other = pickle.loads(pickle.dumps(model)).set_params(learning_rate=100.0)
+    other = pickle.loads(pickle.dumps(model)).set_params(steps=400, learning_rate=100.0)
     with pytest.raises(ps.DivergenceError, match=r"step \d+.*Lower the learning rate"):
         other.fit(named(X), Y)
     assert not hasattr(other, "feature_names_in_")
@@ -263,7 +267,7 @@ def changed(row, value):
         ({}, X, np.ma.masked_greater(Y, 3), "missing value"),
         ({}, X, np.where(Y > 0, "yes", "no"), "ShrinkageClassifier"),
         ({"inference": "nuts", "batch_size": 8}, X, Y, "needs every row"),
-        ({"inference": "mcmc", "members": 4}, X, Y, "MCMC samples one network"),
+        ({"inference": "mcmc", "members": 4}, X, Y, "GibbsHMC samples one network"),
         ({}, X, Y[:9], "500 rows, but y has 9"),
         ({}, X[:, 0], Y, "Reshape your data"),
         ({}, X[:0], Y[:0], "0 rows"),

@@ -1,5 +1,6 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,17 +9,18 @@ from hypothesis import strategies as st
 from scipy import special
 
 from ppl_shrinkage import BernoulliLikelihood, GaussianLikelihood
-from ppl_shrinkage.estimators.recipe.out_of_fold import cost_of, predict_out_of_fold
-from ppl_shrinkage.estimators.recipe.rounds import Rounds
+from ppl_shrinkage.estimators.candidates import Candidate
+from ppl_shrinkage.estimators.recipe.out_of_fold import scored
+from ppl_shrinkage.estimators.recipe.rounds import ROUNDS, best_round
 from ppl_shrinkage.estimators.splits import Folds, deal
-from ppl_shrinkage.estimators.table_fit import MOST_ROWS_KEPT, Rows
+from ppl_shrinkage.estimators.table_fit import MOST_ROWS_KEPT, Rows, TableFit
 from ppl_shrinkage.predict.targets.classes import ClassTarget
 from ppl_shrinkage.predict.targets.numbers import NumberTarget
 from ppl_shrinkage.tables.features import Features
 
 NUMBERS = NumberTarget(["y"], GaussianLikelihood(), None)
-PLAIN = Features.plain(np.arange(2))
-WITH_RAMPS = Features.plain(np.array([0, 1, 0, 1]))
+PLAIN = Features.plain(np.zeros(2, int))
+WITH_RAMPS = Features.plain(np.zeros(4, int))
 
 
 @dataclass
@@ -28,15 +30,15 @@ class Predictions:
     outputs: np.ndarray
     y: np.ndarray
     target: object = NUMBERS
+    features: Features = PLAIN
 
     @property
-    def rows(self):
-        positions, y = np.arange(len(self.y)), self.y[:, None]
-        return Rows(0 * y, y, np.ones(len(y)), positions % len(self.outputs), positions, positions)
+    def network(self):
+        return SimpleNamespace(members=len(self.outputs))
 
     @property
-    def model(self):
-        return self
+    def encoder(self):
+        return SimpleNamespace(features=self.features)
 
     def parameters(self, x):
         for rows in np.array_split(np.arange(len(x)), 2):
@@ -46,8 +48,11 @@ class Predictions:
 
 
 def left_out(predictions):
-    rows = predictions.rows
-    return predict_out_of_fold(predictions, rows, Folds(None, rows.folds))
+    positions, y = np.arange(len(predictions.y)), predictions.y[:, None]
+    scorers = positions % len(predictions.outputs)
+    rows = Rows(np.zeros(y.shape, np.float32), y, np.ones(len(y)), scorers, positions, positions)
+    fit, candidate = TableFit(predictions, None), Candidate(predictions.target, y)
+    return scored(fit, SimpleNamespace(rows=rows), candidate, Folds(None, scorers), finder=None)
 
 
 def ensemble(shared, own, members=8, rows=8000):
@@ -59,13 +64,14 @@ def ensemble(shared, own, members=8, rows=8000):
 
 def test_each_row_is_summarised_by_the_member_that_left_it_out():
     outputs = np.arange(9.0).reshape(3, 3)
-    assert left_out(Predictions(outputs, np.zeros(3))).summary[0].tolist() == [[0], [4], [8]]
+    summary = left_out(Predictions(outputs, np.zeros(3))).out_of_fold.summary
+    assert summary[0].tolist() == [[0], [4], [8]]
 
 
 def test_an_ensemble_costs_what_its_mean_would_as_one_member():
     members = ensemble(0.7, 0.8)
     mean = Predictions(np.tile(members.outputs.mean(axis=0), (8, 1)), members.y)
-    found, wanted = (cost_of(NUMBERS, left_out(p)) for p in (members, mean))
+    found, wanted = (left_out(p).cost for p in (members, mean))
     assert found == pytest.approx(wanted, abs=0.06)  # One member costs 0.63 more.
 
 
@@ -76,26 +82,24 @@ def test_so_does_an_ensemble_of_classifiers():
     y = (rng.uniform(size=len(truth)) < special.expit(truth)).astype(int)
     logits = truth + 0.6 * rng.normal(size=(8, len(y)))
     found, wanted, alone = (
-        cost_of(target, left_out(Predictions(np.broadcast_to(outputs, logits.shape), y, target)))
+        left_out(Predictions(np.broadcast_to(outputs, logits.shape), y, target)).cost
         for outputs in (logits, logits.mean(axis=0), logits[0])
     )
     assert abs(found - wanted) < 0.25 * (alone - wanted)
 
 
-def race(errors, members=8, with_ramps=None, sure=(0, 1)):
+def race(errors, members=8):
     """The trials and the best, given each round's errors by the number of features."""
     made = []
 
-    def train(features, round_, start):
-        number = round_.steps_factor.bit_length() - 1
-        made.append((len(features.sources), number))
-        predictions = ensemble(*errors[len(features.sources)][number], members)
-        predictions.trial = made[-1]
-        return predictions, left_out(predictions)
+    def train(features, round_):
+        number = ROUNDS.index(round_)
+        made.append((len(features), number))
+        predictions = replace(ensemble(*errors[len(features)][number], members), features=features)
+        return left_out(predictions)._replace(round=round_)
 
-    rounds = Rounds(train, PLAIN)
-    best = rounds.best(rounds.opening(PLAIN, with_ramps), PLAIN, np.array(sure))
-    return made, best.fit.trial
+    best = best_round(train, [each for each in (PLAIN, WITH_RAMPS) if len(each) in errors], ROUNDS)
+    return made, (len(best.features), ROUNDS.index(best.round))
 
 
 @pytest.mark.parametrize(("members", "winner"), [(2, 1), (8, 2)])
@@ -111,22 +115,11 @@ def test_the_last_round_must_be_earned():
     assert [race({2: errors})[1] for errors in (steady, steep)] == [(2, 3), (2, 4)]
 
 
-def test_inputs_that_trail_closely_stay_in_the_race_and_others_do_not():
-    ramps = [(1.0, 0.0), (0.5, 0.0), (0.6, 0.0)]
-    close, far = ([(first, 0.0), (0.3, 0.0), (0.4, 0.0)] for first in (1.1, 3.0))
-    assert race({2: close, 4: ramps}, with_ramps=WITH_RAMPS)[1] == (2, 1)
-    assert race({2: far, 4: ramps}, with_ramps=WITH_RAMPS)[1] == (4, 1)
-
-
-def test_marginal_inputs_go_where_they_add_nothing():
-    errors = [(1.0, 0.0), (2.0, 0.0)]
-    assert race({2: errors, 1: errors}, sure=[0])[1] == (1, 0)
-
-
-def test_a_dropped_input_returns_on_a_clean_table():
-    errors = [(2.0**-n, 0.0) for n in range(5)]
-    made, best = race({2: [(9.0, 0.0), *errors[1:]], 1: errors}, sure=[0])
-    assert (made[2:4], best) == ([(1, 1), (2, 2)], (2, 4))
+@pytest.mark.parametrize(("error_of_plain", "winner"), [(0.9, 2), (1.1, 4)])
+def test_the_first_round_chooses_the_features(error_of_plain, winner):
+    later = [(0.5, 0.0), (0.6, 0.0)]
+    made, best = race({2: [(error_of_plain, 0.0), *later], 4: [(1.0, 0.0), *later]})
+    assert (made, best) == ([(2, 0), (4, 0), (winner, 1), (winner, 2)], (winner, 1))
 
 
 def test_members_of_a_large_table_leave_out_only_the_rows_that_are_scored():

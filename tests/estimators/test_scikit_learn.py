@@ -22,7 +22,7 @@ EXPECTED_FAILURES = {
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [ps.ShrinkageRegressor, ps.ShrinkageClassifier])
 def test_check_estimator(kind):
-    estimator = kind(hidden=(8,), blocks=0, steps=300)
+    estimator = kind(hidden=(8,))
     results = check_estimator(estimator, expected_failed_checks=EXPECTED_FAILURES, on_fail=None)
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
     assert sum(result["status"] == "passed" for result in results) > 45
@@ -45,7 +45,7 @@ def test_a_grid_search_over_a_pipeline_in_two_processes():
 @pytest.mark.slow
 def test_unequal_folds_and_changing_row_counts_compile_a_bounded_number_of_times(compilations):
     x, y = line(303)
-    model = regressor().fit(x, y)
+    model = regressor(inference="svi").fit(x, y)
     with compilations() as made:
         assert cross_val_score(model, x, y, cv=4).min() > 0.9
         assert all(len(model.predict(x[:rows])) == rows for rows in range(1, 300, 7))
