@@ -21,7 +21,7 @@ def test_it_recovers_the_scale_and_the_tail_that_made_the_errors():
     noise_variance = rng.lognormal(size=(20_000, 1))
     zeros = np.zeros_like(noise_variance)
     truth = stats.t(df=5, scale=3 * np.sqrt(noise_variance))
-    moments = Moments(zeros, noise_variance, zeros, zeros)
+    moments = Moments(zeros, noise_variance, zeros, zeros, zeros)
     calibration = VarianceCalibration.fit(left_out(moments, truth.rvs(random_state=rng)), NUMBERS)
     np.testing.assert_allclose(calibration.df, 5, rtol=0.15)
     ratios = calibration.around(moments).quantiles(np.array([0.95])) / truth.ppf(0.95)
@@ -32,11 +32,11 @@ def test_an_ensemble_s_intervals_are_those_of_its_mean_and_not_of_one_member():
     rng = np.random.default_rng(0)
     y, members = rng.normal(size=(20_000, 1)), 0.7 * rng.normal(size=(8, 20_000, 1))
     ones, zeros = np.ones_like(y), np.zeros_like(y)
-    rows = left_out(Moments(members[0], ones, zeros, zeros), y, between=0.7**2 * 7 / 8)
+    rows = left_out(Moments(members[0], ones, zeros, zeros, zeros), y, between=0.7**2 * 7 / 8)
     single = VarianceCalibration.fit(rows, NUMBERS)
 
     def coverage(calibration):
-        below = calibration.around(Moments(members.mean(0), ones, zeros, members.var(0))).pit(y)
+        below = calibration.around(Moments(members.mean(0), ones, zeros, members.var(0), zeros)).pit(y)
         return np.mean(np.abs(below - 0.5) < 0.45)
 
     assert coverage(single) > 0.96
@@ -48,7 +48,7 @@ def test_the_weight_variance_is_stretched_to_fit_the_errors_but_not_past_its_cap
     rng = np.random.default_rng(0)
     variance = rng.lognormal(sigma=2, size=(4000, 1))
     y, ones = rng.normal(scale=np.sqrt(1 + 9 * variance)), np.ones_like(variance)
-    rows = left_out(Moments(0 * ones, ones, variance, 0 * ones), y)._replace(
+    rows = left_out(Moments(0 * ones, ones, variance, 0 * ones, 0 * ones), y)._replace(
         most_weight_factor=most
     )
     parts = Components(*(values[..., None] for values in (ones, 0 * ones, ones, variance)))
@@ -63,7 +63,7 @@ def test_the_weight_variance_is_stretched_to_fit_the_errors_but_not_past_its_cap
 
 def calibrated_stds(y, mean, noise_variance, between=0.0):
     zeros = np.zeros_like(y)
-    moments = Moments(mean, noise_variance, zeros, zeros)
+    moments = Moments(mean, noise_variance, zeros, zeros, zeros)
     rows = left_out(moments, y, between**2)
     predictive = VarianceCalibration.fit(rows, NUMBERS).for_ensemble(rows, NUMBERS).around(moments)
     return np.sqrt(predictive.aleatoric_variance + predictive.epistemic_variance)
