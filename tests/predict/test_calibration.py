@@ -36,7 +36,9 @@ def test_an_ensemble_s_intervals_are_those_of_its_mean_and_not_of_one_member():
     single = VarianceCalibration.fit(rows, NUMBERS)
 
     def coverage(calibration):
-        below = calibration.around(Moments(members.mean(0), ones, zeros, members.var(0), zeros)).pit(y)
+        below = calibration.around(
+            Moments(members.mean(0), ones, zeros, members.var(0), zeros)
+        ).pit(y)
         return np.mean(np.abs(below - 0.5) < 0.45)
 
     assert coverage(single) > 0.96
@@ -51,7 +53,8 @@ def test_the_weight_variance_is_stretched_to_fit_the_errors_but_not_past_its_cap
     rows = left_out(Moments(0 * ones, ones, variance, 0 * ones, 0 * ones), y)._replace(
         most_weight_factor=most
     )
-    parts = Components(*(values[..., None] for values in (ones, 0 * ones, ones, variance)))
+    fields = ones, 0 * ones, ones, variance, 0 * ones
+    parts = Components(*(values[..., None] for values in fields))
     for fit in (
         VarianceCalibration.fit(rows, NUMBERS),
         ComponentCalibration.fit(

@@ -49,7 +49,9 @@ def adding_up(model: FittedModel, problem: Problem, observed: np.ndarray) -> Fit
     return _shifted(model, shift)
 
 
-def _mean(model: FittedModel, problem: Problem, observed: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _mean(
+    model: FittedModel, problem: Problem, observed: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
     encoder, means = model.encoder, []
     for some in np.array_split(rows, 1 + len(rows) // _ROWS_AT_A_TIME):
         excess = encoder.novelty.excess(problem.measures[:, some]) if encoder.novelty else None
