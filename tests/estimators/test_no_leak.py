@@ -57,12 +57,13 @@ def test_a_file_and_a_pickle_hold_no_row_and_no_rare_label(model, tmp_path):
         assert b"east" in content
 
 
-def test_they_hold_no_label_of_a_column_that_the_rows_rule_out(tmp_path):
+def test_a_column_that_the_rows_rule_out_is_neither_held_nor_needed(tmp_path):
     x, y = line(3000)
     table = pd.DataFrame({"dose": x[:, 0], "email": np.resize(X["email"][:4], 3000)})
     (model := regressor().fit(table, y)).save(tmp_path / "model")
     for content in ((tmp_path / "model").read_bytes(), pickle.dumps(model)):
         assert b"secret" not in content
+    np.testing.assert_array_equal(model.predict(table[["dose"]][:9]), model.predict(table[:9]))
 
 
 def test_a_model_without_rows_answers_from_what_the_fit_worked_out(model, tmp_path):

@@ -191,12 +191,6 @@ def test_columns_follow_scikit_learn_s_convention():
         model.predict(named(X)[["junk"]])
 
 
-def test_a_column_that_the_rows_rule_out_may_be_absent():
-    x, y = line(2000)
-    model = regressor().fit(named(x), y)
-    np.testing.assert_array_equal(model.predict(named(X)[["signal"]]), model.predict(named(X)))
-
-
 def test_a_diverging_fit_raises_and_leaves_the_earlier_one(model):
     other = pickle.loads(pickle.dumps(model)).set_params(steps=400, learning_rate=100.0)
     with pytest.raises(ps.DivergenceError, match=r"step \d+.*Lower the learning rate"):
