@@ -88,7 +88,7 @@ def test_a_failed_job_stops_the_others_and_waits_for_them():
 def test_n_jobs_sets_the_threads_that_work_but_not_the_result(monkeypatch, inference):
     update, working = tqdm.update, []
 
-    def watched(bar, done):
+    def watched(bar, done=1):
         working[-1].add(threading.current_thread())
         time.sleep(0.02)  # or one thread might take every job
         update(bar, done)
