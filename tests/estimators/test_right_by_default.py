@@ -92,7 +92,7 @@ def test_an_id_is_a_random_effect(fit, spell):
     covered, customer = [], np.repeat(np.arange(460), 10)
     for rng in map(np.random.default_rng, range(3)):
         x = pd.DataFrame(rng.normal(size=(460, 2))[customer], columns=["size", "age"])
-        x["id"] = np.array([spell(number) for number in 1000 + rng.permutation(460)])[customer]
+        x["id"] = [spell(1000 + number) for number in customer]
         x["spend"] = rng.normal(size=4600)
         mean = x["size"] + 0.5 * x["spend"] + rng.normal(size=460)[customer]
         y = mean + 0.5 * rng.normal(size=4600)

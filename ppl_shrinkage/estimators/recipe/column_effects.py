@@ -19,7 +19,9 @@ from ppl_shrinkage.tables.novelty import LAGS, Novelty, RandomEffect, Variograms
 
 # Columns without support are ruled out if each could explain no more than the first share of the
 # noise, and together they do explain no more than the second.
-_MOST_EXPLAINED_BY_ONE, _MOST_EXPLAINED_BY_ALL = 0.005, 0.01
+_MOST_EXPLAINED_BY_ONE, _MOST_EXPLAINED_BY_ALL = 0.01, 0.01
+# The rows bound an effect at about this much over their number. First order overstates it.
+_MOST_UNCERTAINTY = 2.0
 _ROWS = 2048
 
 
@@ -51,7 +53,8 @@ class ColumnEffects(NamedTuple):
     @property
     def is_plausible(self) -> np.ndarray:
         """A column that the rows cannot rule out stays, since it still adds uncertainty."""
-        is_kept = self.is_supported | (self.signal + self.uncertainty > _MOST_EXPLAINED_BY_ONE)
+        uncertainty = self.uncertainty.clip(max=_MOST_UNCERTAINTY / self.rows)
+        is_kept = self.is_supported | (self.signal + uncertainty > _MOST_EXPLAINED_BY_ONE)
         order = np.argsort(self.signal)
         is_kept[order] |= np.cumsum((self.signal * ~is_kept)[order]) > _MOST_EXPLAINED_BY_ALL
         return is_kept
@@ -150,6 +153,9 @@ class NoveltyFinder:
             # What the other columns took from the known levels' effects may be chance too.
             variance += effects.posterior_variances[column]
             random_effects[column] = RandomEffect(levels, variance)
+            # If half its range changes less than one id to the next, its distances mean nothing.
+            if is_indicator[at[0]] and np.all(changes[grid.numbers == column] ** 2 < 2 * variance):
+                changes[grid.numbers == column] = 0
         return cls(problem.measures, Variograms(grid.numbers, grid.lags, changes), random_effects)
 
     @cached_property

@@ -133,7 +133,9 @@ def _indicators(problem: Problem, numbers: np.ndarray) -> list[Features]:
     labels = np.unique(encoder.feature_columns[encoder.input_roles == Role.DUMMY])
     divisions = {_division(problem.measures[at, rows]) for at in labels}
     found, room = [], MOST_DUMMIES
-    for source in numbers:
+    # Of the columns that divide the rows alike, one of whole numbers is likeliest to be the id.
+    has_fractions = np.any(problem.measures[encoder.feature_columns[numbers], rows] % 1 > 0, axis=1)
+    for source in numbers[np.argsort(has_fractions, kind="stable")]:
         values, codes, counts = np.unique(x[:, source], return_inverse=True, return_counts=True)
         common = np.flatnonzero(counts >= FEWEST_ROWS)
         has_levels = counts[common].sum() >= _LEAST_SHARE_IN_LEVELS * len(x)
