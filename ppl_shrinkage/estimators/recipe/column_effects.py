@@ -59,6 +59,12 @@ class ColumnEffects(NamedTuple):
         is_kept[order] |= np.cumsum((self.signal * ~is_kept)[order]) > _MOST_EXPLAINED_BY_ALL
         return is_kept
 
+    @property
+    def is_worth_training(self) -> np.ndarray:
+        """Networks that start afresh can also do without what is slight beside the whole signal."""
+        is_slight = self.signal + self.uncertainty < _MOST_EXPLAINED_BY_ONE * self.signal.sum()
+        return self.is_supported | (self.is_plausible & ~is_slight)
+
 
 @dataclass(frozen=True)
 class ColumnGrid:

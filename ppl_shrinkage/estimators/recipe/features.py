@@ -64,7 +64,7 @@ def for_evidence(problem: Problem) -> Features:
 
 
 def for_gradient_steps(
-    problem: Problem, of_evidence: Features, is_supported: np.ndarray, is_plausible: np.ndarray
+    problem: Problem, of_evidence: Features, is_supported: np.ndarray, is_trained: np.ndarray
 ) -> list[Features]:
     """Return the inputs with any indicators, and then with ramps too if there is room for those.
 
@@ -72,7 +72,7 @@ def for_gradient_steps(
     evidence missed. So the inputs without support share the variance of a few.
     """
     settings, x, encoder = problem.settings, problem.rows.x, problem.encoder
-    is_supported, is_plausible = (a[encoder.feature_columns] for a in (is_supported, is_plausible))
+    is_supported, is_trained = (a[encoder.feature_columns] for a in (is_supported, is_trained))
     allowed = min(len(x) / _ROWS_A_DOUBTFUL_INPUT, _MOST_DOUBTFUL_INPUTS)
     share = min(1.0, allowed / max(1, np.sum(~is_supported)))
     has_hidden_layer = bool(settings.network.hidden) and settings.objective is None
@@ -80,7 +80,7 @@ def for_gradient_steps(
     plain = encoder.features.clipped(x, margins) if has_hidden_layer else encoder.features
     plain = plain.times(np.where(is_supported, 1, share))
     has_rows_for_all = len(x) >= _ROWS_FOR_EVERY_INPUT and share >= _LEAST_SHARE
-    plain = plain.take(np.flatnonzero(is_plausible | has_rows_for_all))
+    plain = plain.take(np.flatnonzero(is_trained | has_rows_for_all))
     if not has_hidden_layer:
         return [plain]
     room = min(settings.most_features, _MOST_CELLS // len(x)) - len(plain)

@@ -91,7 +91,7 @@ class _Fitting:
     problem: Problem
     rng: np.random.Generator
     candidate: Candidate
-    #: The columns that the model reads, and the features that gradient steps take of them.
+    #: The columns that the evidence keeps, and the features that gradient steps choose from.
     is_kept: np.ndarray
     features: Callable[[], list[Features]]
     finder: NoveltyFinder | None
@@ -100,7 +100,7 @@ class _Fitting:
     def after(
         cls, learned: Learned | None, problem: Problem, rng: np.random.Generator
     ) -> "_Fitting":
-        is_supported = is_plausible = np.ones(len(problem.encoder.columns), bool)
+        is_supported = is_plausible = is_trained = np.ones(len(problem.encoder.columns), bool)
         candidate, of_evidence, finder = problem.candidates[0], problem.encoder.features, None
         if learned:
             of_evidence, effects = learned.fit.model.encoder.features, learned.effects
@@ -108,7 +108,8 @@ class _Fitting:
             candidate = learned.candidate if len(problem.candidates) > 1 else candidate
             if problem.settings.screens:
                 is_supported, is_plausible = effects.is_supported, effects.is_plausible
-        features = partial(for_gradient_steps, problem, of_evidence, is_supported, is_plausible)
+                is_trained = effects.is_worth_training
+        features = partial(for_gradient_steps, problem, of_evidence, is_supported, is_trained)
         return cls(problem, rng, candidate, is_plausible, features, finder)
 
     def by_evidence(self, fit: TableFit, folds: Folds) -> Scored:
