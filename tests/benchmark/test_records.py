@@ -8,6 +8,7 @@ import pytest
 from scipy.stats import gmean
 
 from ppl_shrinkage.benchmark.harness.results import paired_differences, summarise
+from ppl_shrinkage.benchmark.real_tables import AWKWARD
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -65,8 +66,8 @@ def class_rows():
 
 def awkward_rows():
     for name, m in records("real-tables").items():
-        if "gaussian" in m:
-            crps = [f"{m[method]['crps']:#.3g}" for method in ("default", "gaussian", "catboost")]
+        if name in AWKWARD:
+            crps = [f"{m[method]['crps']:#.3g}" for method in ("default", "catboost")]
             yield name, *crps, f"{m['default']['coverage_90']:.2f}", f"{ratio(m, 'rmse'):.2f}"
 
 

@@ -15,7 +15,7 @@ from ppl_shrinkage.tables.novelty import Excess
 # In standard deviations of the logarithm.
 _LOWEST_SCORED, _WIDEST = -5.0, 1.5
 # The limit on predictions is rounded up to this many steps a doubling, to hide the largest target.
-_STEPS_A_DOUBLING = 2
+_STEPS_A_DOUBLING = 4
 # A variance, in the logarithm's own units, that keeps a novel row's quantiles finite.
 _MOST_NOVELTY = 25.0
 
@@ -48,6 +48,8 @@ class LogNormalPredictive(NumberPredictive):
 class PositiveTarget(NumberTarget):
     #: Where the default chose the logarithm, the highest location that it predicts, encoded.
     highest_location: float | None = None
+    #: The share of the logarithm's variance that counts against that limit: 0.5 limits the mean.
+    limited_variance: float = 0.0
     # A target whose logarithm is Student-t has no mean.
     has_heavy_tails: ClassVar[bool] = False
     is_multiplicative: ClassVar[bool] = True
@@ -59,9 +61,9 @@ class PositiveTarget(NumberTarget):
         target = super().of(names, likelihood, _logarithm(training), is_chosen=is_chosen)
         if not is_chosen:
             return target
-        steps = np.ceil(_STEPS_A_DOUBLING * np.log2(2 * training.values.max(0, keepdims=True)))
+        steps = np.ceil(_STEPS_A_DOUBLING * np.log2(training.values.max(0, keepdims=True)) + 1)
         limit = Observations.of(2 ** (steps / _STEPS_A_DOUBLING))
-        return replace(target, highest_location=target.encode(limit).item())
+        return replace(target, highest_location=target.encode(limit).item(), limited_variance=0.5)
 
     @classmethod
     def impossible(cls, likelihood: Any, values: np.ndarray) -> tuple[np.ndarray, str]:
@@ -98,7 +100,8 @@ class PositiveTarget(NumberTarget):
         kept = _WIDEST / np.maximum(usual, _WIDEST)
         variances = latent.epistemic_variance - novelty, latent.aleatoric_variance
         epistemic, aleatoric = ordered_mean(kept) ** 2 * np.array(variances)
-        location = latent.location.clip(max=self.highest_location)
+        lift = self.limited_variance * (kept * usual) ** 2 * self.scaling.unit
+        location = np.minimum(latent.location, self.highest_location - lift)
         scale = np.hypot(kept * usual, np.sqrt(novelty))
         return StudentTMixture(
             location, scale, latent.df, epistemic + novelty, aleatoric, distance_variance=novelty

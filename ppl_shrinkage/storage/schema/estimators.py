@@ -38,7 +38,7 @@ SCHEMA = {
     "NumberTarget": entry("predict.targets.numbers:NumberTarget", *_NUMBER),
     "MixtureTarget": entry("predict.targets.numbers:MixtureTarget", *_NUMBER),
     "PositiveTarget": entry(
-        "predict.targets.positive:PositiveTarget", *_NUMBER, "highest_location"
+        "predict.targets.positive:PositiveTarget", *_NUMBER, "highest_location", "limited_variance"
     ),
     "CensoredTarget": entry("predict.targets.bounded:CensoredTarget", *_NUMBER, "low", "high"),
     "CountTarget": entry("predict.targets.bounded:CountTarget", *_NUMBER, "std"),
