@@ -45,7 +45,7 @@ def test_given_the_rows_it_answers_as_before(fit, loaded):
 def test_leave_one_out_is_not_offered_on_other_rows(loaded):
     assert "log_likelihood" not in ps.to_arviz(loaded, *OTHER_ROWS, draws=5)
     checked = ps.diagnose(loaded, *OTHER_ROWS).measures
-    assert list(checked) == ["bound", "signal", "missed_signal", "calibration"]
+    assert list(checked) == ["bound", "signal", "missed_signal", "calibration", "skill", "totals"]
 
 
 def test_without_rows_it_says_what_it_needs(loaded):

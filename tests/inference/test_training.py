@@ -66,7 +66,7 @@ def test_the_run_time_rate_is_adam_s_learning_rate():
 
 
 def test_features_are_held_once_with_their_padding():
-    narrow, wide = padding.with_columns(NETWORK, Inputs((X, Y)), 2, lambda x: x[:, :1] * 2, 40)
-    assert wide.rows[0].shape == (40, 64) and not wide.rows[0][:, 1:].any()
+    narrow, wide = padding.with_columns(NETWORK, Inputs((X, Y)), 2, lambda x: x[:, :1] * 2, True)
+    assert wide.rows[0].shape == (40, 32) and not wide.rows[0][:, 1:].any()
     np.testing.assert_array_equal(narrow.rows[0], X[:, :1] * 2)
     assert np.shares_memory(narrow.rows[0], wide.rows[0])
