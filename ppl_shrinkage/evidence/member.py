@@ -105,9 +105,8 @@ def fit_member(task: Task, rng: np.random.Generator) -> Member:
     )
     summit = max(summits, key=attrgetter("log_evidence"))
     gain_in_fit = summit.log_likelihood - additive.log_likelihood / dispersion
-    hidden_gain = gain_in_fit - (
-        summit.determined - additive.determined
-    )  # as in Akaike's criterion
+    # As in Akaike's criterion, each further determined weight costs a nat.
+    hidden_gain = gain_in_fit - (summit.determined - additive.determined)
 
     noises, log_evidence, history = {}, summit.log_evidence, np.array(summit.history)
     if task.noises and task.noise_varies:

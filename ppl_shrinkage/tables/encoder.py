@@ -19,7 +19,7 @@ from ppl_shrinkage.tables.columns import (
     Uncached,
     column_for,
 )
-from ppl_shrinkage.tables.features import Features
+from ppl_shrinkage.tables.features import Features, Shape
 from ppl_shrinkage.tables.inputs import InputLayout
 from ppl_shrinkage.tables.novelty import Excess, Novelty
 from ppl_shrinkage.tables.parsing import Kind, Parser, Values
@@ -145,6 +145,11 @@ class Encoder(Uncached):
         return self.features.names(
             [name + each.suffix for name, column in pairs for each in column.inputs]
         )
+
+    def are_levels(self, features: Features) -> np.ndarray:
+        """Mark the features that each stand for one label, or for one value of an id."""
+        is_dummy = self.input_roles[features.sources] == Role.DUMMY
+        return is_dummy | (features.shapes == Shape.INDICATOR)
 
     def by_name(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return the fit's columns, in order. Those that no feature reads may be absent."""

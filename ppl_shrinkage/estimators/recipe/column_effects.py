@@ -146,7 +146,7 @@ class NoveltyFinder:
         grid, encoder = ColumnGrid.of(problem, features), problem.encoder
         changes = np.sqrt(np.maximum.accumulate(effects.variograms, axis=2))
         is_indicator = features.shapes == Shape.INDICATOR
-        is_level = is_indicator | (encoder.input_roles[features.sources] == Role.DUMMY)
+        is_level = encoder.are_levels(features)
         columns, random_effects = encoder.feature_columns[features.sources], {}
         for column in np.unique(columns[is_level]).tolist():
             if len(at := np.flatnonzero(is_level & (columns == column))) < 2:

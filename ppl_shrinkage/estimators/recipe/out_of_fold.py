@@ -17,8 +17,6 @@ from ppl_shrinkage.predict.calibration.base import OutOfFold
 from ppl_shrinkage.predict.model import FittedModel
 from ppl_shrinkage.predict.network import Parameters, first_parameter
 from ppl_shrinkage.support.arrays import log_softmax
-from ppl_shrinkage.tables.columns import Role
-from ppl_shrinkage.tables.features import Shape
 
 # On a dozen tables, the variance between members on new rows lay this far between its two bounds.
 _SHARE_OF_UPPER_BOUND = 0.25
@@ -69,8 +67,7 @@ def _as_new_rows(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Treat a label or a period that a row's member never saw as a prediction would."""
     encoder, x = model.encoder, rows.x.copy()
-    is_level = encoder.input_roles[encoder.features.sources] == Role.DUMMY
-    is_level |= encoder.features.shapes == Shape.INDICATOR
+    is_level = encoder.are_levels(encoder.features)
     novelty = np.zeros((len(rows), len(model.target.names)))
     for member in np.unique(rows.folds):
         at = np.flatnonzero(rows.folds == member)
