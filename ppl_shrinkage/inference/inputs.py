@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -90,11 +91,11 @@ class Inputs:
         return self.map_rows(lambda a: jax.ShapeDtypeStruct((count, *a.shape[1:]), dtype(a.dtype)))
 
     def bind(self, model: Callable[..., Any]) -> Callable[[], Any]:
-        def call_model() -> Any:
-            with holding_fixed(self.constants):
-                return model(*self.rows, **self.shared)
+        return partial(self._call, model)  # Unlike a closure, it can be pickled.
 
-        return call_model
+    def _call(self, model: Callable[..., Any]) -> Any:
+        with holding_fixed(self.constants):
+            return model(*self.rows, **self.shared)
 
     def first_non_finite(self) -> str | None:
         """Say where the rows first hold NaN or infinity."""
