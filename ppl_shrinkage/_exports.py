@@ -50,6 +50,7 @@ from ppl_shrinkage.model.likelihoods.location_scale import (
     StudentTLikelihood,
 )
 from ppl_shrinkage.model.likelihoods.mixture import MixtureLikelihood
+from ppl_shrinkage.model.likelihoods.ordinal import OrdinalLikelihood
 from ppl_shrinkage.model.modules.shrink import shrink
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.model.priors.base import Prior
@@ -119,6 +120,7 @@ __all__ = [
     "NegativeBinomialLikelihood",
     "Network",
     "Noise",
+    "OrdinalLikelihood",
     "Posterior",
     "Prior",
     "RayleighNoise",

@@ -59,6 +59,7 @@ class ShrinkageEstimator(BaseEstimator):
     verbose: bool | None = None
     n_jobs: int | None = None
     cv: Any = None
+    monotonic_cst: Any = None
     #: For the engine: all that the fit learned.
     table_fit_: TableFit = field(init=False)
     _FILE_KIND: ClassVar[str]
@@ -84,6 +85,7 @@ class ShrinkageEstimator(BaseEstimator):
 
     def prepare(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Problem:
         """For the engine: the first half of `fit`, which checks and encodes but trains nothing."""
+        from ppl_shrinkage.estimators.recipe import monotone
         from ppl_shrinkage.estimators.recipe import settings as recipe
         from ppl_shrinkage.estimators.recipe.problem import Problem
 
@@ -115,6 +117,9 @@ class ShrinkageEstimator(BaseEstimator):
         if has_split:
             count, has_classes = max(settings.members, recipe.MEMBERS), is_classifier(self)
             folds = Folds.of_splitter(self.cv, whole, kept.positions, count, has_classes)
+        directions = monotone.directions_of(self.monotonic_cst, kept.encoder)
+        if directions.any():
+            monotone.check_can_be_monotone(settings, target)
         rows = Rows.of(kept.encoder.inputs_of(kept.measures), candidates[0].y)
         groups = kept.positions if groups is None else groups[kept.positions]
         return Problem(
@@ -127,6 +132,7 @@ class ShrinkageEstimator(BaseEstimator):
             candidates=candidates,
             last_resort=last_resort,
             folds=folds,
+            directions=directions,
         )
 
     def fit_prepared(self, problem: Problem) -> Self:

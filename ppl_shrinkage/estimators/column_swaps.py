@@ -34,6 +34,11 @@ class ColumnSwaps:
             for name, weight, stop in zip(readers, weights, stops, strict=True)
         }
         self._entry = np.concatenate(weights or [np.eye(x.shape[-1], dtype=x.dtype)], axis=-1)
+        if network.offsets:  # They take a path of their own, to the last sums.
+            offsets = network.offset(np.eye(x.shape[-1], dtype=x.dtype))
+            offsets = np.broadcast_to(offsets, (*self._entry.shape[:-1], offsets.shape[1]))
+            self._entry[..., : len(network.offsets), :] = 0
+            self._entry = np.concatenate([self._entry, offsets], axis=-1)
         self._sums = x @ self._entry
 
     def features_of(self, column: int) -> np.ndarray:
@@ -74,7 +79,10 @@ class ColumnSwaps:
 
         latent = {name: draws[name][:, :, None] for name in self._model.network.sites.likelihood}
         with np.errstate(all="ignore"):
-            outputs = network.outputs(sums, apply_layer).astype(float)
+            width = network.likelihood.outputs(network.targets) if network.offsets else 0
+            of_layers, offset = np.split(sums, [sums.shape[-1] - width], axis=-1)
+            outputs = network.outputs_of_layers(of_layers, apply_layer).astype(float)
+            outputs = outputs + offset if network.offsets else outputs
             parameters = network.likelihood.parameters(outputs, network.targets, latent)
         if not all(np.isfinite(values).all() for values in parameters.values()):
             raise ValueError("The predictions on these rows are not finite: the model overflows.")

@@ -89,6 +89,9 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
             one core, Adam one for every four members, and a sampler one for every chain.
         cv: A scikit-learn splitter, such as `TimeSeriesSplit()`, or a number of folds. It says
             which rows the members leave out. By default it deals rows, or any `groups`.
+        monotonic_cst: The columns whose effect may only rise (1) or only fall (-1), such as
+            `{"area": 1}`, or a list with an entry for each column. Each gets a curve of its own,
+            so it cannot act together with another column, nor change the noise.
 
     Attributes:
         n_features_in_, feature_names_in_: As elsewhere in scikit-learn.

@@ -47,6 +47,8 @@ class Network:
         likelihood: Such as `GaussianLikelihood()` or `CategoricalLikelihood(10)`.
         targets: The number of target columns.
         columns: The positions of the columns of `x` to read; by default all. `prune` sets it.
+        offsets: The outputs to which the first columns of `x` are added as they are, like a GLM's
+            offset: `[0]` adds the first column to the first output. No layer reads those columns.
     """
 
     hidden: Sequence[int] = (50,)
@@ -57,6 +59,7 @@ class Network:
     likelihood: Likelihood = field(default_factory=GaussianLikelihood)
     targets: int = 1
     columns: Sequence[int] | None = None
+    offsets: Sequence[int] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hidden", tuple(np.atleast_1d(self.hidden).tolist()))
@@ -70,7 +73,12 @@ class Network:
         check_prior("prior", self.prior)
         examples = "one such as GaussianLikelihood() or BernoulliLikelihood()"
         check_instance("likelihood", self.likelihood, Likelihood, examples)
-        self.likelihood.outputs(self.targets)
+        outputs = self.likelihood.outputs(self.targets)
+        object.__setattr__(self, "offsets", tuple(np.ravel(self.offsets).tolist()))
+        if not all(isinstance(at, int) and 0 <= at < outputs for at in self.offsets):
+            raise ValueError(
+                f"offsets must name outputs from 0 to {outputs - 1}, but it is {self.offsets}."
+            )
         if self.columns is not None:
             object.__setattr__(self, "columns", tuple(np.atleast_1d(self.columns).tolist()))
             for column in self.columns:
@@ -127,6 +135,20 @@ class Network:
 
     def outputs(self, x: Array, apply_layer: Callable[[str, Array], Array]) -> Array:
         """For the engine: the forward pass, given the way to apply the layer of each name."""
+        if not self.offsets:
+            return self.outputs_of_layers(x, apply_layer)
+        is_read = np.arange(x.shape[-1]) >= len(self.offsets)
+        return self.outputs_of_layers(x * is_read, apply_layer) + self.offset(x)
+
+    def offset(self, x: Array) -> Array:
+        """For the engine: what the first columns add to each output."""
+        width = self.likelihood.outputs(self.targets)
+        is_added = np.equal.outer(self.offsets, range(width))
+        # A product of matrices would round a row by its place among the others.
+        return (x[..., : len(self.offsets), None] * is_added).sum(axis=-2)
+
+    def outputs_of_layers(self, x: Array, apply_layer: Callable[[str, Array], Array]) -> Array:
+        """For the engine: `outputs`, without the offsets."""
         hidden, activate = x, self.activate
         for name in self.hidden_names:
             hidden = activate(apply_layer(name, hidden))
@@ -154,6 +176,11 @@ class Network:
             raise ValueError(
                 f"x must have shape (rows, features), but it has {x.shape}. "
                 "For a single feature, pass x[:, None]."
+            )
+        if x.shape[1] < len(self.offsets):
+            raise ValueError(
+                f"This network adds {len(self.offsets)} columns as offsets, but x has only "
+                f"{x.shape[1]}. Put the offsets first in x."
             )
         if self.columns is None:
             return x

@@ -69,7 +69,7 @@ class LinearisedNetwork(FittedNetwork):
         """Return shapes (members, rows, outputs) and (members, rows, deviations, outputs)."""
         starts = range(0, len(x), _ROWS_AT_A_TIME)
         both = np.concatenate([self._outputs(x[at : at + _ROWS_AT_A_TIME]) for at in starts], 1)
-        return both[:, :, 0], both[:, :, 1:]
+        return both[:, :, 0] + self.network.offset(x), both[:, :, 1:]
 
     def _outputs(self, x: np.ndarray) -> np.ndarray:
         layers = self._layers

@@ -45,6 +45,11 @@ def prune(fit: Fit, *data: Any, tolerance: float = DEFAULT_TOLERANCE, key: Key =
 def pruned_copy(fit: Posterior, data: tuple[Any, ...], tolerance: float, key: Key) -> Posterior:
     """Prune a fit. Its report names the inputs that went by their positions."""
     network = check_is_network(fit, "prune")
+    if network.offsets:
+        raise ValueError(
+            "prune does not take a network with offsets, as monotonic_cst makes. Use the fit as it "
+            "is, or fit it again without them."
+        )
     fit = fit.as_factors("prune")
     before = Member.each_of(fit)
     check_positive("tolerance", tolerance)

@@ -1,7 +1,7 @@
 """What the evidence says of each column. It decides which are read, and how novel rows widen."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -163,6 +163,12 @@ class NoveltyFinder:
             if is_indicator[at[0]] and np.all(changes[grid.numbers == column] ** 2 < 2 * variance):
                 changes[grid.numbers == column] = 0
         return cls(problem.measures, Variograms(grid.numbers, grid.lags, changes), random_effects)
+
+    def without_distances(self, is_dropped: np.ndarray) -> Self:
+        """Return a copy under which no value of the masked columns counts as far."""
+        columns, _, changes = self.variograms
+        changes = np.where(is_dropped[columns, None, None, None], 0, changes)
+        return replace(self, variograms=self.variograms._replace(changes=changes))
 
     @cached_property
     def of_all_rows(self) -> Novelty:

@@ -38,7 +38,7 @@ def for_evidence(problem: Problem) -> Features:
     """
     x, encoder = problem.rows.x, problem.encoder
     if not problem.settings.network.hidden:
-        return encoder.features
+        return _within_constraints(problem, encoder.features)
     numbers = np.flatnonzero(encoder.input_roles == Role.VALUE)
     plain = encoder.features.clipped(x, margin=0.0)
     parts = [plain]
@@ -60,7 +60,8 @@ def for_evidence(problem: Problem) -> Features:
         heights = (ramps.upper - ramps.lower) / ramps.unit
         parts.append(ramps.times(1 / heights / np.sqrt(np.sum(heights**-2.0))))
     features = Features.joined([*parts, *_indicators(problem, numbers)])
-    return features.take(np.argsort(encoder.feature_columns[features.sources], kind="stable"))
+    by_column = np.argsort(encoder.feature_columns[features.sources], kind="stable")
+    return _within_constraints(problem, features.take(by_column))
 
 
 def for_gradient_steps(
@@ -82,7 +83,7 @@ def for_gradient_steps(
     has_rows_for_all = len(x) >= _ROWS_FOR_EVERY_INPUT and share >= _LEAST_SHARE
     plain = plain.take(np.flatnonzero(is_trained | has_rows_for_all))
     if not has_hidden_layer:
-        return [plain]
+        return [_within_constraints(problem, plain)]
     room = min(settings.most_features, _MOST_CELLS // len(x)) - len(plain)
     is_level = (of_evidence.shapes == Shape.INDICATOR) & is_supported[of_evidence.sources]
     if is_level.sum() <= room * _MOST_SHARE_OF_INDICATORS:
@@ -90,8 +91,19 @@ def for_gradient_steps(
         room -= is_level.sum()
     numbers = np.flatnonzero((encoder.input_roles == Role.VALUE) & is_supported)
     parts = [plain, *_ramps(x, numbers, min(settings.most_ramps, room // max(1, len(numbers))))]
-    richer = Features.joined(parts)
+    plain, richer = (_within_constraints(problem, each) for each in (plain, Features.joined(parts)))
     return [plain, richer] if len(richer) > len(plain) else [plain]
+
+
+def _within_constraints(problem: Problem, features: Features) -> Features:
+    """A column with a direction keeps what can make its curve, until the offsets take its place."""
+    is_free = ~problem.is_constrained[features.sources]
+    if problem.offsets is not None:
+        return Features.joined([problem.offsets, features.take(np.flatnonzero(is_free))])
+    is_value = problem.encoder.input_roles[features.sources] == Role.VALUE
+    return features.take(
+        np.flatnonzero(is_free | (is_value & (features.shapes != Shape.INDICATOR)))
+    )
 
 
 def _stretch(numbers: np.ndarray) -> float:

@@ -20,6 +20,7 @@ from ppl_shrinkage.estimators.recipe.features import for_gradient_steps
 from ppl_shrinkage.estimators.recipe.laplace import Learned, learn_by_evidence
 from ppl_shrinkage.estimators.recipe.laplace_network import reading_only
 from ppl_shrinkage.estimators.recipe.likelihood_choice import is_clearly_better, is_misshapen
+from ppl_shrinkage.estimators.recipe.monotone import with_curves
 from ppl_shrinkage.estimators.recipe.out_of_fold import scored
 from ppl_shrinkage.estimators.recipe.problem import Problem
 from ppl_shrinkage.estimators.recipe.rounds import ROUNDS, Round, Scored, best_round
@@ -27,7 +28,9 @@ from ppl_shrinkage.estimators.recipe.settings import LAPLACE, MEMBERS, SVI
 from ppl_shrinkage.estimators.recipe.totals import adding_up
 from ppl_shrinkage.estimators.splits import Folds, strata_of
 from ppl_shrinkage.estimators.table_fit import MOST_ROWS_KEPT, Rows, TableFit
-from ppl_shrinkage.predict.model import in_order
+from ppl_shrinkage.predict.model import FittedModel, in_order
+from ppl_shrinkage.predict.targets.bounded import CensoredTarget
+from ppl_shrinkage.predict.targets.classes import ClassTarget
 from ppl_shrinkage.predict.targets.numbers import NumberTarget, has_known_noise
 from ppl_shrinkage.tables.features import Features
 
@@ -35,7 +38,7 @@ from ppl_shrinkage.tables.features import Features
 # since a larger one will gain more; or where a member had room for only this share of its rows.
 _LEAST_HIDDEN_GAIN, _LEAST_SHARE_OF_ROWS = 90.0, 0.5
 _FEWEST_ROWS_FOR_ADAM = 200
-# If gradient steps must follow, this many members are enough to learn of the columns.
+# If another fit must follow, this many members are enough to learn of the columns.
 _MEMBERS_TO_LEARN_FROM = 3
 _ROWS_CHECKED = 256
 
@@ -63,9 +66,13 @@ def _fit_ensemble(problem: Problem, rng: np.random.Generator) -> TableFit:
     scoring = problem.folds or _dealt_folds(problem, rng)
     folds = _dealt_folds(problem, rng) if scoring.wastes_rows else scoring
 
-    # 2. The evidence chooses the likelihood and the scales, and fits the members.
+    # 2. The evidence chooses the likelihood and the scales, and fits the members. With
+    # monotone effects it first fits those, and then the members around them.
     learned = _learn(problem, folds, rng)
     fitting = _Fitting.after(learned, problem, rng)
+    if learned and problem.directions.any():
+        fitting = fitting.with_monotone_effects(learned.fit.model)
+        learned = None if settings.method == SVI else _learn(fitting.problem, folds, rng)
     best = None
     if learned and settings.method != SVI:
         best = fitting.by_evidence(learned.fit, folds)
@@ -74,7 +81,7 @@ def _fit_ensemble(problem: Problem, rng: np.random.Generator) -> TableFit:
     if best is None or (learned and settings.method != LAPLACE and _adam_may_pay(learned)):
         rounds = (Round(None),) if settings.objective else ROUNDS
         train = partial(fitting.by_adam, folds, fitting.candidate)
-        trained = best_round(train, fitting.features(), rounds)
+        trained = best_round(train, fitting.features(fitting.problem), rounds)
         best = trained if best is None or trained.cost < best.cost else best
     # A mixture's narrow modes would not carry over to a later period.
     if folds is scoring:
@@ -93,7 +100,7 @@ class _Fitting:
     candidate: Candidate
     #: The columns that the evidence keeps, and the features that gradient steps choose from.
     is_kept: np.ndarray
-    features: Callable[[], list[Features]]
+    features: Callable[[Problem], list[Features]]
     finder: NoveltyFinder | None
 
     @classmethod
@@ -109,8 +116,17 @@ class _Fitting:
             if problem.settings.screens:
                 is_supported, is_plausible = effects.is_supported, effects.is_plausible
                 is_trained = effects.is_worth_training
-        features = partial(for_gradient_steps, problem, of_evidence, is_supported, is_trained)
+        masks = {"is_supported": is_supported, "is_trained": is_trained}
+        features = partial(for_gradient_steps, of_evidence=of_evidence, **masks)
         return cls(problem, rng, candidate, is_plausible, features, finder)
+
+    def with_monotone_effects(self, first: FittedModel) -> "_Fitting":
+        problem = replace(self.problem, candidates=[self.candidate], last_resort=None)
+        finder = cast(NoveltyFinder, self.finder)
+        # A wider predictive has another mean here, so a far row could move the wrong way.
+        if isinstance(self.candidate.target, ClassTarget | CensoredTarget):
+            finder = finder.without_distances(problem.directions != 0)
+        return replace(self, problem=with_curves(problem, first), finder=finder)
 
     def by_evidence(self, fit: TableFit, folds: Folds) -> Scored:
         return scored(fit, self.problem, self.candidate, folds, self.finder)
@@ -135,7 +151,8 @@ class _Fitting:
         mixture, settings = self.problem.last_resort, self.problem.settings
         is_plain = type(self.candidate.target) is NumberTarget
         if mixture and is_plain and settings.method != LAPLACE and is_misshapen(best):
-            choices = ([best.features], (best.round,)) if best.round else (self.features(), ROUNDS)
+            choices = self.features(self.problem), ROUNDS
+            choices = ([best.features], (best.round,)) if best.round else choices
             with suppress(FloatingPointError, ValueError):  # Nobody asked for it, so it may fail.
                 rival = best_round(partial(self.by_adam, folds, mixture), *choices)
                 return rival if is_clearly_better(rival, best) else best
@@ -168,7 +185,8 @@ def _learn(problem: Problem, folds: Folds, rng: np.random.Generator) -> Learned 
     settings = problem.settings
     if not settings.has_evidence:
         return None
-    members = _MEMBERS_TO_LEARN_FROM if settings.method == SVI else settings.members
+    lacks_curves = problem.directions.any() and problem.offsets is None
+    members = _MEMBERS_TO_LEARN_FROM if settings.method == SVI or lacks_curves else settings.members
     candidates = [each.for_evidence() for each in problem.candidates]
     return learn_by_evidence(replace(problem, candidates=candidates), folds.seen[:members], rng)
 

@@ -20,6 +20,7 @@ from ppl_shrinkage.evidence.member import Task, fit_member, most_rows
 from ppl_shrinkage.evidence.threads import one_thread
 from ppl_shrinkage.inference.record import Departure, Record
 from ppl_shrinkage.model.activations import with_derivative
+from ppl_shrinkage.model.likelihoods.base import Likelihood
 from ppl_shrinkage.model.likelihoods.location_scale import (
     FixedNoise,
     GaussianLikelihood,
@@ -167,17 +168,19 @@ class _Members:
         hidden_shapes = [Shape.PLAIN, *[Shape.RAMP] * variant.hidden_reads_ramps]
         network = settings.network
         activation = "gelu" if callable(network.activation) else network.activation
+        is_free = ~self.problem.is_constrained[self.features.sources]
         design = Design(
             columns=self.problem.encoder.feature_columns[self.features.sources],
             kinds=shapes,
             linear=self._on_the_linear_path,
-            hidden=np.flatnonzero(np.isin(shapes, hidden_shapes)),
+            hidden=np.flatnonzero(np.isin(shapes, hidden_shapes) & is_free),
             width=network.hidden[0] if network.hidden else 0,
             activation=partial(with_derivative, activation),
             hidden_variance=variant.hidden_variance,
             users_m_step=settings.users_m_step,
         )
-        log_likelihood = _LogLikelihood(replace(target, likelihood=likelihood), y, weights)
+        offset = self._offset(x, target.likelihood, likelihood.outputs(targets))
+        log_likelihood = _LogLikelihood(replace(target, likelihood=likelihood), y, weights, offset)
         return Task(
             x=x,
             log_likelihood=log_likelihood,
@@ -191,6 +194,12 @@ class _Members:
             weights_by_noise=variant.weights_by_noise,
         )
 
+    def _offset(self, x: np.ndarray, likelihood: Likelihood, outputs: int) -> np.ndarray:
+        """Return what is added to a member's outputs, among which even a constant noise has one."""
+        offset = replace(self.problem.settings.network, likelihood=likelihood).offset(x)
+        noises = outputs - offset.shape[1]
+        return np.insert(offset, [noises] * noises, 0, axis=1)
+
     @cached_property
     def _on_the_linear_path(self) -> np.ndarray:
         """Where an input's unclipped copy equals it on every row, the copy alone carries a line."""
@@ -200,7 +209,8 @@ class _Members:
             x.max(axis=0)[features.sources] <= features.upper
         )
         is_twin = (features.shapes == Shape.PLAIN) & np.isin(features.sources, copied) & covers
-        return np.flatnonzero(~is_twin)
+        is_offset = np.arange(len(features)) < len(self.problem.settings.network.offsets)
+        return np.flatnonzero(~is_twin & ~is_offset)
 
     @cached_property
     def _most_rows(self) -> int:
@@ -219,12 +229,13 @@ class _LogLikelihood:
     target: Target
     y: np.ndarray
     weights: np.ndarray
+    offset: np.ndarray
     is_robust: bool = False
 
     def __call__(self, outputs: np.ndarray) -> np.ndarray:
         target, calibration = self.target, self.target.uncalibrated()
         with np.errstate(all="ignore"):  # A step that overflows is simply not taken.
-            as_draw = outputs.reshape(1, 1, -1, outputs.shape[-1])
+            as_draw = (outputs + self.offset).reshape(1, 1, -1, outputs.shape[-1])
             parameters = target.likelihood.parameters(as_draw, len(target.names), {})
             if self.is_robust and isinstance(target.likelihood, GaussianLikelihood):
                 calibration = MixtureOfDraws(_ROBUST_DF)

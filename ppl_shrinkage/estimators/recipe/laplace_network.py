@@ -54,7 +54,8 @@ def reading_only(model: FittedModel, is_kept: np.ndarray) -> FittedModel:
     params = cast(FactorWeights, model.network.weights).params
     readers = ("hidden0", SKIP) if model.network.network.hidden else ("output",)
     is_read = np.any([params[f"{name}_weight.mean"].any(axis=(0, 2)) for name in readers], axis=0)
-    kept = np.flatnonzero(is_read & is_kept[model.encoder.feature_columns])
+    is_offset = np.arange(len(is_read)) < len(model.network.network.offsets)
+    kept = np.flatnonzero(is_offset | (is_read & is_kept[model.encoder.feature_columns]))
     params = params | {
         name: values.take(kept, axis=-1 if "_unit" in name else -2)
         for name, values in params.items()

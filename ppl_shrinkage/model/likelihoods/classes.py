@@ -45,28 +45,22 @@ class BernoulliLikelihood(Likelihood):
 
 
 @dataclass(frozen=True)
-class CategoricalLikelihood(Likelihood):
-    """One label from 0 to `classes` - 1. The recorded sites have shape (rows, classes)."""
+class OneLabelLikelihood(Likelihood):
+    """Base class for one label from 0 to `classes` - 1. A subclass gives the logits."""
 
     classes: int
     output_axis: ClassVar[str] = "class"
 
     def __post_init__(self) -> None:
-        check_count("CategoricalLikelihood's classes", self.classes, minimum=2)
+        check_count(f"{type(self).__name__}'s classes", self.classes, minimum=2)
 
     def outputs(self, targets: int) -> int:
         if targets != 1:
             raise ValueError(
-                f"CategoricalLikelihood predicts one label, but targets is {targets}. Give y as "
+                f"{type(self).__name__} predicts one label, but targets is {targets}. Give y as "
                 "class numbers, not as dummies; for several yes/no labels use BernoulliLikelihood."
             )
         return self.classes
-
-    def location_outputs(self, targets: int) -> np.ndarray:
-        return np.arange(self.classes)[:, None]
-
-    def parameters(self, outputs: Array, targets: int, latent: Latent) -> dict[str, Array]:
-        return {LOGITS: outputs}
 
     def response(self, parameters: Mapping[str, Array]) -> list[Array]:
         return [softmax(parameters[LOGITS])]
@@ -74,12 +68,23 @@ class CategoricalLikelihood(Likelihood):
     def predictive(self, outputs: Array, targets: int) -> dist.Distribution:
         from ppl_shrinkage.model.likelihoods.distributions import Categorical
 
-        numpyro.deterministic(LOGITS, outputs)
-        numpyro.deterministic(PROBABILITIES, jax.nn.softmax(outputs))
-        return Categorical(outputs)
+        logits = numpyro.deterministic(LOGITS, self.parameters(outputs, targets, {})[LOGITS])
+        numpyro.deterministic(PROBABILITIES, jax.nn.softmax(logits))
+        return Categorical(logits)
 
     def divergence(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return _divergence(first, second)
+
+
+@dataclass(frozen=True)
+class CategoricalLikelihood(OneLabelLikelihood):
+    """One label from 0 to `classes` - 1. The recorded sites have shape (rows, classes)."""
+
+    def location_outputs(self, targets: int) -> np.ndarray:
+        return np.arange(self.classes)[:, None]
+
+    def parameters(self, outputs: Array, targets: int, latent: Latent) -> dict[str, Array]:
+        return {LOGITS: outputs}
 
 
 def _divergence(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -1,12 +1,15 @@
 """A target that is one label a row. The network sees its position among the classes."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
+from ppl_shrinkage.model.likelihoods.base import Likelihood
 from ppl_shrinkage.model.likelihoods.classes import BernoulliLikelihood, CategoricalLikelihood
+from ppl_shrinkage.model.likelihoods.ordinal import OrdinalLikelihood
 from ppl_shrinkage.predict.calibration.base import FittedCalibration
 from ppl_shrinkage.predict.calibration.temperature import MixtureOfLogits, TemperatureScaling
 from ppl_shrinkage.predict.distributions import Categorical
@@ -37,7 +40,7 @@ class ClassPredictive:
 class ClassTarget(Target):
     #: The labels, sorted.
     classes: np.ndarray
-    #: If the labels were an ordered `Categorical`, their positions in its order.
+    #: If the labels have an order, their positions from the lowest to the highest.
     order: list[int] | None = None
     calibration: ClassVar[type[FittedCalibration]] = TemperatureScaling
 
@@ -46,8 +49,11 @@ class ClassTarget(Target):
             raise ValueError("its order does not match its classes")
 
     @classmethod
-    def of(cls, frame: pd.DataFrame) -> tuple[Self, Observations]:
-        """Return the target of these training labels, and their class numbers."""
+    def of(cls, frame: pd.DataFrame, order: Any = None) -> tuple[Self, Observations]:
+        """Return the target of these training labels, and their class numbers.
+
+        `order` lists labels from the lowest to the highest. By default it is the column's own.
+        """
         column = frame.iloc[:, 0]
         cells.refuse_missing(column, "y")
         if column.dtype.kind in "fc":
@@ -72,9 +78,9 @@ class ClassTarget(Target):
         warn_of_twins(
             words, column.name, "They count as two classes; respell them if they are one."
         )
-        is_binary = len(classes) == 2
-        likelihood = BernoulliLikelihood() if is_binary else CategoricalLikelihood(len(classes))
-        target = cls(cells.names_of_targets(frame), likelihood, classes, _order(column, classes))
+        order = _order(column, classes, order)
+        likelihood = _likelihood(np.bincount(numbers), order)
+        target = cls(cells.names_of_targets(frame), likelihood, classes, order)
         return target, Observations.of(numbers[:, None])
 
     def read(self, frame: pd.DataFrame) -> Observations:
@@ -97,7 +103,27 @@ class ClassTarget(Target):
         return ClassPredictive(distribution)
 
 
-def _order(column: pd.Series, classes: np.ndarray) -> list[int] | None:
-    if not (isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered):
-        return None
-    return np.argsort(column.dtype.categories.get_indexer(classes)).tolist()
+def _order(column: pd.Series, classes: np.ndarray, given: Any) -> list[int] | None:
+    """A label of the order that no row has is left out."""
+    if given is None:
+        if not (isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered):
+            return None
+        given = column.dtype.categories
+    if np.ndim(given) != 1 or not (labels := pd.Index(list(given), dtype=object)).is_unique:
+        raise ValueError(f"order must list each class once, lowest first, but it is {given!r}.")
+    ranks = labels.get_indexer(classes.astype(object))
+    if (ranks < 0).any():
+        raise ValueError(
+            f"Column {column.name!r} of y has the class {classes[ranks < 0].tolist()[0]!r}, which "
+            f"is not in the order {labels.tolist()}. Add it there, or correct those rows."
+        )
+    return np.argsort(ranks).tolist()
+
+
+def _likelihood(counts: np.ndarray, order: list[int] | None) -> Likelihood:
+    if len(counts) == 2:
+        return BernoulliLikelihood()
+    if order is None:
+        return CategoricalLikelihood(len(counts))
+    shares_at_most = np.cumsum(counts[order])[:-1] / counts.sum()
+    return OrdinalLikelihood(len(counts), order, special.logit(shares_at_most).tolist())

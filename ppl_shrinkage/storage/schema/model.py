@@ -48,6 +48,9 @@ SCHEMA = {
     ),
     "BernoulliLikelihood": entry("model.likelihoods.classes:BernoulliLikelihood"),
     "CategoricalLikelihood": entry("model.likelihoods.classes:CategoricalLikelihood", "classes"),
+    "OrdinalLikelihood": entry(
+        "model.likelihoods.ordinal:OrdinalLikelihood", "classes", "order", "cutpoints"
+    ),
     "Network": entry(
         "model.network:Network",
         "hidden",
@@ -58,5 +61,6 @@ SCHEMA = {
         "targets",
         "columns",
         "skip",
+        "offsets",
     ),
 }
