@@ -24,14 +24,14 @@ def classifier(**settings):
 
 def test_constant_gaps_give_the_ordered_logistic_under_any_order_of_the_labels():
     cutpoints, order, f = np.array([-1.0, 0.2, 3.0]), [2, 0, 3, 1], np.linspace(-9, 9, 7)
-    outputs = np.column_stack([f, 0 * f, 0 * f])
-    logs = ps.OrdinalLikelihood(4, order, cutpoints).parameters(outputs, 1, {})["logits"]
+    outputs = np.pad(1.5 * f[:, None], [(0, 0), (0, 3)])
+    logs = ps.OrdinalLikelihood(4, order, cutpoints, 0.5).parameters(outputs, 1, {})["logits"]
     wanted = dist.OrderedLogistic(f, cutpoints).probs
     np.testing.assert_allclose(np.exp(logs[:, order]), wanted, atol=1e-5)
 
 
 def test_any_outputs_give_finite_log_probabilities_that_add_up():
-    outputs = np.random.default_rng(0).normal(size=(200, 4)) * np.logspace(-1, 3, 200)[:, None]
+    outputs = np.random.default_rng(0).normal(size=(200, 5)) * np.logspace(-1, 3, 200)[:, None]
     logs = ps.OrdinalLikelihood(5).parameters(outputs, 1, {})["logits"]
     assert np.isfinite(logs).all()
     np.testing.assert_allclose(special.logsumexp(logs, axis=1), 0, atol=1e-9)
@@ -40,8 +40,9 @@ def test_any_outputs_give_finite_log_probabilities_that_add_up():
 @pytest.mark.parametrize("inference", ["laplace", pytest.param("svi", marks=pytest.mark.slow)])
 def test_an_order_predicts_better_from_few_rows_and_the_classes_stay_sorted(inference, tmp_path):
     (X, y), new = ratings(150, 0), ratings(3000, 1)
-    plain = classifier(inference=inference).fit(X, y)
-    classifier(inference=inference, order=ORDER).fit(X, y).save(tmp_path / "model.zip")
+    settings = {"steps": 250} if inference == "svi" else {"inference": inference}
+    plain = classifier(**settings).fit(X, y)
+    classifier(**settings, order=ORDER).fit(X, y).save(tmp_path / "model.zip")
     ordered = ps.load(tmp_path / "model.zip")
     assert isinstance(ordered.likelihood_, ps.OrdinalLikelihood)
     assert ordered.classes_.tolist() == sorted(ORDER)

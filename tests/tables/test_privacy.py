@@ -73,7 +73,7 @@ def columns(draw):
 def test_no_rare_value_can_be_recovered(values, as_dates):
     column = values
     if as_dates:
-        column = pd.to_datetime(values := np.round(1e5 * values), unit="s")
+        column = (values := np.round(1e5 * values)).astype("M8[s]")
     encoder = fitted(pd.DataFrame({"a": column}))
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     if encoder.columns[0].number and len(rare := distinct[counts < 3]):

@@ -49,7 +49,11 @@ SCHEMA = {
     "BernoulliLikelihood": entry("model.likelihoods.classes:BernoulliLikelihood"),
     "CategoricalLikelihood": entry("model.likelihoods.classes:CategoricalLikelihood", "classes"),
     "OrdinalLikelihood": entry(
-        "model.likelihoods.ordinal:OrdinalLikelihood", "classes", "order", "cutpoints"
+        "model.likelihoods.ordinal:OrdinalLikelihood",
+        "classes",
+        "order",
+        "cutpoints",
+        "flexibility",
     ),
     "Network": entry(
         "model.network:Network",
