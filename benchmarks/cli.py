@@ -175,6 +175,19 @@ def dependent(
 
 
 @measure.command()
+def outcomes(
+    inference: Annotated[str | None, typer.Option(help="laplace or svi; by default either.")] = None,
+    repeats: Annotated[int, typer.Option(min=1, help="Seeds, each with its own five folds.")] = 3,
+    as_json: Json = False,
+) -> None:
+    """Exposure against a Poisson GLM, and censoring against Kaplan-Meier and a Weibull model."""
+    from benchmarks.studies import outcomes
+
+    _show(outcomes.measure_exposure(inference, repeats), as_json)
+    _show(outcomes.measure_censoring(inference, repeats), as_json)
+
+
+@measure.command()
 def svi(seed: Seed = 0, as_json: Json = False) -> None:
     """The README's model on Concrete, by fit_svi's defaults and by other settings."""
     from benchmarks.studies import variational

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
+from ppl_shrinkage.analysis.survival import concordance
 from ppl_shrinkage.analysis.view import Fit, view_of
 from ppl_shrinkage.inference.observations import (
     Site,
@@ -44,6 +45,15 @@ class NumberForecast:
     below: np.ndarray
     #: The step that each target is rounded to, where the predictive takes no account of that.
     steps: np.ndarray | float = 0.0
+    #: Shape (rows,), if the means are proportional to one.
+    exposure: np.ndarray | None = None
+
+    def constant(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """Return what the mean alone predicts, or under an exposure the mean rate."""
+        mean = np.average(self.observed, 0, weights)
+        if self.exposure is None or not self.exposure.any():
+            return mean
+        return mean * self.exposure[:, None] / np.average(self.exposure, 0, weights)
 
     @property
     def actual(self) -> np.ndarray:
@@ -64,6 +74,26 @@ class NumberForecast:
         """Give each row's stated probability of an event, and whether that came true."""
         inside = np.mean(np.abs(self.below - 0.5) <= level / 2, axis=1)
         return np.full(len(inside), level), inside
+
+
+@dataclass(frozen=True, kw_only=True)
+class CensoredForecast(NumberForecast):
+    """Some of the one target's values are only lower bounds, so its errors and totals are unknown.
+
+    Its `log_density` and `below` allow for that, and so its coverage does.
+    """
+
+    #: Shape (rows,).
+    is_censored: np.ndarray
+    #: Unlike the mean, it does not rest on the tail past the last event.
+    median: np.ndarray
+
+    def concordance(self, weights: np.ndarray | None = None) -> float:
+        return concordance(self.observed[:, 0], self.is_censored, self.median[:, 0], weights)
+
+    def scores(self) -> dict[str, float]:
+        scores = {name: score for name, score in super().scores().items() if name != "rmse"}
+        return {"concordance": self.concordance(), **scores}
 
 
 @dataclass(frozen=True)
@@ -92,6 +122,10 @@ class ClassForecast:
     @property
     def is_right(self) -> np.ndarray:
         return self.mean.argmax(axis=1) == self.observed
+
+    def constant(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """Return the share of each class."""
+        return np.average(self.actual, 0, weights)
 
     def scores(self) -> dict[str, float]:
         log_likelihood = float(self.log_density.mean())

@@ -8,8 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ppl_shrinkage.analysis.forecasts import COVERAGE, ClassForecast, Forecast, NumberForecast
+from ppl_shrinkage.analysis.forecasts import (
+    COVERAGE,
+    CensoredForecast,
+    ClassForecast,
+    Forecast,
+    NumberForecast,
+)
 from ppl_shrinkage.analysis.row_sample import RowSample
+from ppl_shrinkage.analysis.survival import excess_events
 from ppl_shrinkage.analysis.totals import Totals
 from ppl_shrinkage.inference.log import Check
 
@@ -43,13 +50,19 @@ class HeldOut:
         return cls(forecast, RowSample.independent(rows), "held-out rows", remedy, inflation)
 
     @cached_property
-    def totals(self) -> Totals:
-        """Those of the target or class that is furthest off."""
+    def totals(self) -> Totals | None:
+        """Those of the target or class that is furthest off. Censored rows have none."""
+        if isinstance(self.forecast, CensoredForecast):
+            return None
         return max(self._all_totals, key=lambda each: max(each.overall.miss, each.worst_tenth))
 
     def checks(self) -> Iterator[Check]:
         yield self._calibration()
-        if len(self.forecast.mean) >= _FEWEST_ROWS:
+        if len(self.forecast.mean) < _FEWEST_ROWS:
+            return
+        if isinstance(self.forecast, CensoredForecast):
+            yield from self._skill_in_ordering(self.forecast)
+        else:
             yield from self._skill()
             yield from self._adding_up()
 
@@ -59,8 +72,12 @@ class HeldOut:
             levels = [*_OTHER_LEVELS, COVERAGE]
             held = [self.sample.mean(forecast.claim(level)[1]) for level in levels]
             yield f"Intervals of {_percentages(levels)} hold {_percentages(held)} of {self._rows}."
-        if len(forecast.mean) >= _FEWEST_ROWS:
-            totals = self.totals
+        if isinstance(forecast, CensoredForecast):
+            yield (
+                f"{forecast.is_censored.sum():,} of those are censored. Each counts by its chance "
+                "of lying inside, given how long it lasted, and there are no totals to check."
+            )
+        if len(forecast.mean) >= _FEWEST_ROWS and (totals := self.totals):
             overall = f"{totals.heading} of {totals.name}: {totals.spelt(totals.overall)}."
             tenths = ", ".join(map(totals.spelt, totals.tenths))
             yield overall + f" By tenth, from the lowest predictions up: {tenths}." * bool(tenths)
@@ -108,7 +125,7 @@ class HeldOut:
     def _skill(self) -> Iterator[Check]:
         """Compare squared errors with those of the mean. Each of several targets counts alike."""
         actual, sample = self.forecast.actual, self.sample
-        of_mean = (actual - np.average(actual, 0, sample.weights)) ** 2
+        of_mean = (actual - self.forecast.constant(sample.weights)) ** 2
         if not (varies := np.ptp(actual, axis=0) > 0).any():
             return
         variances = np.average(of_mean, 0, sample.weights)[varies]
@@ -116,11 +133,17 @@ class HeldOut:
         gains = (of_mean - (actual - self.forecast.mean) ** 2)[:, varies]
         gains = np.mean(gains / (variances.mean() if is_classes else variances), axis=1)
         # A long tail hides a real gain in the squared errors, but not in the ranks.
-        agreements = np.mean(_centred_ranks(actual) * _centred_ranks(self.forecast.mean), axis=1)
+        ranked, constant = (actual, self.forecast.mean), "the mean"
+        if is_classes:
+            constant = "the share of each class"
+        elif getattr(self.forecast, "exposure", None) is not None:
+            # The exposure alone would make the ranks agree.
+            at_mean_rate, constant = self.forecast.constant(sample.weights), "the mean rate"
+            ranked = actual - at_mean_rate, self.forecast.mean / at_mean_rate.clip(min=1e-300)
+        agreements = np.mean(_centred_ranks(ranked[0]) * _centred_ranks(ranked[1]), axis=1)
         errors, gain = sample.errors_for(_CHANCE_OF_A_GAIN), sample.mean(gains)
         ranks_agree = sample.mean(agreements) > errors * sample.error(agreements)
         by_chance = errors * sample.error(gains)
-        constant = "the share of each class" if is_classes else "the mean"
         yield Check.of(
             "skill",
             gain,
@@ -128,6 +151,22 @@ class HeldOut:
             <= (max(-by_chance, -_MOST_LUCKY_LOSS) if ranks_agree else min(by_chance, _CLEAR_GAIN)),
             f"The model is no better than always predicting {constant}, as far as {self._rows} "
             "can show. It needs more rows, or columns that say more about the target.",
+        )
+
+    def _skill_in_ordering(self, forecast: CensoredForecast) -> Iterator[Check]:
+        """A log-rank test of whether the rows that should last longer do."""
+        sample, concordance = self.sample, forecast.concordance(self.sample.weights)
+        if np.isnan(concordance):
+            return
+        excess = excess_events(forecast.observed[:, 0], forecast.is_censored, sample.weights)
+        agreements = -excess * _centred_ranks(forecast.median)[:, 0]
+        errors = sample.errors_for(_CHANCE_OF_A_GAIN)
+        yield Check.of(
+            "skill",
+            concordance,
+            sample.mean(agreements) <= errors * sample.error(agreements),
+            f"The model is no better than chance at saying which rows last longer, as far as "
+            f"{self._rows} can show. It needs more events, or columns that say more about them.",
         )
 
     def _adding_up(self) -> Iterator[Check]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from ppl_shrinkage.analysis.forecasts import ClassForecast
+from ppl_shrinkage.analysis.forecasts import CensoredForecast, ClassForecast
 from ppl_shrinkage.cli.summary import uncovered_dates, unseen_by_a_member
 from ppl_shrinkage.cli.training_table import TrainingTable
 from ppl_shrinkage.estimators.assessment import Assessment
@@ -32,8 +32,8 @@ def five_sentences(
             "No rows were held out to test it on, or that test failed.",
         ]
     else:
-        has_classes = isinstance(assessment.held_out, ClassForecast)
-        scored = (_of_classes if has_classes else _of_numbers)(data, assessment)
+        kinds = {ClassForecast: _of_classes, CensoredForecast: _of_times}
+        scored = kinds.get(type(assessment.held_out), _of_numbers)(data, assessment)
         rows = f"held-out rows {data.holdout.describe()}"
         if assessment.is_of_members:
             unseen = unseen_by_a_member(data)
@@ -50,12 +50,30 @@ def _of_numbers(data: TrainingTable, assessment: Any) -> list[str]:
     ours, line = assessment.scores.loc["rmse"]
     coverage = assessment.scores.loc["coverage_90", "model"]
     verdict = _comparison(line - ours, _ALIKE_ERRORS * line)
-    spread = assessment.held_out.observed.std()
+    spread = (assessment.held_out.observed - assessment.held_out.constant()).std()
+    average = f"the average for each unit of {data.exposure}" if data.exposure else "the average"
     return [
         f"Predictions of {data.y.name} are typically off by about {round_size(ours)}, and the "
         f"stated 90% range held the true value {coverage:.0%} of the time.",
-        f"Always predicting the average is off by about {round_size(spread)}, and a "
+        f"Always predicting {average} is off by about {round_size(spread)}, and a "
         f"straight-line model by {round_size(line)}, which is {verdict}.",
+    ]
+
+
+def _of_times(data: TrainingTable, assessment: Any) -> list[str]:
+    ours, line = assessment.scores.loc["concordance"]
+    coverage = assessment.scores.loc["coverage_90", "model"]
+    held = f"its stated 90% range held the true value an estimated {coverage:.0%} of the time."
+    if pd.isna(ours):
+        return [
+            f"No tested row is known to outlast another, but {held}",
+            "So it has not been compared with a simpler model.",
+        ]
+    return [
+        f"Of two rows, the model names the one with the longer {data.y.name} {ours:.0%} of the "
+        f"time, and {held}",
+        f"A guess is right 50% of the time, and a straight-line model {line:.0%}, which is "
+        f"{_comparison(ours - line, _ALIKE_ACCURACIES)}.",
     ]
 
 

@@ -1,10 +1,11 @@
 """A saved estimator's predictions for a table file, some rows at a time."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.loading import load_model
@@ -38,6 +39,7 @@ def predict_chunks(
     coverage: float,
     kept: list[str],
     explains: bool = False,
+    at_most: Sequence[float] = (),
 ) -> Iterator[pd.DataFrame]:
     encoder = model.encoder
     columns = {n: c for n, c in zip(encoder.names, encoder.columns, strict=True) if c.kind}
@@ -57,12 +59,23 @@ def predict_chunks(
         parsed = parser.parse(parser.cells(cells[list(names)]), kinds)
         x = pd.DataFrame({ours: parsed[theirs][1] for theirs, ours in names.items()}, cells.index)
         predictions = prediction_table(model, x := encoder.by_name(x), coverage)
+        if at_most:
+            predictions = pd.concat([predictions, _probabilities(model, x, at_most)], axis=1)
         if explains:
             predictions = pd.concat([predictions, _contributions(model, x)], axis=1)
         if clashing := predictions.columns.intersection(kept).tolist():
             raise ValueError(f"--keep {clashing[0]} would clash with an output column. Rename it.")
         texts = pd.DataFrame({name: as_text(cells[name]).to_pylist() for name in kept}, cells.index)
         yield pd.concat([texts[kept], predictions], axis=1)
+
+
+def _probabilities(model: FittedModel, x: pd.DataFrame, at_most: Sequence[float]) -> pd.DataFrame:
+    values, targets = np.array(list(dict.fromkeys(at_most))), model.target.names
+    with warnings.catch_warnings(action="ignore"):  # The predictions have given them.
+        chances = model.over_rows(x, lambda predictive: predictive.at_most(values))
+    prefixes = [f"{name}_" for name in targets] if targets[1:] else [""]
+    names = [f"{prefix}probability_at_most_{v:.15g}" for prefix in prefixes for v in values]
+    return pd.DataFrame(chances.reshape(len(x), -1), x.index, names)
 
 
 def _contributions(model: FittedModel, x: pd.DataFrame) -> pd.DataFrame:

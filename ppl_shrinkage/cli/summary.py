@@ -32,6 +32,7 @@ _METHODS = {
 _SCORE_NAMES = {
     "r2": "R²",
     "rmse": "RMSE",
+    "concordance": "concordance",
     "accuracy": "accuracy",
     "log_likelihood": "log-likelihood",
     "coverage_90": "90% interval coverage",
@@ -63,7 +64,13 @@ def describe_model(estimator: Any, copies: int) -> list[str]:
     if copies:
         repeat = f"{copies:,} rows repeat" if copies > 1 else "1 row repeats"
         sentences.append(f"{repeat} another row exactly. Each such set of rows counts once.")
-    return sentences + ([_describe_likelihood(estimator)] if is_regressor(estimator) else [])
+    sentences += [_describe_likelihood(estimator)] if is_regressor(estimator) else []
+    if estimator.table_fit_.has_censoring:
+        sentences.append(
+            "Predictions are of the time to the event. Their means rest on the times after the "
+            "last event, which no row shows, so prefer the probabilities of predict --cdf."
+        )
+    return sentences
 
 
 def _describe_likelihood(regressor: Any) -> str:
@@ -106,6 +113,11 @@ def describe_findings(relevance: pd.DataFrame, assessment: Assessment) -> str:
 
 def headline(data: TrainingTable) -> str:
     what = "a number" if data.task is TargetKind.REGRESSION else f"{data.y.nunique():,} classes"
+    if data.exposure:
+        what += f" in proportion to {_printable(data.exposure)}"
+    if data.censored is not None:
+        name = _printable(data.censored.name)
+        what += f", censored in the {data.censored.sum():,} rows that {name} marks"
     return (
         f"Read {len(data.x):,} rows and {data.x.shape[1]:,} input column(s) from {data.name}. "
         f"The target is {_printable(data.y.name)}: {what} (see --task)."

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ppl_shrinkage.cli.choices import TargetKind
 from ppl_shrinkage.estimators.holdout import GroupHoldout, Holdout, TimeHoldout
+from ppl_shrinkage.estimators.qualifying import censoring_mask
 from ppl_shrinkage.estimators.splits import group_numbers
 from ppl_shrinkage.tables.cells import as_text, refuse_missing
 from ppl_shrinkage.tables.parsing import Cells, Kind, Parser, kind_of
@@ -40,6 +41,10 @@ class TrainingTable:
     #: The decimal mark or date order of each column that was text.
     styles: dict[str, str]
     holdout: Holdout
+    #: The name of the column of `x` that holds the exposure.
+    exposure: str | None = None
+    #: Whether each row is censored, under the name of the column that said so. It is not in `x`.
+    censored: pd.Series | None = None
 
     @classmethod
     def read(
@@ -52,6 +57,8 @@ class TrainingTable:
         categorical: list[str],
         group: str | None = None,
         time: str | None = None,
+        exposure: str | None = None,
+        censored: str | None = None,
     ) -> "TrainingTable":
         """Read and parse a table. Given a `time`, the rows are sorted by it."""
         group, time = (name and table.find([name])[0] for name in (group, time))
@@ -62,16 +69,33 @@ class TrainingTable:
             raise ValueError(f"{target!r} is the target, so --ignore cannot leave it out.")
         if target in structure:
             raise ValueError(f"{target!r} is the target, so --group or --time cannot name it.")
-        if unnamed := [n for n in table.unnamed if n != target]:
+        exposure, censored = (name and table.find([name])[0] for name in (exposure, censored))
+        if exposure in (target, group, *ignored, *categorical) and exposure:
+            raise ValueError(
+                f"{exposure!r} is the exposure, so --target, --group, --ignore and --categorical "
+                "cannot name it."
+            )
+        if censored in (target, *structure) and censored:
+            raise ValueError(
+                f"{censored!r} marks the censored rows, so --target, --group and --time cannot "
+                "name it."
+            )
+        ignored = [*ignored, censored] if censored else ignored
+        if unnamed := [n for n in table.unnamed if n not in (target, exposure, censored)]:
             notes.append(f"Left out {', '.join(unnamed)}, which had no name.")
         inputs = table.find([n for n in table.names if n not in (target, *ignored, *unnamed)])
         if not inputs:
             raise ValueError(f"{name} has no column besides the target to predict it from.")
         kinds = dict.fromkeys([*categorical, *([group] if group else [])], Kind.LABEL)
-        used = list(dict.fromkeys([*inputs, *structure, target]))
+        used = list(dict.fromkeys([*inputs, *structure, *filter(None, [censored]), target]))
+        kinds |= {censored: Kind.LABEL} if censored else {}
         labelled = [*kinds, *([target] if task is TargetKind.CLASSIFICATION else [])]
         table.refuse_units(set(used) - set(labelled), reading.missing_words or ())
         frame = table.read(used)
+        if exposure:
+            kinds[exposure] = _kind_of_exposure(
+                parser.cells(frame[[exposure]])[exposure], table.origin
+            )
 
         if time and time not in kinds:
             kinds[time] = _kind_of_time(parser.cells(frame[[time]])[time], table.origin)
@@ -95,13 +119,16 @@ class TrainingTable:
                 _warn_of_serial_numbers(values)
         y, task = _as_target(*parsed[target], frame[target], task)
         styles = {n: str(parser.styles[n]) for n in inputs if n in parser.styles}
-        holdout = Holdout()
+        holdout, mask = Holdout(), None
+        if censored:
+            mask = pd.Series(censoring_mask(parsed[censored][1], len(x)), x.index, name=censored)
         if group:
             holdout = GroupHoldout(group, group_numbers(parsed[group][1], len(x)))
         elif time:
             order = np.argsort(times := _times(*parsed[time]), kind="stable")
             x, y, holdout = x.iloc[order], y.iloc[order], TimeHoldout(time, times[order])
-        return cls(name, x, y, task, notes, styles, holdout)
+            mask = None if mask is None else mask.iloc[order]
+        return cls(name, x, y, task, notes, styles, holdout, exposure, mask)
 
 
 def _date_range(dates: pd.Series) -> list[str]:
@@ -127,6 +154,15 @@ def _kind_of_time(cells: Cells, origin: Origin) -> Kind:
     """Periods such as 01 to 12 are no codes."""
     kind = kind_of(cells, origin)
     return Kind.NUMBER if kind is Kind.LABEL and cells.plain_numbers is not None else kind
+
+
+def _kind_of_exposure(cells: Cells, origin: Origin) -> Kind:
+    if _kind_of_time(cells, origin) is not Kind.NUMBER:
+        raise ValueError(
+            f"--exposure needs numbers, but {cells.column.name!r} has values such as "
+            f"{str(cells.column.iloc[0])!r}. Give a column such as the years or the policies."
+        )
+    return Kind.NUMBER
 
 
 def _times(kind: Kind, values: pd.Series) -> np.ndarray:

@@ -13,6 +13,7 @@ from sklearn.linear_model import BayesianRidge, LogisticRegression
 from ppl_shrinkage.analysis.diagnostics import Diagnosis
 from ppl_shrinkage.analysis.forecasts import (
     INTERVAL_LEVELS,
+    CensoredForecast,
     ClassForecast,
     Forecast,
     NumberForecast,
@@ -20,12 +21,16 @@ from ppl_shrinkage.analysis.forecasts import (
 )
 from ppl_shrinkage.analysis.held_out import HeldOut
 from ppl_shrinkage.analysis.row_sample import RowSample
+from ppl_shrinkage.analysis.survival import censored_ridge
 from ppl_shrinkage.analysis.totals import Totals
+from ppl_shrinkage.estimators.forecasts import forecast_of_blocks
 from ppl_shrinkage.estimators.holdout import Holdout, TimeHoldout
 from ppl_shrinkage.estimators.recipe.problem import Problem
 from ppl_shrinkage.estimators.splits import strata_of
 from ppl_shrinkage.estimators.table_fit import Rows
 from ppl_shrinkage.estimators.view import TableView
+from ppl_shrinkage.predict.distributions import StudentTMixture
+from ppl_shrinkage.predict.targets.base import Observations, Target
 from ppl_shrinkage.tables.repeats import copy_numbers
 
 _FEWEST_HELD_OUT, _MOST_HELD_OUT = 5, 10_000
@@ -65,10 +70,12 @@ def assess(
     seed: int,
     holdout: Holdout | None = None,
     problem: Problem | None = None,
+    censored: np.ndarray | None = None,
 ) -> Assessment:
     """Score an estimator that was fitted to `x` and `y`. A second fit holds out this `share`.
 
-    `problem` is what its `prepare` made of them, which is otherwise made again.
+    `problem` is what its `prepare` made of them, which is otherwise made again. `censored` is any
+    mask that its `fit` was given.
     """
     view, holdout = estimator.analysis_view(), holdout or Holdout()
     of_training = replace(view.diagnosis((), 0), notes=[])
@@ -80,7 +87,7 @@ def assess(
     try:
         with warnings.catch_warnings(action="ignore"):
             problem = problem or estimator.prepare(
-                x, y, **holdout.fit_arguments(np.arange(len(y)))[1]
+                x, y, censored=censored, **holdout.fit_arguments(np.arange(len(y)))[1]
             )
             if is_of_members:
                 held_out, splits = view.left_out(), _splits_of_members(view, problem)
@@ -89,9 +96,12 @@ def assess(
                 if len(splits[0][1]) < _FEWEST_HELD_OUT:
                     return Assessment(unscored)
                 seen, held = (problem.rows.positions[rows] for rows in splits[0])
-                held_out = _of_second_fit(estimator, x, y, seen, held, holdout)
-            known = view.observations(y.iloc[problem.rows.positions], len(problem.rows)).values
-            baseline = _linear_forecast(problem.rows.x, known[:, 0], splits, held_out.forecast)
+                held_out = _of_second_fit(estimator, x, y, seen, held, holdout, censored)
+            known = view.observations(y.iloc[problem.rows.positions], len(problem.rows))
+            known = replace(known, qualifiers=problem.rows.qualifiers)
+            baseline = _linear_forecast(
+                problem.rows.x, known, splits, held_out.forecast, view.fit.model.target
+            )
     except (ValueError, FloatingPointError) as error:  # it must not cost the first fit
         return Assessment(unscored, failure=str(error))
     scores = {"model": _scores(held_out.forecast), "linear baseline": _scores(baseline)}
@@ -118,7 +128,7 @@ def _split(problem: Problem, share: float, seed: int, holdout: Holdout) -> Split
     rows, numbers = problem.rows, np.arange(len(problem.rows))
     if problem.settings.members == 1:
         read = np.unique(problem.encoder.feature_columns)
-        numbers = copy_numbers([*problem.measures[read], *rows.y.T])
+        numbers = copy_numbers([*problem.measures[read], *rows.y.T, *rows.qualifiers.arrays])
     firsts = np.sort(np.unique(numbers, return_index=True)[1])
     count = min(round(share * len(firsts)), _MOST_HELD_OUT)
     strata = strata_of(problem.candidates[0].target, rows.y[firsts])
@@ -137,35 +147,56 @@ def _of_second_fit(
     seen: np.ndarray,
     held: np.ndarray,
     holdout: Holdout,
+    censored: np.ndarray | None,
 ) -> HeldOut:
     settings, keywords = holdout.fit_arguments(seen)
+    data = [x.iloc[held], y.iloc[held]]
+    if censored is not None and estimator.table_fit_.has_censoring:
+        keywords, data = keywords | {"censored": censored[seen]}, [*data, censored[held]]
     second = clone(estimator).set_params(**settings).fit(x.iloc[seen], y.iloc[seen], **keywords)
-    predicted = forecast(second, x.iloc[held], y.iloc[held])
+    predicted = forecast(second, *data)
     held_out = HeldOut.of_new_rows(predicted, len(seen), second.table_fit_.is_ensemble)
     return replace(held_out, sample=RowSample(np.ones(len(held)), holdout.clusters(held)))
 
 
 def _scores(predicted: Forecast) -> dict[str, float]:
     scores = predicted.scores()
-    if isinstance(predicted, ClassForecast):
+    if isinstance(predicted, ClassForecast | CensoredForecast):
         return scores
     variance = np.var(predicted.observed) if np.ptp(predicted.observed) else np.nan
     return {"r2": 1 - scores["rmse"] ** 2 / variance, **scores}
 
 
-def _linear_forecast(x: np.ndarray, y: np.ndarray, splits: list[Split], like: Forecast) -> Forecast:
+def _linear_forecast(
+    x: np.ndarray, known: Observations, splits: list[Split], like: Forecast, target: Target
+) -> Forecast:
     """Fit a ridge or logistic regression to all the inputs, and score the same rows in order."""
     # A column of zeros keeps it defined where every column was left out.
     x = np.pad(x, [(0, 0), (0, 1)])
     if x.shape[1] > len(x):  # Neither minds a rotation, which leaves only as many columns as rows.
         x = np.transpose(np.linalg.qr(x.T.astype(float), mode="r"))
     order = np.argsort(np.concatenate([held for _, held in splits]))
+    y, qualifiers = known.values[:, 0], known.qualifiers
     if isinstance(like, ClassForecast):
         by_split = [_logistic(x[seen], y[seen], x[held], len(like.names)) for seen, held in splits]
         probabilities = np.concatenate(by_split)[order]
         of_label = probabilities[np.arange(len(order)), like.observed]
         return replace(like, mean=probabilities, log_density=np.log(of_label.clip(min=1e-30)))
-    by_split = [_ridge(x[seen], y[seen], x[held]) for seen, held in splits]
+    if (is_censored := qualifiers.is_censored) is not None:
+        # The line is of the times or of their logarithms, as the model is.
+        y = target.encode(known)[:, 0]
+        by_split = [
+            censored_ridge(x[seen], y[seen], is_censored[seen], x[held]) for seen, held in splits
+        ]
+        mean, std = np.hstack(by_split)[:, order, None]
+        block = np.arange(len(order)), target.predictive(StudentTMixture.gaussian(mean, std**2))
+        scored = np.sort(np.concatenate([held for _, held in splits]))
+        return forecast_of_blocks(target, [block], known.take(scored))
+    exposure = np.ones(len(y)) if qualifiers.exposure is None else qualifiers.exposure
+    exposure = exposure / exposure.mean()
+    by_split = [
+        _ridge(x[seen], y[seen], exposure[seen], x[held], exposure[held]) for seen, held in splits
+    ]
     mean, std = np.hstack(by_split)[:, order, None]
     z = (like.observed - mean) / std
     log_density = -(z[:, 0] ** 2) / 2 - np.log(np.sqrt(2 * np.pi) * std[:, 0])
@@ -175,13 +206,19 @@ def _linear_forecast(x: np.ndarray, y: np.ndarray, splits: list[Split], like: Fo
     )
 
 
-def _ridge(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """Return the means and the standard deviations, along a first axis."""
-    step = 1 + x.size // _MOST_BASELINE_CELLS
-    centre, unit = y.mean(), y.std() or 1.0
-    ridge = BayesianRidge().fit(x[::step].astype(float), (y[::step] - centre) / unit)
+def _ridge(
+    x: np.ndarray, y: np.ndarray, exposure: np.ndarray, new: np.ndarray, new_exposure: np.ndarray
+) -> np.ndarray:
+    """Return the means and the standard deviations, along a first axis.
+
+    The line gives a rate. The target's mean and variance are both proportional to the exposure.
+    """
+    step, rates = 1 + x.size // _MOST_BASELINE_CELLS, y / exposure
+    centre, unit = rates.mean(), rates.std() or 1.0
+    standard = (rates[::step] - centre) / unit
+    ridge = BayesianRidge().fit(x[::step].astype(float), standard, exposure[::step])
     location, scale = ridge.predict(new, return_std=True)
-    return np.stack([centre + unit * location, unit * scale])
+    return np.stack([new_exposure * (centre + unit * location), new_exposure**0.5 * unit * scale])
 
 
 def _logistic(x: np.ndarray, y: np.ndarray, new: np.ndarray, classes: int) -> np.ndarray:

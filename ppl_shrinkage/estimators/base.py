@@ -18,6 +18,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ppl_shrinkage.estimators.kept_rows import KeptRows
+from ppl_shrinkage.estimators.qualifying import Qualification, with_censoring
 from ppl_shrinkage.estimators.relevance import units_of
 from ppl_shrinkage.estimators.splits import Folds, columns_of_groups, group_numbers
 from ppl_shrinkage.estimators.table_fit import Rows, TableFit
@@ -27,6 +28,7 @@ from ppl_shrinkage.model.likelihoods.base import Likelihood
 from ppl_shrinkage.model.priors.base import Prior
 from ppl_shrinkage.predict.explain import explain
 from ppl_shrinkage.predict.model import FittedModel
+from ppl_shrinkage.predict.qualifiers import Qualifiers
 from ppl_shrinkage.predict.targets.base import Observations
 from ppl_shrinkage.storage.archive import write_archive
 from ppl_shrinkage.storage.codec import encode
@@ -67,7 +69,16 @@ class ShrinkageEstimator(BaseEstimator):
     def _candidates(self, y: pd.DataFrame, weights: np.ndarray, chooses: bool) -> Candidates:
         """Return the ways to model the targets. Only an ensemble `chooses` among several."""
 
-    def _usable_rows(self, X: pd.DataFrame, y: pd.DataFrame) -> np.ndarray:
+    def _candidates_of(self, kept: KeptRows, chooses: bool) -> Candidates:
+        return self._candidates(kept.targets, kept.weights, chooses)
+
+    def _qualification(
+        self, X: pd.DataFrame, y: pd.DataFrame, weights: np.ndarray, censored: Any
+    ) -> Qualification:
+        """Return any exposure or censoring of the rows."""
+        return Qualification()
+
+    def _usable_rows(self, X: pd.DataFrame, y: pd.DataFrame, qualifiers: Qualifiers) -> np.ndarray:
         """Return a mask of the rows to train on, and warn of any others."""
         return np.ones(len(y), bool)
 
@@ -82,7 +93,9 @@ class ShrinkageEstimator(BaseEstimator):
         """
         return self.fit_prepared(self.prepare(X, y, sample_weight, groups))
 
-    def prepare(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Problem:
+    def prepare(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, censored: Any = None
+    ) -> Problem:
         """For the engine: the first half of `fit`, which checks and encodes but trains nothing."""
         from ppl_shrinkage.estimators.recipe import settings as recipe
         from ppl_shrinkage.estimators.recipe.problem import Problem
@@ -98,24 +111,30 @@ class ShrinkageEstimator(BaseEstimator):
         weights = np.ones(len(table))
         if sample_weight is not None:
             weights = checked_weights("sample_weight", sample_weight, len(table))
-        positions = np.flatnonzero(weights)
+        qualification = self._qualification(table, target_table, weights, censored)
+        positions = np.flatnonzero(np.where(qualification.is_idle, 0, weights))
         if len(positions) < 2:
             raise ValueError("Fitting needs at least 2 rows, but X has 1 sample.")
         validate_data(BaseEstimator(), X, skip_check_array=True)  # It checks the columns' names.
         positions = positions[
-            self._usable_rows(table.iloc[positions], target_table.iloc[positions])
+            self._usable_rows(
+                table.iloc[positions],
+                target_table.iloc[positions],
+                qualification.qualifiers[positions],
+            )
         ]
 
         is_ensemble = recipe.is_ensemble(self)
-        kept = KeptRows.of(table, target_table, weights, positions, labels)
+        kept = KeptRows.of(table, target_table, weights, positions, labels, qualification)
         kept = kept.without_copies(groups) if is_ensemble else kept
-        candidates, last_resort = self._candidates(kept.targets, kept.weights, is_ensemble)
+        candidates, last_resort = self._candidates_of(kept, is_ensemble)
         target, has_split = candidates[0].target, self.cv is not None or groups is not None
         settings, folds = recipe.settings_of(self, target, len(kept.positions), has_split), None
         if has_split:
             count, has_classes = max(settings.members, recipe.MEMBERS), is_classifier(self)
             folds = Folds.of_splitter(self.cv, whole, kept.positions, count, has_classes)
         rows = Rows.of(kept.encoder.inputs_of(kept.measures), candidates[0].y)
+        rows = replace(rows, qualifiers=kept.qualifiers)
         groups = kept.positions if groups is None else groups[kept.positions]
         return Problem(
             settings=settings,
@@ -136,6 +155,7 @@ class ShrinkageEstimator(BaseEstimator):
         seed = check_random_state(self.random_state).randint(2**32, dtype=np.uint32)
         with nullcontext() if self.n_jobs is None else parallel_config(n_jobs=self.n_jobs):
             self.table_fit_ = replace(fit_table(problem, seed), units=units_of(problem))
+        self.table_fit_.has_censoring = problem.rows.qualifiers.is_censored is not None
         return self
 
     @property
@@ -284,9 +304,9 @@ class ShrinkageEstimator(BaseEstimator):
     def _over_rows(self, X: Any, read: Callable[[Any], np.ndarray]) -> np.ndarray:
         return self._model.over_rows(self._table(X), read)
 
-    def _log_density(self, X: Any, y: Any) -> np.ndarray:
+    def _log_density(self, X: Any, y: Any, censored: Any = None) -> np.ndarray:
         table = self._table(X)
-        observations = self._observations(y, len(table))
+        observations = with_censoring(self._observations(y, len(table)), censored)
         return self._model.over_rows(
             table, lambda block, some: block.log_density(some), observations
         )

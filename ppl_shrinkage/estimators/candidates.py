@@ -17,6 +17,7 @@ from ppl_shrinkage.model.likelihoods.location_scale import (
 )
 from ppl_shrinkage.model.likelihoods.mixture import MixtureLikelihood
 from ppl_shrinkage.model.likelihoods.numbers import NumberLikelihood
+from ppl_shrinkage.predict.qualifiers import UNQUALIFIED, Qualifiers
 from ppl_shrinkage.predict.targets import TARGETS
 from ppl_shrinkage.predict.targets.base import Observations, Target
 from ppl_shrinkage.predict.targets.bounded import AmountTarget, CensoredTarget, CountTarget
@@ -79,17 +80,27 @@ class TrainingTargets:
     weights: np.ndarray
     #: The noise of any likelihood that is not given as an object.
     noise: ObservationNoise
+    qualifiers: Qualifiers = UNQUALIFIED
 
     @classmethod
     def of(
-        cls, frame: pd.DataFrame, weights: np.ndarray, noise: ObservationNoise
+        cls,
+        frame: pd.DataFrame,
+        weights: np.ndarray,
+        noise: ObservationNoise,
+        qualifiers: Qualifiers = UNQUALIFIED,
     ) -> "TrainingTargets":
         numbers = read_numbers(frame)
         for name, column in zip(cells.names_of_targets(frame), numbers.T, strict=True):
-            warn_of_a_code(column, name)
-        return cls(frame, numbers, weights, noise)
+            # Many rows may be censored at the end of a study.
+            warn_of_a_code(np.where(qualifiers.has_density, column, np.nan), name)
+        return cls(frame, numbers, weights, noise, qualifiers)
 
     def candidates(self, likelihood: Any, positive: bool, chooses: bool) -> Candidates:
+        if self.qualifiers.exposure is not None:
+            return Candidates(self._with_exposure(likelihood, positive, chooses))
+        if self.qualifiers.is_censored is not None:
+            return Candidates(self._with_censoring(likelihood, positive, chooses))
         if not is_open(likelihood) or positive:
             return Candidates(
                 [self._given("gaussian" if is_open(likelihood) else likelihood, positive)]
@@ -107,6 +118,39 @@ class TrainingTargets:
         if is_spread and _skew(y) > max(_LEAST_SKEW, abs(_skew(np.log(y)))):
             rivals.append(self._candidate(PositiveTarget, GaussianLikelihood(self.noise)))
         return Candidates(rivals, self._candidate(MixtureTarget, MixtureLikelihood()))
+
+    def _with_exposure(self, likelihood: Any, positive: bool, chooses: bool) -> list[Candidate]:
+        """Return the kinds whose mean an exposure can multiply: counts and amounts."""
+        counts, y = NegativeBinomialLikelihood(self.noise), self.numbers
+        if likelihood is not None or positive:
+            is_allowed = isinstance(likelihood, NegativeBinomialLikelihood | HurdleLikelihood)
+            if positive or not (is_allowed or likelihood in ("negative-binomial", "hurdle")):
+                raise ValueError(
+                    f"exposure cannot be combined with {_spelt(likelihood, positive)}. Leave that "
+                    'out, or use "negative-binomial" for counts and "hurdle" for amounts.'
+                )
+            return [self._given(likelihood, positive)]
+        is_whole = not CountTarget.impossible(counts, y)[0].any()
+        rivals = [self._candidate(CountTarget, counts)] if is_whole else []
+        if not is_whole or (chooses and y.any() and _are_amounts(y[y > 0], is_whole)):
+            rivals.append(self._candidate(AmountTarget, HurdleLikelihood(self.noise)))
+        return rivals
+
+    def _with_censoring(self, likelihood: Any, positive: bool, chooses: bool) -> list[Candidate]:
+        """Return a Gaussian of the times, or of their logarithms."""
+        gaussian = GaussianLikelihood(self.noise)
+        if not is_open(likelihood) or positive:
+            is_allowed = is_open(likelihood) or type(likelihood) is GaussianLikelihood
+            if not (is_allowed or likelihood == "gaussian"):
+                raise ValueError(
+                    f"censored cannot be combined with {_spelt(likelihood, False)}. Leave that "
+                    'out, or use "gaussian", with positive=True for the logarithm.'
+                )
+            return [self._given(gaussian if is_open(likelihood) else likelihood, positive)]
+        if np.ptp(self.numbers) == 0:
+            raise ValueError("Every row has the same time, so nothing shows how the times vary.")
+        kinds = [NumberTarget, PositiveTarget] if self.numbers.min() > 0 else [NumberTarget]
+        return [self._candidate(kind, gaussian) for kind in (kinds if chooses else kinds[-1:])]
 
     def _with_masses(self) -> list[Candidate]:
         """Return the kinds that give a probability to whole numbers, to 0 or to a bound."""
@@ -170,15 +214,26 @@ class TrainingTargets:
         self, kind: type[NumberTarget], likelihood: NumberLikelihood, is_chosen: bool = True
     ) -> Candidate:
         observations, names = (
-            Observations(self.numbers, self.weights),
+            Observations(self.numbers, self.weights, self.qualifiers),
             cells.names_of_targets(self.frame),
         )
         target = kind.of(names, likelihood, observations, is_chosen=is_chosen)
         if is_chosen:
-            target = replace(target, limits=np.transpose([_limits(y) for y in self.numbers.T]))
+            limits = np.transpose([_limits(y) for y in self.numbers.T])
+            if self.qualifiers:  # A longer exposure, or a censored row, may pass any value seen.
+                limits[1] = np.inf
+            target = replace(target, limits=limits)
         y = target.encode(observations)
         y = y if target.is_discrete else y.clip(-_FARTHEST_TARGET, _FARTHEST_TARGET)
         return Candidate(target, y.astype(np.float32))
+
+
+def _spelt(likelihood: Any, positive: bool) -> str:
+    if positive:
+        return "positive=True"
+    return (
+        f'likelihood="{likelihood}"' if isinstance(likelihood, str) else type(likelihood).__name__
+    )
 
 
 def _limits(y: np.ndarray) -> tuple[float, float]:

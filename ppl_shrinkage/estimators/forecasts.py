@@ -7,6 +7,7 @@ import numpy as np
 
 from ppl_shrinkage.analysis.forecasts import (
     INTERVAL_LEVELS,
+    CensoredForecast,
     ClassForecast,
     Forecast,
     NumberForecast,
@@ -34,6 +35,11 @@ def forecast_of_blocks(target: Target, blocks: Blocks, observations: Observation
             predictive.log_density(observed),
             predictive.quantiles(INTERVAL_LEVELS),
             predictive.pit(observed),
+            *(
+                []
+                if observed.qualifiers.is_censored is None
+                else [predictive.quantiles([0.5])[..., 0]]
+            ),
         )
 
     values = observations.values
@@ -41,7 +47,12 @@ def forecast_of_blocks(target: Target, blocks: Blocks, observations: Observation
         mean, log_density = in_order(blocks, of_classes)
         order = output_order(target)
         return ClassForecast(output_names(target), values[:, 0], mean, log_density, order)
-    forecast = NumberForecast(target.names, values, *in_order(blocks, of_numbers))
+    arrays, qualifiers = in_order(blocks, of_numbers), observations.qualifiers
+    forecast = NumberForecast(target.names, values, *arrays[:5], exposure=qualifiers.exposure)
+    if qualifiers.is_censored is not None:
+        forecast = CensoredForecast(
+            **vars(forecast), is_censored=qualifiers.is_censored, median=arrays[5]
+        )
     if target.is_discrete:
         return forecast
     # Where a bound has a probability of its own, its ties are no sign of rounding.
@@ -64,9 +75,15 @@ def left_out_forecast(model: FittedModel, rows: Rows) -> Forecast:
     if isinstance(calibration, FittedCalibration):
         summary = tuple(in_order(by_member, lambda _, each: target.calibration.summarise(each)))
         out_of_fold = OutOfFold(summary, rows.y, rows.weights, np.zeros_like(rows.y, float))
+        out_of_fold = out_of_fold._replace(qualifiers=rows.qualifiers)
         model = replace(model, calibration=calibration.fit(out_of_fold, target))
-    blocks = ((block, model.predictive(parameters)) for block, parameters in by_member)
-    return forecast_of_blocks(target, blocks, Observations.of(target.decode(rows.y)))
+    blocks = (
+        (block, rows.qualifiers[block].exposed(model.predictive(parameters)))
+        for block, parameters in by_member
+    )
+    return forecast_of_blocks(
+        target, blocks, Observations.of(target.decode(rows.y), rows.qualifiers)
+    )
 
 
 def _alone(model: FittedModel, member: int) -> FittedModel:

@@ -8,6 +8,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from ppl_shrinkage.estimators.qualifying import Qualification, check_events
+from ppl_shrinkage.predict.qualifiers import Qualifiers
 from ppl_shrinkage.tables.columns import Category
 from ppl_shrinkage.tables.encoder import Encoder
 from ppl_shrinkage.tables.repeats import copy_numbers
@@ -27,6 +29,7 @@ class KeptRows:
     labels: list[Hashable]
     encoder: Encoder
     measures: np.ndarray
+    qualification: Qualification
 
     @classmethod
     def of(
@@ -36,13 +39,25 @@ class KeptRows:
         weights: np.ndarray,
         positions: np.ndarray,
         labels: list[Hashable],
+        qualification: Qualification,
     ) -> Self:
         """Keep the rows at `positions`."""
         if len(positions) < len(table):
             table, targets, weights = (each.take(positions) for each in (table, targets, weights))
-        encoder, weights = Encoder.of(table, labels), weights / weights.mean()
+        qualification = qualification._replace(qualifiers=qualification.qualifiers[positions])
+        check_events(qualification.qualifiers)
+        encoder, weights = (
+            Encoder.of(table, labels, qualification.columns),
+            weights / weights.mean(),
+        )
         measures = encoder.measures(table)
-        return cls(table, targets, weights, weights, positions, labels, encoder, measures)
+        return cls(
+            table, targets, weights, weights, positions, labels, encoder, measures, qualification
+        )
+
+    @property
+    def qualifiers(self) -> Qualifiers:
+        return self.qualification.qualifiers
 
     def without_copies(self, groups: np.ndarray | None) -> Self:
         """Keep one of each row's copies. It is chosen at random, so that no split is left empty."""
@@ -50,6 +65,7 @@ class KeptRows:
         if len(read) < 2 and all(isinstance(self.encoder.columns[at], Category) for at in read):
             return self  # Rows that share their only label are what shows that label's effect.
         columns = [*self.measures[read], *(column.to_numpy() for _, column in self.targets.items())]
+        columns += self.qualifiers.arrays
         numbers = copy_numbers(columns if groups is None else [*columns, groups[self.positions]])
         counts = np.bincount(numbers)
         if len(counts) == len(numbers):
@@ -58,5 +74,12 @@ class KeptRows:
         kept = np.sort(order[np.unique(numbers[order], return_index=True)[1]])
         totals = np.bincount(numbers, self.weights)[numbers]
         with warnings.catch_warnings(action="ignore"):  # The first encoder has given them.
-            fewer = self.of(self.table, self.targets, totals / counts[numbers], kept, self.labels)
+            fewer = self.of(
+                self.table,
+                self.targets,
+                totals / counts[numbers],
+                kept,
+                self.labels,
+                self.qualification,
+            )
         return replace(fewer, total_weights=totals[kept], positions=self.positions[kept])

@@ -1,6 +1,6 @@
 """Which columns help an ensemble's members on the rows that they left out."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -42,17 +42,23 @@ def permutation_test(model: FittedModel, rows: Rows) -> ColumnTests:
         """Return the class probabilities, or the means and the scales."""
         return [part.mean(axis=1) for part in target.likelihood.response(parameters)]
 
-    before = response(swaps.as_they_are())
-    loss_before, (movement, evidence) = loss(y, *before), np.zeros((2, len(swaps.sizes)))
+    def losses(parameters: Parameters, responses: list[np.ndarray]) -> np.ndarray:
+        if rows.qualifiers:
+            return _log_loss(target, parameters, rows, own)
+        return loss(y, *responses)
+
+    before = response(as_they_are := swaps.as_they_are())
+    loss_before, (movement, evidence) = losses(as_they_are, before), np.zeros((2, len(swaps.sizes)))
     for column in np.flatnonzero(swaps.sizes).tolist():
         features, count = swaps.features_of(column), _SWAPS if swaps.is_leading[column] else 1
         values = rows.x[:, features]
-        swapped = [response(swaps.with_values(features, values[at, :])) for at in lenders[:count]]
+        parameters = [swaps.with_values(features, values[at, :]) for at in lenders[:count]]
+        swapped = list(map(response, parameters))
         after = [np.stack(part) for part in zip(*swapped, strict=True)]
         squares = sum(np.sum((a - b) ** 2, -1).mean(0) for a, b in zip(after, before, strict=True))
         # Halved, it is the variance of the column's contribution, where that adds.
         movement[column] = np.sqrt(np.sum(squares * shares) / shares.sum() / 2) / target.encoded_std
-        rises = (loss(y, *after).mean(axis=0) - loss_before)[is_left_out]
+        rises = (np.mean(list(map(losses, parameters, swapped)), 0) - loss_before)[is_left_out]
         evidence[column] = sample.mean(rises) / (sample.error(rises) + 1e-30)
     is_sure = evidence > sample.errors_for(_FALSE_SELECTION / len(evidence))
     return ColumnTests(movement, evidence, is_sure & (movement > NEGLIGIBLE))
@@ -78,6 +84,17 @@ def _left_out_and_lenders(
     )
     lenders = blocks[:, draw_partners(size, _SWAPS, rng)[:, :most]].swapaxes(0, 1)
     return blocks[:, :most], lenders[:, :, None], np.arange(most) < counts[:, None]
+
+
+def _log_loss(target: Any, parameters: Parameters, rows: Rows, own: np.ndarray) -> np.ndarray:
+    """Score each member's `own` rows. Unlike the CRPS, it stays proper under censoring."""
+    qualifiers, y = rows.qualifiers[own.ravel()], rows.y[own.ravel()]
+    as_one_member = {
+        name: values.swapaxes(0, 1).reshape(1, values.shape[1], own.size, -1)
+        for name, values in parameters.items()
+    }
+    outcome = target.outcome(target.uncalibrated().distribution(as_one_member))
+    return -qualifiers.log_density(qualifiers.exposed(outcome), y).reshape(own.shape)
 
 
 def _gaussian_crps(y: np.ndarray, location: np.ndarray, scale: np.ndarray) -> np.ndarray:

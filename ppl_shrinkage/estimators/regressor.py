@@ -3,14 +3,17 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
 
+from ppl_shrinkage.analysis.survival import concordance
 from ppl_shrinkage.estimators.base import ShrinkageEstimator
 from ppl_shrinkage.estimators.candidates import Candidates, TrainingTargets, is_open
+from ppl_shrinkage.estimators.kept_rows import KeptRows
+from ppl_shrinkage.estimators.qualifying import Qualification, qualification, with_censoring
 from ppl_shrinkage.model.likelihoods.location_scale import (
     InputDependentNoise,
     LearnedNoise,
@@ -18,9 +21,15 @@ from ppl_shrinkage.model.likelihoods.location_scale import (
 from ppl_shrinkage.model.likelihoods.numbers import NumberLikelihood
 from ppl_shrinkage.predict.network import MOST_DRAWS
 from ppl_shrinkage.predict.outputs import interval_levels
+from ppl_shrinkage.predict.qualifiers import UNQUALIFIED, Qualifiers
 from ppl_shrinkage.predict.targets.numbers import read_numbers
 from ppl_shrinkage.predict.targets.positive import PositiveTarget
-from ppl_shrinkage.support.checks import check_count, check_coverage, check_instance
+from ppl_shrinkage.support.checks import (
+    check_count,
+    check_coverage,
+    check_instance,
+    checked_weights,
+)
 from ppl_shrinkage.tables.tails import are_explained, describe_wild_values, wild_values
 
 _MOST_SAMPLED_VALUES = 10**8
@@ -64,6 +73,8 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
             that noise is not calibrated.
         positive: For positive, skewed targets: model the logarithm. Means, intervals and densities
             are still in the original units, and stay positive. A `FixedNoise` is then relative.
+        exposure: The name or position of a column of `X`, such as the years that a policy ran. It
+            is no input: the predicted count or amount is proportional to it.
         objective: Such as `ShrinkageELBO(kl_weight=0.1)` or `TailAdaptive()`. By default it is
             `ShrinkageELBO`, or `MonteCarloBound` under `Dropout`, and an ensemble chooses its KL
             weight, and whether to add ramps of the inputs, on left-out rows.
@@ -103,7 +114,24 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
 
     likelihood: NumberLikelihood | str | None = None
     positive: bool = False
+    exposure: str | int | None = None
     _FILE_KIND = "regressor"
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, censored: Any = None
+    ) -> Self:
+        """Fit a table `X`, an array or a DataFrame of shape (rows, columns), to its targets `y`.
+
+        `sample_weight`, of shape (rows,), says how much each row counts against the others. Its
+        overall size does not matter, and a row of weight 0 is as good as absent.
+
+        `groups`, of shape (rows,), names each row's customer, site or the like. Members then leave
+        out whole groups, so that the intervals hold for new ones. It is passed to any `cv`.
+
+        `censored`, of shape (rows,), is True where the true target lies somewhere above `y`, as
+        for a machine that was still running. Predictions are of the true target.
+        """
+        return self.fit_prepared(self.prepare(X, y, sample_weight, groups, censored))
 
     @property
     def positive_(self) -> bool:
@@ -128,14 +156,52 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
             raise ValueError(f"quantiles must lie strictly between 0 and 1, but are {quantiles!r}.")
         return _per_target(self._over_rows(X, lambda block: block.quantiles(levels)))
 
-    def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
+    def predict_cdf(self, X: Any, values: Sequence[float]) -> np.ndarray:
+        """The probability that a new observation is at most each value: shape (rows, values).
+
+        For a time to an event, one less this is the chance of surviving past that time.
+        """
+        points = np.atleast_1d(np.asarray(values, float))
+        if points.ndim > 1 or points.size == 0 or np.isnan(points).any():
+            raise ValueError(f"values must be a number or a list of numbers, not {values!r:.80}.")
+        table = self._table(X)
+        if points.size * len(table) * len(self.target_names_) > _MOST_SAMPLED_VALUES:
+            raise ValueError(
+                f"{points.size:,} values for {len(table):,} rows are over the limit of "
+                f"{_MOST_SAMPLED_VALUES:,} probabilities. Ask for fewer values or rows."
+            )
+        return _per_target(self._model.over_rows(table, lambda block: block.at_most(points)))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, censored: Any = None) -> float:
+        """R², or given `censored` the concordance, which a model of censored rows needs.
+
+        That is the share of the pairs of rows whose order is known that the predicted medians put
+        in that order: 0.5 by chance, and at best 1.
+        """
+        if censored is None:
+            self._fit.check_needs_no_mask("score(X, y, censored=...)")
+            return super().score(X, y, sample_weight)
+        medians = self.predict_quantiles(X, [0.5])[:, 0]
+        observed = with_censoring(self._observations(y, len(medians)), censored)
+        weights = observed.weights
+        if sample_weight is not None:
+            weights = checked_weights("sample_weight", sample_weight, len(medians))
+        share = concordance(
+            observed.values[:, 0], ~observed.qualifiers.has_density, medians, weights
+        )
+        if np.isnan(share):
+            raise ValueError("No row is known to outlast another, so there is no concordance.")
+        return share
+
+    def log_predictive_density(self, X: Any, y: Any, censored: Any = None) -> np.ndarray:
         """The log density of each row's targets together, in original units: shape (rows,).
 
         For a count, or a target on a bound of a `CensoredLikelihood`, it is a log probability.
         Under a likelihood that the default chose, an impossible value scores as the nearest
-        possible one, less 7 + log(1 + the distance).
+        possible one, less 7 + log(1 + the distance). For a row that `censored` marks, it is the
+        log probability of a value above `y`.
         """
-        return self._log_density(X, y)
+        return self._log_density(X, y, censored)
 
     def predict_uncertainty(self, X: Any) -> pd.DataFrame:
         """`epistemic_std` (the model's), `aleatoric_std` (noise) and `total_std`, by row.
@@ -182,19 +248,41 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         moments = self._over_rows(X, lambda block: np.stack([block.mean, *block.stds], axis=1))
         return moments.swapaxes(0, 1)
 
-    def _candidates(self, y: pd.DataFrame, weights: np.ndarray, chooses: bool) -> Candidates:
+    def _qualification(
+        self, X: pd.DataFrame, y: pd.DataFrame, weights: np.ndarray, censored: Any
+    ) -> Qualification:
+        found = qualification(X, y, weights, self.exposure, censored)
+        if found.qualifiers and self.inference in ("mcmc", "nuts"):
+            raise ValueError(
+                f"{'censored' if self.exposure is None else 'exposure'} cannot be combined with "
+                f'inference="{self.inference}". Leave that out, or use "laplace" or "svi".'
+            )
+        return found
+
+    def _candidates_of(self, kept: KeptRows, chooses: bool) -> Candidates:
+        return self._candidates(kept.targets, kept.weights, chooses, kept.qualifiers)
+
+    def _candidates(
+        self,
+        y: pd.DataFrame,
+        weights: np.ndarray,
+        chooses: bool,
+        qualifiers: Qualifiers = UNQUALIFIED,
+    ) -> Candidates:
         check_instance("positive", self.positive, bool, "True or False")
         # Under input-dependent noise the chains do not agree in any reasonable time.
         noise = LearnedNoise() if self.inference == "mcmc" else InputDependentNoise()
-        targets = TrainingTargets.of(y, weights, noise)
+        targets = TrainingTargets.of(y, weights, noise, qualifiers)
         return targets.candidates(self.likelihood, self.positive, chooses)
 
-    def _usable_rows(self, X: pd.DataFrame, y: pd.DataFrame) -> np.ndarray:
+    def _usable_rows(self, X: pd.DataFrame, y: pd.DataFrame, qualifiers: Qualifiers) -> np.ndarray:
         """Leave out a wild target, unless the user's likelihood says what to make of it."""
         if not is_open(self.likelihood) or self.positive:
             return np.ones(len(y), bool)
         numbers = read_numbers(y)
         is_wild = np.column_stack([wild_values(column) for column in numbers.T])
+        if qualifiers.exposure is not None:  # A long exposure explains a large target.
+            is_wild[:, 0] &= wild_values(numbers[:, 0] / qualifiers.exposure)
         for column in is_wild.T:
             column &= column.any() and not are_explained(column, X)
         if is_wild.any():

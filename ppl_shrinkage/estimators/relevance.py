@@ -36,7 +36,9 @@ def units_of(problem: "Problem") -> np.ndarray:
     sizes = np.abs(values - means).max(axis=0) + np.finfo(float).tiny  # They keep squares finite.
     stds = sizes * np.sqrt(np.average(((values - means) / sizes) ** 2, 0, weights))
     by_target = zip(values.T, means, stds, strict=True)
-    return np.array([safe_moments(*each)[1] or 1.0 for each in by_target])
+    # Relevance moves the mean at one unit of exposure, and is told at about the average one.
+    exposure = 2 ** np.log2(np.mean(problem.rows.qualifiers.mean_factor)).round()
+    return np.array([safe_moments(*each)[1] or 1.0 for each in by_target]) / exposure
 
 
 def column_relevance(fit: TableFit, posterior: Callable[[], "Posterior"]) -> dict[str, np.ndarray]:

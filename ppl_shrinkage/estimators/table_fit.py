@@ -7,6 +7,7 @@ import numpy as np
 from ppl_shrinkage.analysis.diagnostics import Diagnosis
 from ppl_shrinkage.inference.record import Departure, Record
 from ppl_shrinkage.predict.model import FittedModel
+from ppl_shrinkage.predict.qualifiers import UNQUALIFIED, Qualifiers
 
 MOST_ROWS_KEPT = 8192
 
@@ -27,6 +28,7 @@ class Rows:
     positions: np.ndarray
     #: Rows that share a number are not independent.
     groups: np.ndarray
+    qualifiers: Qualifiers = UNQUALIFIED
 
     @classmethod
     def of(cls, x: np.ndarray, y: np.ndarray) -> "Rows":
@@ -60,6 +62,15 @@ class TableFit:
     #: What an ensemble's relevance is measured in: each target's standard deviation, or 1 for a
     #: probability. A file without them keeps the relevance and the baseline that it always had.
     units: np.ndarray | None = None
+    #: Whether some training rows were censored, as some of any later ones may be.
+    has_censoring: bool = False
+
+    @property
+    def qualified_by(self) -> str | None:
+        """The name of the argument that qualified the training targets, if one did."""
+        if self.model.encoder.exposure_column is not None:
+            return "exposure"
+        return "censored" if self.has_censoring else None
 
     @property
     def is_ensemble(self) -> bool:
@@ -69,6 +80,14 @@ class TableFit:
     def is_laplace_ensemble(self) -> bool:
         """Whether the evidence alone fitted it. Nothing that it says of its rows then needs JAX."""
         return self.is_ensemble and self.model.network.inference == "laplace"
+
+    def check_needs_no_mask(self, usage: str) -> None:
+        """Refuse to judge a model of censored rows by targets that may be censored unawares."""
+        if self.has_censoring:
+            raise ValueError(
+                f"The model was fitted on censored rows, so say which of these are: {usage}. "
+                "Give False if none is."
+            )
 
     def without_rows(self) -> "TableFit":
         """Return a copy that holds no row, and nothing of any column that it does not read."""

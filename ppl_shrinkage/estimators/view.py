@@ -21,6 +21,7 @@ from ppl_shrinkage.analysis.row_sample import RowSample
 from ppl_shrinkage.analysis.view import View
 from ppl_shrinkage.estimators.baseline import mean_shares
 from ppl_shrinkage.estimators.forecasts import forecast_of_blocks, left_out_forecast
+from ppl_shrinkage.estimators.qualifying import with_censoring
 from ppl_shrinkage.estimators.relevance import column_relevance
 from ppl_shrinkage.estimators.table_fit import Rows, TableFit
 from ppl_shrinkage.inference.record import Departure, Pruned
@@ -66,15 +67,22 @@ class TableView(View):
     def arguments(self, *data: Any) -> tuple[Any, ...]:
         if not data:
             return ()
+        if data[1:]:
+            self._refuse_qualified("This analysis of the targets")
         model = self.fit.model
         x = model.encoder.encode(self.table(data[0]))
         return x, *(model.target.encode(self.observations(y, len(x))) for y in data[1:])
 
     def forecast(self, data: tuple[Any, ...], key: Key = 0) -> Forecast:
-        if len(data) != 2:
+        if len(data) not in ((2, 3) if isinstance(self.fit.model.target, NumberTarget) else (2,)):
             raise ValueError("This needs rows to judge by. Pass held-out rows X and targets y.")
         table, model = self.table(data[0]), self.fit.model
-        observations = self.observations(data[1], len(table))
+        censored = data[2] if data[2:] else None
+        if censored is None:
+            self.fit.check_needs_no_mask("pass X, y and then the mask")
+        observations = with_censoring(self.observations(data[1], len(table)), censored)
+        qualifiers = replace(observations.qualifiers, exposure=model.encoder.exposure(table))
+        observations = replace(observations, qualifiers=qualifiers)
         return forecast_of_blocks(model.target, model.blocks(table), observations)
 
     def left_out(self) -> HeldOut:
@@ -119,6 +127,11 @@ class TableView(View):
             return Diagnosis.of(
                 [], [f"This fit is no posterior, as {fit.record.explain_departure()}."]
             )
+        if name := fit.qualified_by:  # The checks that read the targets would not allow for it.
+            note = f"With {name}, only held-out rows can show whether it missed a pattern."
+            diagnosis = Diagnosis.of(list(self.posterior.log.checks()), [note])
+            fit.diagnosis = diagnosis
+            return diagnosis
         from ppl_shrinkage.analysis.checks import run_checks
 
         is_single = fit.model.network.members == 1
@@ -133,6 +146,7 @@ class TableView(View):
         from ppl_shrinkage.analysis.export import Export
         from ppl_shrinkage.estimators.export import in_users_terms
 
+        self._refuse_qualified("to_arviz")
         if len(data) not in (0, 2):
             raise ValueError("to_arviz takes the rows X with their targets y, or neither.")
         if data:
@@ -145,6 +159,7 @@ class TableView(View):
         from ppl_shrinkage.analysis.pruning.prune import pruned_copy
         from ppl_shrinkage.estimators.posterior import fitted_network
 
+        self._refuse_qualified("prune")
         posterior = pruned_copy(self.posterior, self.arguments(*data[:1]), tolerance, key)
         model, before = self.explaining_model(), self.fit.model.network
         features = model.encoder.features.take(np.array(posterior.model.columns, int))
@@ -174,6 +189,14 @@ class TableView(View):
             # A failure, or a server that has no JAX, must not cost the model.
             with suppress(ValueError, MemoryError, ImportError):
                 summarise()
+
+    def _refuse_qualified(self, analysis: str) -> None:
+        """The `Posterior` is that of the plain network, which knows of neither."""
+        if name := self.fit.qualified_by:
+            raise ValueError(
+                f"{analysis} does not support a fit with {name}. Use diagnose, relevance and "
+                f"log_predictive_density, or fit without {name}."
+            )
 
     def _hash_rows(self) -> None:
         if not self.fit.record.rows_digest:

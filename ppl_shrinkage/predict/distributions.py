@@ -1,10 +1,10 @@
 """Predictive distributions, in the units that the network sees.
 
 Those of numbers have `mean`, `epistemic_variance`, `aleatoric_variance`, `sample`, `log_density`,
-`pit` (the probability integral transform) and `quantiles`.
+`at_most` (the distribution function), `pit` (the probability integral transform) and `quantiles`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -91,9 +91,32 @@ class StudentTMixture:
         standard = (y - self.location) / self.scale
         return self.log_average((_log_t(self.df, standard) - np.log(self.scale)).sum(axis=-1))
 
-    def pit(self, y: np.ndarray) -> np.ndarray:
-        """Return each target's probability of a value below `y`: shape (rows, targets)."""
+    def log_above(self, y: np.ndarray) -> np.ndarray:
+        """Return the log probability that the one target lies above `y`: shape (rows,)."""
+        standard = (self.location - y) / self.scale
+        if np.isinf(self.df).all():
+            return self.log_average(special.log_ndtr(standard)[..., 0])
+        return self.log_average(np.log(_t_cdf(self.df, standard)[..., 0] + np.finfo(float).tiny))
+
+    def at_most(self, y: np.ndarray) -> np.ndarray:
+        """Return each target's probability of a value up to `y`: shape (rows, targets)."""
         return self.average(_t_cdf(self.df, (y - self.location) / self.scale))
+
+    def pit(self, y: np.ndarray) -> np.ndarray:
+        return self.at_most(y)
+
+    def times(self, factors: np.ndarray) -> Self:
+        """Multiply the components by factors that broadcast to the shape of `location`."""
+        location = factors * self.location
+        squares = ordered_mean(np.broadcast_to(factors**2, location.shape))
+        epistemic = ordered_variance(location) + squares * self.epistemic_variance_within
+        return replace(
+            self,
+            location=location,
+            scale=factors * self.scale,
+            epistemic_variance=epistemic,
+            aleatoric_variance=squares * self.aleatoric_variance,
+        )
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         """Return shape (levels, rows, targets)."""
@@ -169,7 +192,11 @@ class NegativeBinomialMixture:
         return self.rates.log_average(logs[..., 0])
 
     def pit(self, y: np.ndarray) -> np.ndarray:
-        return spread_over_ties(self._at_most(y - 1), self._at_most(y))
+        return spread_over_ties(self.at_most(y - 1), self.at_most(y))
+
+    def exposed(self, exposure: np.ndarray) -> Self:
+        """Return the counts over so many units of exposure, which has shape (rows, 1)."""
+        return type(self)(self.rates.times(exposure))
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         """Bisect between the bounds that Cantelli's inequality gives the components."""
@@ -187,7 +214,7 @@ class NegativeBinomialMixture:
             high = np.where(is_open & is_enough, middle, high)
         return high
 
-    def _at_most(self, y: np.ndarray) -> np.ndarray:
+    def at_most(self, y: np.ndarray) -> np.ndarray:
         r, p = self._parameters
         return ordered_mean(special.betainc(r, np.maximum(y, 0) + 1, p)) * (y >= 0)
 
@@ -230,6 +257,9 @@ class ClippedMixture:
         return np.where(
             is_inside[:, 0], self.latent.log_density(y), self.latent.log_average(beyond)
         )
+
+    def at_most(self, y: np.ndarray) -> np.ndarray:
+        return np.where(y >= self.high, 1, self.latent.at_most(y) * (y >= self.low))
 
     def pit(self, y: np.ndarray) -> np.ndarray:
         below = self.latent.pit(y)

@@ -26,10 +26,12 @@ def explain(model: FittedModel, table: pd.DataFrame) -> pd.DataFrame:
     With several targets, or over two classes, the columns have their names as a first level.
     """
     names, paths = model.encoder.names, _Paths(model)
-    chunks = model.encoder.chunks(table)
+    exposure, chunks = model.encoder.exposure(table), model.encoder.chunks(table)
     values = np.concatenate([paths.shares(chunk) for chunk in chunks])
     if model.mean_shares is not None:
         values += np.vstack([-model.mean_shares, model.mean_shares.sum(axis=0)]).T
+    if exposure is not None:
+        values *= exposure[:, None, None]
     baseline = "baseline"
     while baseline in names:
         baseline += "_"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -54,8 +54,18 @@ class HurdleMixture:
         of_size += np.log(chances) - special.gammaln(concentration)
         return self.sizes.log_average(np.where(y > 0, of_size, np.log1p(-chances))[..., 0])
 
+    def exposed(self, exposure: np.ndarray) -> Self:
+        """Return the amounts over so many units of exposure, which has shape (rows, 1)."""
+        chances, factors = at_exposure(self.chances, exposure)
+        # The mean is proportional to the exposure, and so is the spread that the chance gives it.
+        variance = self.chance_variance * ordered_mean((exposure / factors) ** 2)
+        return type(self)(self.sizes.times(factors), chances, variance)
+
+    def at_most(self, y: np.ndarray) -> np.ndarray:
+        return self._at_most(y[None])[0] * (y >= 0)
+
     def pit(self, y: np.ndarray) -> np.ndarray:
-        at_most = self._at_most(y[None])[0]
+        at_most = self.at_most(y)
         return spread_over_ties(np.where(y > 0, at_most, 0), at_most)
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
@@ -92,3 +102,14 @@ class HurdleMixture:
     def _gammas(self) -> tuple[np.ndarray, np.ndarray]:
         concentration = np.clip((self._sizes / (self.sizes.scale + 1e-30)) ** 2, *_CONCENTRATIONS)
         return concentration, concentration / self._sizes
+
+
+def at_exposure(chances: np.ndarray, exposure: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the chance of an amount above 0, and the factor on its size, from the chance at 1.
+
+    Events come at a steady rate, so the chance of none is raised to the power of the exposure. The
+    size takes up the rest, so that the mean is proportional to it.
+    """
+    exposed = -np.expm1(exposure * np.log1p(-np.minimum(chances, 1 - _LEAST_CHANCE)))
+    factors = np.divide(exposure * chances, exposed, out=np.ones_like(exposed), where=exposed > 0)
+    return exposed, factors

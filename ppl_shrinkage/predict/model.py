@@ -12,6 +12,7 @@ from scipy import special
 
 from ppl_shrinkage.predict.calibration.base import Calibration
 from ppl_shrinkage.predict.network import POINTS, FittedNetwork, Parameters
+from ppl_shrinkage.predict.qualifiers import Qualifiers
 from ppl_shrinkage.predict.targets.base import RowOverflowError, Target
 from ppl_shrinkage.predict.targets.numbers import NumberTarget
 from ppl_shrinkage.tables.encoder import Encoder
@@ -51,10 +52,15 @@ class FittedModel:
 
     def blocks(self, table: pd.DataFrame) -> Blocks:
         """Predict a table a few rows at a time, so that working memory does not grow with it."""
+        qualifiers = self.qualifiers(table)
         for start, x, is_unknown, excess in self.encoder.chunks(table):
             with _renumbering(range(start, len(table))):
                 for rows, predictive in self.blocks_of_features(x, is_unknown, excess):
-                    yield start + rows, predictive
+                    yield start + rows, qualifiers[start + rows].exposed(predictive)
+
+    def qualifiers(self, table: pd.DataFrame) -> Qualifiers:
+        """Return the table's exposure, if any. What is predicted from features is for one unit."""
+        return Qualifiers(self.encoder.exposure(table))
 
     def blocks_of_features(
         self, x: np.ndarray, is_unknown: np.ndarray | None = None, excess: Excess | None = None
@@ -101,7 +107,7 @@ class FittedModel:
         drawing = replace(
             self, network=replace(self.network, draws_per_member=per_member, propagates=False)
         )
-        chunks = []
+        chunks, factors = [], self.qualifiers(table).mean_factor
         for _, x, is_unknown, excess in self.encoder.chunks(table):
             chunks.append(means := self._drawn_means(drawing, x, count))
             if len(novel := np.flatnonzero(is_unknown.any(axis=1))):
@@ -112,7 +118,7 @@ class FittedModel:
             if excess and isinstance(self.target, NumberTarget) and excess.variance.any():
                 rows = np.flatnonzero(excess.variance.any(axis=1))
                 means[:, rows] = self._with_novelty(means[:, rows], x[rows], excess.take(rows))
-        return np.concatenate(chunks, axis=1)
+        return factors * np.concatenate(chunks, axis=1)
 
     def check(self) -> None:
         """Refuse parts that do not fit together, as those of a damaged file may not."""
@@ -124,6 +130,8 @@ class FittedModel:
         # The imputations hold a value of every column, so a prediction reads every part.
         with warnings.catch_warnings(action="ignore"):
             row = pd.DataFrame(np.nan, [0], self.encoder.names)
+            if self.encoder.exposure_column is not None:
+                row.iloc[0, self.encoder.exposure_column] = 1.0
             ((_, predictive),) = self.blocks(row)
             log_density = predictive.encoded.log_density(
                 predictive.encoded.sample(1, np.random.default_rng(0))[0]

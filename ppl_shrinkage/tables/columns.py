@@ -129,6 +129,7 @@ class Reason(StrEnum):
     FREE_TEXT = "an identifier or free text"
     RARE_LABELS = "without a label that three rows share"
     UNREAD = "of no use to the predictions"
+    CENSORING = "the mark of the censored rows, which no new row would have"
 
 
 @dataclass(frozen=True)

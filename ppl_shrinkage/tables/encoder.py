@@ -1,7 +1,7 @@
 """From a user's table to the network's inputs."""
 
 import warnings
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -19,6 +19,7 @@ from ppl_shrinkage.tables.columns import (
     Uncached,
     column_for,
 )
+from ppl_shrinkage.tables.exposure import EXPOSURE_ORIGIN, Exposure, read_exposure
 from ppl_shrinkage.tables.features import Features, Shape
 from ppl_shrinkage.tables.inputs import InputLayout
 from ppl_shrinkage.tables.novelty import Excess, Novelty
@@ -34,7 +35,7 @@ _AS_A_RARE_LABEL = "Each is taken as one of the rare ones, and the intervals do 
 _AS_A_NEW_LABEL = "Each is taken as a new one, whose unknown effect widens its interval."
 _FEWEST_ROWS_ALL_OUTSIDE = 10
 _FRAME = Origin("X")
-_REASONS_TO_WARN = (Reason.IDENTIFIER, Reason.FREE_TEXT, Reason.RARE_LABELS)
+_REASONS_TO_WARN = (Reason.IDENTIFIER, Reason.FREE_TEXT, Reason.RARE_LABELS, Reason.CENSORING)
 
 
 class Chunk(NamedTuple):
@@ -69,14 +70,22 @@ class Encoder(Uncached):
     novelty: Novelty | None = None
 
     @classmethod
-    def of(cls, table: pd.DataFrame, labels: Collection[Hashable] = ()) -> Self:
+    def of(
+        cls,
+        table: pd.DataFrame,
+        labels: Collection[Hashable] = (),
+        given: Mapping[Hashable, Column] | None = None,
+    ) -> Self:
         """Fit an encoder with every input as a feature.
 
-        The columns in `labels` name groups, so they are categories.
+        The columns in `labels` name groups, so they are categories. Those that are `given` keep
+        that encoding.
         """
         parser = Parser(_FRAME, Reading())
-        parsed = parser.values(parser.cells(table), dict.fromkeys(labels, Kind.LABEL))
-        columns = [column_for(name, kind, values) for name, (kind, values) in parsed.items()]
+        given = given or {}
+        kinds = dict.fromkeys(labels, Kind.LABEL) | {n: c.kind for n, c in given.items() if c.kind}
+        parsed = parser.values(parser.cells(table), kinds)
+        columns = [given.get(name) or column_for(name, *held) for name, held in parsed.items()]
         layout = InputLayout(columns)
         check_size(len(table), layout.width, "With a column for each category, X")
 
@@ -110,7 +119,7 @@ class Encoder(Uncached):
 
     def without_unread_columns(self) -> Self:
         """Return an encoder with the same features, which holds nothing of any other column."""
-        read = set(self._read)
+        read = set(self._needed)
         columns = [
             column if at in read or isinstance(column, LeftOut) else LeftOut(Reason.UNREAD)
             for at, column in enumerate(self.columns)
@@ -155,7 +164,7 @@ class Encoder(Uncached):
         """Return the fit's columns, in order. Those that no feature reads may be absent."""
         if (names := column_names(table)) == self.names:
             return table
-        present, needed = set(names), (self.names[at] for at in self._read)
+        present, needed = set(names), (self.names[at] for at in self._needed)
         if missing := [f"- {name}\n" for name in needed if name not in present]:
             raise ValueError(
                 f"X lacks columns that the fit uses. These are missing:\n{''.join(missing[:20])}"
@@ -177,6 +186,18 @@ class Encoder(Uncached):
     def chunks(self, table: pd.DataFrame) -> Iterator[Chunk]:
         """Yield the features some rows at a time, since dummies can dwarf their table."""
         return self._chunks(table, warns_of_rare_labels=True)
+
+    @cached_property
+    def exposure_column(self) -> int | None:
+        """The position of the column that holds the exposure, if one does."""
+        return next((at for at, c in enumerate(self.columns) if isinstance(c, Exposure)), None)
+
+    def exposure(self, table: pd.DataFrame) -> np.ndarray | None:
+        """Return each row's, as a multiple of the one that the network predicts for."""
+        if (at := self.exposure_column) is None:
+            return None
+        values = read_exposure(table, at, self._parser(table, EXPOSURE_ORIGIN))
+        return self.columns[at].measure(values, self.names[at])
 
     def measures(self, table: pd.DataFrame) -> np.ndarray:
         """Return one number for each cell, in shape (columns, rows). An unread column has zeros."""
@@ -200,6 +221,11 @@ class Encoder(Uncached):
         return np.unique(self.feature_columns).tolist()
 
     @cached_property
+    def _needed(self) -> list[int]:
+        """The positions of the columns that a prediction needs."""
+        return self._read if self.exposure_column is None else [*self._read, self.exposure_column]
+
+    @cached_property
     def _layout(self) -> InputLayout:
         return InputLayout([self.columns[at] for at in self._read])
 
@@ -217,12 +243,14 @@ class Encoder(Uncached):
         self, table: pd.DataFrame, positions: Sequence[int]
     ) -> list[tuple[Hashable, Values]]:
         """Return the table's own name and the values of each of those columns."""
-        keys = column_names(table)
-        styles = dict(zip(keys, map(self.styles.get, self.names), strict=True))
-        parser = Parser(_FRAME, Reading(missing_words=self.missing_words), styles)
+        keys, parser = column_names(table), self._parser(table, _FRAME)
         kinds = {keys[at]: self._kinds[at] for at in positions}
         parsed = parser.values(parser.cells(table, positions), kinds)
         return [(name, values) for name, (_, values) in parsed.items()]
+
+    def _parser(self, table: pd.DataFrame, origin: Origin) -> Parser:
+        styles = dict(zip(column_names(table), map(self.styles.get, self.names), strict=True))
+        return Parser(origin, Reading(missing_words=self.missing_words), styles)
 
     def _chunks(self, table: pd.DataFrame, warns_of_rare_labels: bool) -> Iterator[Chunk]:
         layout, rows = self._layout, len(table)

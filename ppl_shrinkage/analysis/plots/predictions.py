@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import stats
 
-from ppl_shrinkage.analysis.forecasts import ClassForecast, Forecast, NumberForecast, forecast
+from ppl_shrinkage.analysis.forecasts import (
+    CensoredForecast,
+    ClassForecast,
+    Forecast,
+    NumberForecast,
+    forecast,
+)
 from ppl_shrinkage.analysis.plots.style import BLUE, GREY, ORANGE, Figure, literal, new_figure
 from ppl_shrinkage.analysis.view import Fit
 
@@ -47,7 +53,13 @@ def draw_predictions(predicted: Forecast) -> Figure:
         observed, mean = predicted.observed[rows, target], predicted.mean[rows, target]
         lower, upper = predicted.interval[rows, target].T
         inside = (lower <= observed) & (observed <= upper)
-        groups = ((inside, BLUE, "o", "covers"), (~inside, ORANGE, "s", "misses"))
+        groups: list[Any] = [(inside, BLUE, "o", "covers"), (~inside, ORANGE, "s", "misses")]
+        if isinstance(predicted, CensoredForecast):
+            mean, is_open = predicted.median[rows, target], predicted.is_censored[rows]
+            # A row that had lasted past its interval is a miss, whenever it ends.
+            is_open = is_open & (observed <= upper)
+            groups = [(group & ~is_open, *style) for group, *style in groups]
+            groups.append((is_open, GREY, ">", "may cover: censored"))
         for group, colour, marker, verb in groups:
             axes.vlines(observed[group], lower[group], upper[group], color=colour, alpha=0.3)
             label = f"90% interval {verb} ({group.sum()} rows)"
@@ -57,7 +69,8 @@ def draw_predictions(predicted: Forecast) -> Figure:
         points, (bottom, top) = np.r_[observed, mean], axes.get_ylim()
         if room := np.ptp(points) / 2:
             axes.set_ylim(max(bottom, points.min() - room), min(top, points.max() + room))
-        axes.set(xlabel=f"Observed {literal(name)}", ylabel=f"Predicted {literal(name)}")
+        what = "Predicted median of" if isinstance(predicted, CensoredForecast) else "Predicted"
+        axes.set(xlabel=f"Observed {literal(name)}", ylabel=f"{what} {literal(name)}")
         axes.legend(loc="upper left", frameon=False)
     return figure
 

@@ -49,6 +49,16 @@ def fit(
         choices.LikelihoodName | None,
         typer.Option(help="Of a number; by default chosen on left-out rows."),
     ] = None,
+    exposure: Annotated[
+        str | None,
+        typer.Option(
+            help="A column such as the years insured. Predictions are proportional to it."
+        ),
+    ] = None,
+    censored: Annotated[
+        str | None,
+        typer.Option(help="A column that is 1 or true where the event had not yet come."),
+    ] = None,
     group: Annotated[
         str | None,
         typer.Option(help="A column such as the customer. Intervals and scores are for new ones."),
@@ -125,6 +135,11 @@ def fit(
         raise ValueError("--group and --time hold rows out in different ways. Keep one.")
     if likelihood and task is choices.TargetKind.CLASSIFICATION:
         raise ValueError("--likelihood is for a regression, but --task says classes. Keep one.")
+    if exposure and censored:
+        raise ValueError("--exposure and --censored cannot be combined. Keep one.")
+    if (exposure or censored) and task is choices.TargetKind.CLASSIFICATION:
+        option = "--exposure" if exposure else "--censored"
+        raise ValueError(f"{option} is for a regression, but --task says classes. Keep one.")
     if jobs == 0:
         raise ValueError("--jobs cannot be 0. Give a number of cores, or -1 for all.")
     reading = Reading(
@@ -157,8 +172,8 @@ def fit(
         "n_jobs": jobs,
     }
     with open_table(table, reading) as source:
-        task = choices.TargetKind.REGRESSION if likelihood else task
-        columns = ignore or [], categorical or [], group, time
+        task = choices.TargetKind.REGRESSION if likelihood or exposure or censored else task
+        columns = ignore or [], categorical or [], group, time, exposure, censored
         data = TrainingTable.read(source, reading, target, task, *columns)
     splitting, keywords = data.holdout.fit_arguments(np.arange(len(data.x)))
     settings |= splitting
@@ -169,7 +184,8 @@ def fit(
         estimator = ps.ShrinkageRegressor(
             positive=positive, likelihood=likelihood and str(likelihood), **settings
         )
-    problem = estimator.prepare(data.x, data.y, **keywords)
+        estimator.set_params(exposure=data.exposure)
+    problem = estimator.prepare(data.x, data.y, censored=data.censored, **keywords)
     encoder = replace(problem.encoder, missing_words=missing_words or [], styles=data.styles)
     typer.echo(summary.describe_table(data, encoder))
     typer.echo("Fitting the model...", err=True)
@@ -182,7 +198,8 @@ def fit(
 
     fits_again = holdout > 0 and needs_second_fit(estimator, data.holdout)
     typer.echo(f"Checking the fit{' against a second one' * fits_again}...", err=True)
-    assessment = assess(estimator, data.x, data.y, holdout, seed, data.holdout, problem)
+    mask = None if data.censored is None else data.censored.to_numpy()
+    assessment = assess(estimator, data.x, data.y, holdout, seed, data.holdout, problem, mask)
     typer.echo(summary.describe_scores(data, encoder, assessment))
     typer.echo(summary.describe_findings(estimator.relevance(), assessment))
     if report is not None:

@@ -1,5 +1,6 @@
 """`ppl-shrinkage predict`."""
 
+import math
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -27,6 +28,10 @@ def predict(
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each column's contribution, and the baseline.")
     ] = False,
+    cdf: Annotated[
+        list[float] | None,
+        typer.Option(help="Add the probability of a target up to this value. Repeatable."),
+    ] = None,
     delimiter: options.Delimiter = None,
     encoding: options.Encoding = None,
     header_line: options.HeaderLine = None,
@@ -41,6 +46,8 @@ def predict(
     """
     if coverage is not None:
         check_coverage(coverage)
+    if any(map(math.isnan, cdf or ())):
+        raise ValueError("--cdf needs a number, such as 365.")
     if out is not None:
         if out.suffix.lower() in (".xlsx", ".xls", ".parquet"):
             raise ValueError(f"predict writes CSV, so --out cannot end in {out.suffix}. Use .csv.")
@@ -54,11 +61,15 @@ def predict(
     fitted = load_named_model(model)
     if coverage is not None and isinstance(fitted.target, ClassTarget):
         raise ValueError(f"{model} is a classifier, which gives no intervals. Remove --coverage.")
+    if cdf and isinstance(fitted.target, ClassTarget):
+        raise ValueError(f"{model} is a classifier, whose target is no number. Remove --cdf.")
     output = nullcontext(sys.stdout.buffer) if out is None else atomic_writer(out)
     with open_table(table, reading) as source, output as file:
         for note in source.notes:
             typer.echo(note, err=True)
-        chunks = predict_chunks(fitted, source, reading, coverage or 0.9, keep or [], explain)
+        chunks = predict_chunks(
+            fitted, source, reading, coverage or 0.9, keep or [], explain, cdf or []
+        )
         for number, chunk in enumerate(chunks):
             file.write(as_csv(chunk, header=number == 0))
         file.flush()

@@ -199,10 +199,11 @@ def _dealt_folds(problem: Problem, rng: np.random.Generator) -> Folds:
 def _is_worse_than_a_constant(fit: TableFit) -> bool:
     target, rows = fit.model.target, cast(Rows, fit.rows)
     rows = rows.take(slice(None, None, -(-len(rows) // _ROWS_CHECKED)))
-    if not isinstance(target, NumberTarget):
+    if not isinstance(target, NumberTarget) or rows.qualifiers.is_censored is not None:
         return False
     blocks = fit.model.blocks_of_features(rows.x)
     (predicted,) = in_order(blocks, lambda _, predictive: (predictive.encoded.mean,))
+    predicted = rows.qualifiers.mean_factor * predicted
     # Counts are the one kind of number that is not standardised.
     centre = rows.y.mean() if target.is_discrete else 0.0
     y, predicted = (

@@ -28,6 +28,7 @@ from ppl_shrinkage.model.likelihoods.location_scale import (
 from ppl_shrinkage.model.likelihoods.numbers import NOISE_SCALE
 from ppl_shrinkage.predict.calibration.variance import MixtureOfDraws
 from ppl_shrinkage.predict.model import FittedModel
+from ppl_shrinkage.predict.qualifiers import UNQUALIFIED, Qualifiers
 from ppl_shrinkage.predict.targets.base import Target
 from ppl_shrinkage.predict.targets.numbers import NumberTarget
 from ppl_shrinkage.predict.targets.positive import PositiveTarget
@@ -137,8 +138,9 @@ class _Members:
         rng, problem = np.random.default_rng(seed), self.problem
         rows = rng.permutation(np.flatnonzero(self.seen[number]))[: self._most_rows]
         target, y, weights = candidate.target, candidate.y[rows], problem.rows.weights[rows]
+        qualifiers = problem.rows.qualifiers[rows]
         x = self.features.of(problem.rows.x[rows]).astype(float)
-        task = self._task(target, x, y, weights, _VARIANTS[number % len(_VARIANTS)])
+        task = self._task(target, x, y, weights, _VARIANTS[number % len(_VARIANTS)], qualifiers)
         member = fit_member(task, rng)
 
         count = -(-(problem.settings.draws or _STORED_DRAWS) // len(self.seen))
@@ -150,14 +152,20 @@ class _Members:
         return _Fitted(
             layers_of(member, deviations, len(self.features)),
             self._grid.effects(member, deviations, target),
-            member.log_evidence - np.mean(weights * log_jacobian),
+            member.log_evidence - np.mean(weights * log_jacobian * qualifiers.has_density),
             member.hidden_gain,
             len(rows),
             member.history,
         )
 
     def _task(
-        self, target: Target, x: np.ndarray, y: np.ndarray, weights: np.ndarray, variant: Variant
+        self,
+        target: Target,
+        x: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        variant: Variant,
+        qualifiers: Qualifiers,
     ) -> Task:
         settings, shapes, targets = self.problem.settings, self.features.shapes, len(target.names)
         likelihood, noise = target.likelihood, getattr(target.likelihood, "noise", None)
@@ -177,7 +185,9 @@ class _Members:
             hidden_variance=variant.hidden_variance,
             users_m_step=settings.users_m_step,
         )
-        log_likelihood = _LogLikelihood(replace(target, likelihood=likelihood), y, weights)
+        log_likelihood = _LogLikelihood(
+            replace(target, likelihood=likelihood), y, weights, qualifiers
+        )
         return Task(
             x=x,
             log_likelihood=log_likelihood,
@@ -219,6 +229,7 @@ class _LogLikelihood:
     target: Target
     y: np.ndarray
     weights: np.ndarray
+    qualifiers: Qualifiers = UNQUALIFIED
     is_robust: bool = False
 
     def __call__(self, outputs: np.ndarray) -> np.ndarray:
@@ -232,7 +243,9 @@ class _LogLikelihood:
             predictive = calibration.distribution(parameters)
             if isinstance(target, NumberTarget) and target.is_latent:
                 predictive = target.outcome(predictive)
-            log_densities = predictive.log_density(np.concatenate([self.y] * len(outputs)))
+            rows = np.tile(np.arange(len(self.y)), len(outputs))
+            qualifiers = self.qualifiers[rows]
+            log_densities = qualifiers.log_density(qualifiers.exposed(predictive), self.y[rows])
         return self.weights * log_densities.reshape(len(outputs), -1)
 
 

@@ -20,8 +20,10 @@ from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.svi.optimizer import Adam
 from ppl_shrinkage.inference.svi.output_estimators import LocalReparametrization
 from ppl_shrinkage.inference.svi.training import train
+from ppl_shrinkage.model.likelihoods.qualified import CensoredNetwork, ExposedNetwork
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.predict.model import FittedModel
+from ppl_shrinkage.predict.qualifiers import Qualifiers
 from ppl_shrinkage.predict.targets.numbers import has_known_noise
 from ppl_shrinkage.tables.features import Features
 
@@ -88,8 +90,8 @@ def _train(
     is_elbo_ensemble = members > 1 and isinstance(objective, ShrinkageELBO)
     training_key, key_data = _two_keys(rng)
     posterior = train(
-        network,
-        Inputs((problem.rows.x, candidate.y)),
+        _qualified(network, problem.rows.qualifiers),
+        Inputs((problem.rows.x, candidate.y, *problem.rows.qualifiers.arrays)),
         key_data=training_key,
         steps=settings.steps * round_.steps_factor,
         objective=objective,
@@ -109,12 +111,19 @@ def _train(
     draws_per_member = max(2, -(-(settings.draws or _VARIATIONAL_DRAWS) // members))
     model = FittedModel(
         replace(problem.encoder, features=features),
-        fitted_network(posterior, key_data, draws_per_member, propagates),
+        replace(fitted_network(posterior, key_data, draws_per_member, propagates), network=network),
         target.uncalibrated(),
         target,
     )
     departure = Departure.ENSEMBLE if members > 1 else posterior.record.departure
     return TableFit(model, replace(posterior.record, departure=departure))
+
+
+def _qualified(network: Network, qualifiers: Qualifiers) -> Network:
+    """Return the network that takes those as a third argument, if there are any."""
+    if not qualifiers:
+        return network
+    return (CensoredNetwork if qualifiers.exposure is None else ExposedNetwork)(**vars(network))
 
 
 def sample_network(problem: Problem, rng: np.random.Generator) -> TableFit:

@@ -50,7 +50,9 @@ def scored(
         summary = target.calibration.summarise(of_scorers, variance)
         by_block.append((*summary, _between_member_variance(outputs, scorers, share)))
     *summary_arrays, variance = map(np.concatenate, zip(*by_block, strict=True))
-    out_of_fold = OutOfFold(tuple(summary_arrays), rows.y, rows.weights, variance)
+    out_of_fold = OutOfFold(
+        tuple(summary_arrays), rows.y, rows.weights, variance, qualifiers=rows.qualifiers
+    )
     calibration = target.calibration.fit(out_of_fold, target)
     cost = calibration.cost(out_of_fold, target)
     return Scored(replace(fit, rows=rows), out_of_fold, calibration, cost)

@@ -23,6 +23,8 @@ _FIRST_SHIFT, _LONGEST_SHIFT, _SECANT_STEPS = 0.02, 1.0, 5
 
 def adding_up(model: FittedModel, problem: Problem, observed: np.ndarray) -> FittedModel:
     """`observed` holds the training targets, in the user's units."""
+    if problem.rows.qualifiers.is_censored is not None:  # Then the true total is unknown.
+        return model
     weights = problem.total_weights
     mean = np.average(observed, 0, weights)
     std = np.sqrt(np.average((observed - mean) ** 2, 0, weights))
@@ -58,7 +60,8 @@ def _mean(
         blocks = model.blocks_of_features(encoder.features.of(problem.rows.x[some]), None, excess)
         means += in_order(blocks, lambda _, predictive: (predictive.mean,))
     # One wild input may get a wild prediction, which the other rows must not make up for.
-    within = np.concatenate(means).clip(observed.min(axis=0), observed.max(axis=0))
+    exposed = problem.rows.qualifiers[rows].mean_factor * np.concatenate(means)
+    within = exposed.clip(observed.min(axis=0), observed.max(axis=0))
     return np.average(within, 0, problem.total_weights[rows])
 
 

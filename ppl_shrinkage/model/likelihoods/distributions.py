@@ -17,6 +17,7 @@ from ppl_shrinkage.model.likelihoods.numbers import SMALLEST_NOISE, as_targets
 _STIRLING_FROM = 10.0
 # Past this rate, terms cancel in float32 within JAX's Poisson sampler, and the skew is negligible.
 _POISSON_IS_NORMAL = 1e5
+_FEWEST_EVENTS = 1e-18
 
 
 class WithSpread(dist.Distribution):
@@ -57,6 +58,34 @@ class ClippedNormal(WithSpread):
         return jnp.where((value >= self.low) & (value <= self.high), log_density, -jnp.inf)
 
 
+class RightCensoredNormal(WithSpread):
+    """A Gaussian, whose value in a censored row is known only to lie above the one given."""
+
+    support = constraints.real
+    pytree_data_fields = ("location", "noise", "is_censored")
+
+    def __init__(self, location: Array, noise: Array, is_censored: Array) -> None:
+        self.location, self.noise, self.is_censored = location, noise, is_censored
+        super().__init__(location.shape)
+
+    @property
+    def mean(self) -> Array:
+        return self.location
+
+    @property
+    def variance(self) -> Array:
+        return self.noise**2
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        return self.location + self.noise * jax.random.normal(key, self.shape(sample_shape))
+
+    def log_prob(self, value: Array) -> Array:
+        z = (value - self.location) / self.noise
+        # The branch that is not taken must keep a finite gradient too.
+        above = log_ndtr(-jnp.where(self.is_censored, z, 0.0))
+        return jnp.where(self.is_censored, above, norm.logpdf(z) - jnp.log(self.noise))
+
+
 class NegativeBinomial(WithSpread):
     """A negative binomial that, unlike NumPyro's, stays accurate in float32 at any size."""
 
@@ -74,6 +103,9 @@ class NegativeBinomial(WithSpread):
     @property
     def variance(self) -> Array:
         return self.mean + self.mean**2 / self.concentration
+
+    def exposed(self, exposure: Array) -> "NegativeBinomial":
+        return NegativeBinomial(self.log_mean + jnp.log(exposure), self.concentration)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         first, second = jax.random.split(key)
@@ -135,6 +167,13 @@ class HurdleGamma(WithSpread):
     def variance(self) -> Array:
         relative = jax.nn.sigmoid(-self.logit) + 1 / self.concentration
         return self.mean * jnp.exp(self.log_size) * relative
+
+    def exposed(self, exposure: Array) -> "HurdleGamma":
+        """As `at_exposure` in `predict/hurdle.py`, but in logarithms."""
+        events = jnp.maximum(exposure * jax.nn.softplus(self.logit), _FEWEST_EVENTS)
+        log_chance = jnp.log(-jnp.expm1(-events))
+        log_size = self.log_size + jnp.log(exposure) + log_sigmoid(self.logit) - log_chance
+        return HurdleGamma(log_size, self.concentration, events + log_chance)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         (first, second), shape = jax.random.split(key), self.shape(sample_shape)

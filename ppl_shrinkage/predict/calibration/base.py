@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ppl_shrinkage.predict.network import Parameters
+from ppl_shrinkage.predict.qualifiers import UNQUALIFIED, Qualifiers
 
 #: All that a calibration reads of the parameters: arrays with the rows on the first axis.
 Summary = tuple[np.ndarray, ...]
@@ -24,6 +25,7 @@ class OutOfFold(NamedTuple):
     between_member_variance: np.ndarray
     #: The most by which a calibration may multiply the variance that the weights cause.
     most_weight_factor: float = np.inf
+    qualifiers: Qualifiers = UNQUALIFIED
 
     def mean(self, by_row: np.ndarray) -> Any:
         return np.average(by_row, axis=0, weights=self.weights)
@@ -83,11 +85,16 @@ def cost_for_numbers(single: Any, rows: OutOfFold, averaged_away: np.ndarray) ->
 
     `single` is the distribution of single members, and `averaged_away` a variance of its mean.
     """
-    squared_error = rows.mean((rows.y - single.mean) ** 2) + 1e-30
-    shares = averaged_away / (single.aleatoric_variance + single.epistemic_variance + 1e-30)
+    qualifiers = rows.qualifiers
+    single, averaged_away = qualifiers.exposed(single), qualifiers.mean_factor**2 * averaged_away
+    variance = single.aleatoric_variance + single.epistemic_variance
+    # Censoring hides the errors, so the variance that was fitted to the rows stands for them.
+    squares = (rows.y - single.mean) ** 2 if qualifiers.is_censored is None else variance
+    squared_error, shares = rows.mean(squares) + 1e-30, averaged_away / (variance + 1e-30)
     removed = [
         rows.mean(averaged_away) / squared_error,
         rows.mean(shares.clip(max=_MOST_AVERAGED_AWAY_IN_A_ROW)),
     ]
     averaging = np.log1p(-np.minimum(removed, MOST_AVERAGED_AWAY)).sum()
-    return 0.5 * (np.log(squared_error).sum() + averaging) - rows.mean(single.log_density(rows.y))
+    log_likelihood = rows.mean(qualifiers.log_density(single, rows.y))
+    return 0.5 * (np.log(squared_error).sum() + averaging) - log_likelihood

@@ -16,8 +16,9 @@ from ppl_shrinkage.predict.calibration.base import (
 )
 from ppl_shrinkage.predict.calibration.variance import MixtureOfDraws, VarianceCalibration
 from ppl_shrinkage.predict.distributions import StudentTMixture, ordered_mean, ordered_variance
-from ppl_shrinkage.predict.hurdle import HurdleMixture
+from ppl_shrinkage.predict.hurdle import HurdleMixture, at_exposure
 from ppl_shrinkage.predict.network import Parameters
+from ppl_shrinkage.predict.qualifiers import UNQUALIFIED
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,9 @@ def _of_sizes(parameters: Parameters) -> Parameters:
 
 def _above_zero(rows: OutOfFold) -> OutOfFold:
     """If no left-out row is above 0, the predicted sizes stand in, and the prior decides."""
+    if rows.qualifiers:
+        _, factors = at_exposure(rows.summary[-2], rows.qualifiers.mean_factor)
+        rows = rows._replace(y=rows.y / factors, qualifiers=UNQUALIFIED)
     is_above = rows.y[:, 0] > 0
     y, kept = (rows.y, is_above) if is_above.any() else (rows.summary[0], slice(1))
     return rows._replace(

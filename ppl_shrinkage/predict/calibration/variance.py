@@ -155,7 +155,8 @@ def _fit_column(rows: OutOfFold, target: Any, column: int, lowest_floor: float) 
     moments, y = Moments(*(values[:, [column]] for values in rows.summary)), rows.y[:, [column]]
     # Centring the priors on the overall miss, where that shows, leaves them only the shape.
     ratios = (y - moments.mean) ** 2 / (moments.noise_variance + moments.weight_variance)
-    miss = 1.0 if target.is_latent else max(np.median(ratios) / special.chdtri(1, 0.5), 1e-6)
+    is_hidden, qualifiers = target.is_latent or rows.qualifiers, rows.qualifiers
+    miss = 1.0 if is_hidden else max(np.median(ratios) / special.chdtri(1, 0.5), 1e-6)
     units = np.array([1, miss, miss, miss * np.median(moments.noise_variance)])
     offsets = np.array([2 if target.has_heavy_tails else np.inf, 0, 0, lowest_floor])
 
@@ -164,7 +165,8 @@ def _fit_column(rows: OutOfFold, target: Any, column: int, lowest_floor: float) 
 
     def cost(point: np.ndarray) -> float:
         latent = VarianceCalibration(*fields_at(point)).around(moments)
-        log_density = (target.outcome(latent) if target.is_latent else latent).log_density(y)
+        outcome = qualifiers.exposed(target.outcome(latent) if target.is_latent else latent)
+        log_density = qualifiers.log_density(outcome, y)
         penalty = 0.5 * np.sum(((point - _PRIOR_MEAN) / _PRIOR_STD) ** 2)
         return penalty / len(y) - rows.mean(log_density)
 

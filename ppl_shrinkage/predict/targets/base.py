@@ -10,6 +10,7 @@ import pandas as pd
 from ppl_shrinkage.model.likelihoods.base import Likelihood
 from ppl_shrinkage.predict.calibration.base import Calibration, FittedCalibration
 from ppl_shrinkage.predict.network import Parameters
+from ppl_shrinkage.predict.qualifiers import UNQUALIFIED, Qualifiers
 from ppl_shrinkage.tables.novelty import Excess
 
 
@@ -17,18 +18,18 @@ from ppl_shrinkage.tables.novelty import Excess
 class Observations:
     """All that is known of some rows' outcomes, in the user's units.
 
-    It reaches a target whole, when it is fitted, encoded or scored. So whatever else qualifies a
-    row's outcome, such as an exposure or censoring, belongs here as one more array.
+    It reaches a target whole, when it is fitted, encoded or scored.
     """
 
     #: Numbers or class numbers, of shape (rows, targets).
     values: np.ndarray
     #: How much each row counts, of shape (rows,).
     weights: np.ndarray
+    qualifiers: Qualifiers = UNQUALIFIED
 
     @classmethod
-    def of(cls, values: np.ndarray) -> Self:
-        return cls(values, np.ones(len(values)))
+    def of(cls, values: np.ndarray, qualifiers: Qualifiers = UNQUALIFIED) -> Self:
+        return cls(values, np.ones(len(values)), qualifiers)
 
     def take(self, rows: np.ndarray) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))

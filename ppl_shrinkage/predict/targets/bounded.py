@@ -21,6 +21,7 @@ from ppl_shrinkage.predict.distributions import (
     StudentTMixture,
     ordered_mean,
 )
+from ppl_shrinkage.predict.hurdle import at_exposure
 from ppl_shrinkage.predict.network import Parameters, first_parameter
 from ppl_shrinkage.predict.targets.base import Observations
 from ppl_shrinkage.predict.targets.numbers import NumberTarget, scaling_of, with_noise_times
@@ -67,6 +68,10 @@ class CountTarget(_LogLinkedTarget):
     def of(
         cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False
     ) -> Self:
+        if (exposure := training.qualifiers.exposure) is not None:
+            training = Observations(
+                training.values / exposure[:, None], training.weights * exposure
+            )
         moments = scaling_of(training)
         if likelihood == NegativeBinomialLikelihood(likelihood.noise) and moments.center.item() > 0:
             # They are rounded to powers of two, so that similar tables share compiled code.
@@ -108,6 +113,9 @@ class AmountTarget(_LogLinkedTarget):
     ) -> Self:
         if not (is_above := training.values[:, 0] > 0).any():
             raise ValueError("Every target is 0, so a hurdle has no size to learn. Use another.")
+        if training.qualifiers:
+            _, factors = at_exposure(is_above.mean(), training.qualifiers.mean_factor)
+            training = replace(training, values=training.values / factors)
         sizes = scaling_of(training.take(is_above))
         # A power of two gives no row away, and lets similar tables share compiled code.
         unit = (
@@ -120,7 +128,9 @@ class AmountTarget(_LogLinkedTarget):
         else:
             likelihood = _in_units(likelihood, 1 / unit.item())
         std = (scaling_of(training).spread / unit).item()
-        highest = 2 ** np.ceil(np.log2(training.values.max() / unit.item())) if is_chosen else None
+        # Under an exposure, the sizes are known only roughly until the chances are fitted.
+        is_limited = is_chosen and not training.qualifiers
+        highest = 2 ** np.ceil(np.log2(training.values.max() / unit.item())) if is_limited else None
         scaling = Standardiser(np.zeros(1), unit)
         return cls(names, likelihood, scaling, std, highest, is_chosen=is_chosen)
 

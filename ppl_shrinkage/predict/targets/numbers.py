@@ -11,7 +11,11 @@ from ppl_shrinkage.model.likelihoods.location_scale import FixedNoise
 from ppl_shrinkage.predict.calibration.base import Calibration, FittedCalibration
 from ppl_shrinkage.predict.calibration.mixture import ComponentCalibration, MixtureOfComponents
 from ppl_shrinkage.predict.calibration.variance import MixtureOfDraws, VarianceCalibration
-from ppl_shrinkage.predict.distributions import NumberDistribution, StudentTMixture
+from ppl_shrinkage.predict.distributions import (
+    NumberDistribution,
+    StudentTMixture,
+    spread_over_ties,
+)
 from ppl_shrinkage.predict.targets.base import Observations, Target
 from ppl_shrinkage.tables import cells
 from ppl_shrinkage.tables.parsing import Kind, Parser
@@ -47,16 +51,40 @@ class NumberPredictive:
         quantiles = self.target.decode(self.encoded.quantiles(np.asarray(levels)))
         return self.target.within_limits(quantiles).transpose(1, 2, 0)
 
+    def at_most(self, values: np.ndarray) -> np.ndarray:
+        """Return the probability of a target up to each value, in shape (rows, targets, values)."""
+        target, by_value = self.target, []
+        low, high = (-np.inf, np.inf) if target.limits is None else target.limits
+        for value in np.floor(values) if target.is_discrete else values:
+            given = np.full((1, len(target.names)), value)
+            nearest = target.nearest_possible(given)
+            chances = self.encoded.at_most(target.encode(Observations.of(nearest)))
+            is_too_low = (given < nearest) | (given < low)
+            by_value.append(np.where(given >= high, 1.0, np.where(is_too_low, 0.0, chances)))
+        return np.stack(by_value, axis=-1).clip(0, 1)
+
+    def exposed(self, exposure: np.ndarray) -> Self:
+        """Return the predictive over so many units of exposure, which has shape (rows, 1)."""
+        return replace(self, encoded=self.encoded.exposed(exposure))
+
     def log_density(self, observations: Observations) -> np.ndarray:
         """Score each row. An impossible value scores as the nearest possible, less a penalty."""
-        nearest = self._nearest_possible(observations)
+        nearest, qualifiers = self._nearest_possible(observations), observations.qualifiers
         y, distances = self.target.encode(nearest), np.abs(observations.values - nearest.values)
         penalties = np.where(distances > 0, _NATS_FOR_THE_IMPOSSIBLE + np.log1p(distances), 0)
-        return self.encoded.log_density(y) - self.target.log_jacobian(y) - penalties.sum(axis=1)
+        log_density = qualifiers.log_density(self.encoded, y)
+        of_exact = log_density - self.target.log_jacobian(y) - penalties.sum(axis=1)
+        return np.where(qualifiers.has_density, of_exact, log_density)
 
     def pit(self, observations: Observations) -> np.ndarray:
-        """Return the probability of a lower value. It is uniform if the predictive is right."""
-        return self.encoded.pit(self.target.encode(self._nearest_possible(observations)))
+        """Return the probability of a lower value. It is uniform if the predictive is right.
+
+        A censored row's lies anywhere above that of its given value, so such rows are spread there.
+        """
+        below = self.encoded.pit(self.target.encode(self._nearest_possible(observations)))
+        if (is_censored := observations.qualifiers.is_censored) is None:
+            return below
+        return np.where(is_censored[:, None], spread_over_ties(below, np.ones_like(below)), below)
 
     def _nearest_possible(self, observations: Observations) -> Observations:
         return replace(observations, values=self.target.nearest_possible(observations.values))

@@ -59,7 +59,8 @@ class PositiveTarget(NumberTarget):
         cls, names: list[str], likelihood: Any, training: Observations, *, is_chosen: bool = False
     ) -> Self:
         target = super().of(names, likelihood, _logarithm(training), is_chosen=is_chosen)
-        if not is_chosen:
+        # Under censoring, the largest value that was seen says little of the largest there is.
+        if not is_chosen or training.qualifiers:
             return target
         steps = np.ceil(_STEPS_A_DOUBLING * np.log2(training.values.max(0, keepdims=True)) + 1)
         limit = Observations.of(2 ** (steps / _STEPS_A_DOUBLING))

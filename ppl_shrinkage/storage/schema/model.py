@@ -60,3 +60,8 @@ SCHEMA = {
         "skip",
     ),
 }
+# No file holds these. Their entries let the trainer know a step that it has compiled before.
+SCHEMA |= {
+    tag: SCHEMA["Network"]._replace(location=f"model.likelihoods.qualified:{tag}")
+    for tag in ("ExposedNetwork", "CensoredNetwork")
+}
