@@ -176,8 +176,10 @@ def dependent(
 
 @measure.command()
 def outcomes(
-    inference: Annotated[str | None, typer.Option(help="laplace or svi; by default either.")] = None,
-    repeats: Annotated[int, typer.Option(min=1, help="Seeds, each with its own five folds.")] = 3,
+    inference: Annotated[
+        str | None, typer.Option(help="laplace or svi; by default either.")
+    ] = None,
+    repeats: Annotated[int, typer.Option(min=1, help="Seeds, each with its own five folds.")] = 5,
     as_json: Json = False,
 ) -> None:
     """Exposure against a Poisson GLM, and censoring against Kaplan-Meier and a Weibull model."""

@@ -26,7 +26,9 @@ def measure_exposure(inference: str | None, repeats: int) -> Iterator[dict[str, 
     for seed in range(repeats):
         ours, glm, is_inside = np.zeros((3, len(x)))
         for seen, held in KFold(5, shuffle=True, random_state=seed).split(x):
-            model = ps.ShrinkageRegressor(exposure="Holders", inference=inference, random_state=seed)
+            model = ps.ShrinkageRegressor(
+                exposure="Holders", inference=inference, random_state=seed
+            )
             ours[held] = model.fit(x.iloc[seen], claims[seen]).predict(x.iloc[held])
             lower, upper = model.predict_interval(x.iloc[held]).T
             is_inside[held] = (lower <= claims[held]) & (claims[held] <= upper)

@@ -33,13 +33,8 @@ def forecast_of_blocks(target: Target, blocks: Blocks, observations: Observation
             predictive.mean,
             np.hypot(*predictive.stds),
             predictive.log_density(observed),
-            predictive.quantiles(INTERVAL_LEVELS),
+            predictive.quantiles(levels),
             predictive.pit(observed),
-            *(
-                []
-                if observed.qualifiers.is_censored is None
-                else [predictive.quantiles([0.5])[..., 0]]
-            ),
         )
 
     values = observations.values
@@ -47,12 +42,15 @@ def forecast_of_blocks(target: Target, blocks: Blocks, observations: Observation
         mean, log_density = in_order(blocks, of_classes)
         order = output_order(target)
         return ClassForecast(output_names(target), values[:, 0], mean, log_density, order)
-    arrays, qualifiers = in_order(blocks, of_numbers), observations.qualifiers
-    forecast = NumberForecast(target.names, values, *arrays[:5], exposure=qualifiers.exposure)
-    if qualifiers.is_censored is not None:
-        forecast = CensoredForecast(
-            **vars(forecast), is_censored=qualifiers.is_censored, median=arrays[5]
-        )
+    exposure, is_censored = observations.qualifiers.exposure, observations.qualifiers.is_censored
+    levels = INTERVAL_LEVELS if is_censored is None else (*INTERVAL_LEVELS, 0.5)
+    mean, std, log_density, quantiles, below = in_order(blocks, of_numbers)
+    forecast = NumberForecast(
+        target.names, values, mean, std, log_density, quantiles[..., :2], below, exposure=exposure
+    )
+    if is_censored is not None:
+        median = quantiles[..., 2]
+        forecast = CensoredForecast(**vars(forecast), is_censored=is_censored, median=median)
     if target.is_discrete:
         return forecast
     # Where a bound has a probability of its own, its ties are no sign of rounding.

@@ -13,13 +13,11 @@ from ppl_shrinkage.predict.targets.base import Observations
 from ppl_shrinkage.predict.targets.numbers import read_numbers
 from ppl_shrinkage.tables import cells
 from ppl_shrinkage.tables.columns import Column, LeftOut, Reason
-from ppl_shrinkage.tables.exposure import Exposure, read_exposure
+from ppl_shrinkage.tables.exposure import WIDEST_RATIO, Exposure, read_exposure
 
 _TRUE, _FALSE = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no")
 # In fewer rows, a column might match the censoring by chance.
 _FEWEST_ROWS_TO_MATCH = 20
-# It keeps the exposures' ratios, and the means that they give, well within float32.
-_WIDEST_RATIO = 1e12
 
 
 class Qualification(NamedTuple):
@@ -110,10 +108,10 @@ def _of_exposure(
     cells.refuse(target, "y", (y > 0) & (values == 0), "{!r}", remedy)
     if len(exposed := values[values > 0]) < 2:
         raise ValueError(f"Fitting needs at least 2 rows whose exposure {name!r} is above 0.")
-    if exposed.max() / _WIDEST_RATIO > exposed.min():
+    if exposed.max() / WIDEST_RATIO > exposed.min():
         raise ValueError(
             f"The exposure {name!r} runs from {exposed.min():g} to {exposed.max():g}, over the "
-            f"limit of a factor of {_WIDEST_RATIO:g}. Check those values and their units."
+            f"limit of a factor of {WIDEST_RATIO:g}. Check those values and their units."
         )
     # The network predicts for an exposure at which a target of 0 is still likely, if there is one.
     # At a larger one, the chance of a 0 would be too small to tell of that at any other.

@@ -156,7 +156,7 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
             raise ValueError(f"quantiles must lie strictly between 0 and 1, but are {quantiles!r}.")
         return _per_target(self._over_rows(X, lambda block: block.quantiles(levels)))
 
-    def predict_cdf(self, X: Any, values: Sequence[float]) -> np.ndarray:
+    def predict_cdf(self, X: Any, values: Sequence[float] | np.ndarray) -> np.ndarray:
         """The probability that a new observation is at most each value: shape (rows, values).
 
         For a time to an event, one less this is the chance of surviving past that time.

@@ -136,7 +136,7 @@ class TableView(View):
 
         is_single = fit.model.network.members == 1
         remedy = "use several members, as by default" if is_single else "raise steps or hidden"
-        arguments = self.arguments(*data) if fit.rows is None else ()
+        arguments = self.arguments(*data[:2]) if fit.rows is None else ()
         diagnosis = run_checks(self.posterior, arguments, key, f"To fit more, {remedy}.")
         if is_usual and fit.rows is not None:
             fit.diagnosis = diagnosis

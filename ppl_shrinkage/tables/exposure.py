@@ -13,6 +13,8 @@ from ppl_shrinkage.tables.parsing import Kind, Parser, Values
 from ppl_shrinkage.tables.reading import Origin, Reading
 
 EXPOSURE_ORIGIN = Origin("X", remedy="An exposure is a number, such as of years or of policies.")
+#: The most that one exposure may be of another. It keeps the means well within float32.
+WIDEST_RATIO = 1e12
 
 
 @dataclass(frozen=True)
@@ -38,13 +40,24 @@ class Exposure(Column):
         return "the exposure: predictions are proportional to it"
 
     def measure(self, values: Values, name: Hashable) -> np.ndarray:
-        return np.asarray(values, float) / self.unit
+        if (largest := np.max(values := np.asarray(values, float))) > WIDEST_RATIO * self.unit:
+            raise ValueError(
+                f"The exposure {name!r} has the value {largest:g}, which is over {WIDEST_RATIO:g} "
+                "times those of the fit. Check it and its unit."
+            )
+        return values / self.unit
 
 
 def read_exposure(table: pd.DataFrame, position: int, parser: Parser | None = None) -> np.ndarray:
     """Return that column's numbers, and refuse any that is no exposure."""
     parser, name = parser or Parser(EXPOSURE_ORIGIN, Reading()), table.columns[position]
-    ((_, parsed),) = parser.values(parser.cells(table, [position]), {name: Kind.NUMBER}).values()
+    cells = parser.cells(table, [position])
+    if cells[name].stored.dtype.kind in "mM":  # Later tables might count it in another unit.
+        raise ValueError(
+            f"The exposure {name!r} holds durations or dates. Turn it into a number, such as of "
+            "days."
+        )
+    ((_, parsed),) = parser.values(cells, {name: Kind.NUMBER}).values()
     values = np.asarray(parsed, float)
     if not (is_valid := np.isfinite(values) & (values >= 0)).all():
         remedy = "It is the exposure, so every row needs a number of 0 or more."

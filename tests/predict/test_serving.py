@@ -21,6 +21,7 @@ def answers(model, x):
     found = {name: getattr(model, name)(x) for name in names if hasattr(model, name)}
     if hasattr(model, "sample_functions"):
         found["functions"] = model.sample_functions(x, 3)
+        found["cdf"] = model.predict_cdf(x, [0, 1.5])
     y = found["predict"] if "predict_proba" in found else found["predict_interval"][..., 1]
     found["density"] = model.log_predictive_density(x, y)
     return found | {"settings": repr(model)}
@@ -54,6 +55,8 @@ def test_every_answer_is_the_same_with_jax_blocked(tmp_path):
     for number, model in enumerate(models()):
         model.save(tmp_path / str(number))
         cases.append((tmp_path / str(number), new))
+    handmade.regressor(X.assign(years=Y), Y.round(1), exposure="years").save(tmp_path / "exposed")
+    cases.append((tmp_path / "exposed", new.assign(years=[0, 0.5, 9])))
     handmade.regressor(np.eye(60, 2), Y).save(tmp_path / "of an array")
     cases.append((tmp_path / "of an array", np.eye(2)))
     (tmp_path / "cases").write_bytes(pickle.dumps(cases))

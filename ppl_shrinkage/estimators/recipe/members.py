@@ -8,6 +8,7 @@ import numpy as np
 from ppl_shrinkage.estimators.candidates import Candidate
 from ppl_shrinkage.estimators.posterior import SAMPLERS, fitted_network
 from ppl_shrinkage.estimators.recipe.problem import Problem
+from ppl_shrinkage.estimators.recipe.qualified_network import CensoredNetwork, ExposedNetwork
 from ppl_shrinkage.estimators.recipe.rounds import Round
 from ppl_shrinkage.estimators.splits import Folds
 from ppl_shrinkage.estimators.table_fit import TableFit
@@ -20,7 +21,6 @@ from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.svi.optimizer import Adam
 from ppl_shrinkage.inference.svi.output_estimators import LocalReparametrization
 from ppl_shrinkage.inference.svi.training import train
-from ppl_shrinkage.model.likelihoods.qualified import CensoredNetwork, ExposedNetwork
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.predict.model import FittedModel
 from ppl_shrinkage.predict.qualifiers import Qualifiers

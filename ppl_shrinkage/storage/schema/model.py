@@ -62,6 +62,6 @@ SCHEMA = {
 }
 # No file holds these. Their entries let the trainer know a step that it has compiled before.
 SCHEMA |= {
-    tag: SCHEMA["Network"]._replace(location=f"model.likelihoods.qualified:{tag}")
+    tag: SCHEMA["Network"]._replace(location=f"estimators.recipe.qualified_network:{tag}")
     for tag in ("ExposedNetwork", "CensoredNetwork")
 }
