@@ -7,6 +7,7 @@ import numpy as np
 
 from ppl_shrinkage.analysis.forecasts import (
     INTERVAL_LEVELS,
+    CensoredForecast,
     ClassForecast,
     Forecast,
     NumberForecast,
@@ -32,7 +33,7 @@ def forecast_of_blocks(target: Target, blocks: Blocks, observations: Observation
             predictive.mean,
             np.hypot(*predictive.stds),
             predictive.log_density(observed),
-            predictive.quantiles(INTERVAL_LEVELS),
+            predictive.quantiles(levels),
             predictive.pit(observed),
         )
 
@@ -41,7 +42,15 @@ def forecast_of_blocks(target: Target, blocks: Blocks, observations: Observation
         mean, log_density = in_order(blocks, of_classes)
         order = output_order(target)
         return ClassForecast(output_names(target), values[:, 0], mean, log_density, order)
-    forecast = NumberForecast(target.names, values, *in_order(blocks, of_numbers))
+    exposure, is_censored = observations.qualifiers.exposure, observations.qualifiers.is_censored
+    levels = INTERVAL_LEVELS if is_censored is None else (*INTERVAL_LEVELS, 0.5)
+    mean, std, log_density, quantiles, below = in_order(blocks, of_numbers)
+    forecast = NumberForecast(
+        target.names, values, mean, std, log_density, quantiles[..., :2], below, exposure=exposure
+    )
+    if is_censored is not None:
+        median = quantiles[..., 2]
+        forecast = CensoredForecast(**vars(forecast), is_censored=is_censored, median=median)
     if target.is_discrete:
         return forecast
     # Where a bound has a probability of its own, its ties are no sign of rounding.
@@ -64,9 +73,15 @@ def left_out_forecast(model: FittedModel, rows: Rows) -> Forecast:
     if isinstance(calibration, FittedCalibration):
         summary = tuple(in_order(by_member, lambda _, each: target.calibration.summarise(each)))
         out_of_fold = OutOfFold(summary, rows.y, rows.weights, np.zeros_like(rows.y, float))
+        out_of_fold = out_of_fold._replace(qualifiers=rows.qualifiers)
         model = replace(model, calibration=calibration.fit(out_of_fold, target))
-    blocks = ((block, model.predictive(parameters)) for block, parameters in by_member)
-    return forecast_of_blocks(target, blocks, Observations.of(target.decode(rows.y)))
+    blocks = (
+        (block, rows.qualifiers[block].exposed(model.predictive(parameters)))
+        for block, parameters in by_member
+    )
+    return forecast_of_blocks(
+        target, blocks, Observations.of(target.decode(rows.y), rows.qualifiers)
+    )
 
 
 def _alone(model: FittedModel, member: int) -> FittedModel:
