@@ -41,6 +41,11 @@ def _is_predictions(path: Path) -> bool:
     return bool(_PREDICTION_COLUMNS.search("\0".join(names)))
 
 
+def _is_graph(path: Path) -> bool:
+    """An ONNX file starts with its format's version, and then the name of its producer."""
+    return bool(re.match(r"(?s)\x08.\x12\x0dppl-shrinkage", _head(path)))
+
+
 def _head(path: Path) -> str:
     with path.open("rb") as file:
         return file.read(_HEAD_BYTES).decode(errors="replace")
@@ -49,6 +54,7 @@ def _head(path: Path) -> str:
 MODEL = Output("a model file", _is_model)
 REPORT = Output("a report of `fit`", _is_report)
 PREDICTIONS = Output("a file of predictions", _is_predictions)
+GRAPH = Output("a graph of `export`", _is_graph)
 
 
 def check_output(out: Path, kind: Output, force: bool, *inputs: Path) -> None:

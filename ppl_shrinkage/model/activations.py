@@ -25,8 +25,8 @@ def gelu(x: Any) -> Any:
     """The tanh approximation, which is JAX's default."""
     if not is_numpy(x):
         return jax.nn.gelu(x)
-    # In place, as this takes much of a prediction's time.
-    result = np.asarray(x * x)
+    # In place, as this takes much of a prediction's time. A scalar must become an array for that.
+    result = x * x if getattr(x, "ndim", 0) else np.asarray(x * x)
     result *= _GELU_SLOPE * _GELU_CUBIC
     result += _GELU_SLOPE
     result *= x

@@ -3,13 +3,17 @@
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from scipy import special
 
 from ppl_shrinkage.support.lazy import jax, jnp
 
+_NUMPY_TYPES = (np.ndarray, np.generic, float, int, NDArrayOperatorsMixin)
+
 
 def is_numpy(*arrays: Any) -> bool:
-    return all(isinstance(array, np.ndarray | np.generic | float | int) for array in arrays)
+    """Whether NumPy's functions take them all. They take the tensors of an ONNX export too."""
+    return all(isinstance(array, _NUMPY_TYPES) for array in arrays)
 
 
 def namespace(*arrays: Any) -> Any:
