@@ -116,6 +116,18 @@ def test_each_activation_linearised(activation, propagates):
     assert_agrees(model, with_trouble(ROWS))
 
 
+def test_a_linearised_network_without_a_hidden_layer_or_with_idle_layers():
+    model = load_model(SAVED / "format3-evidence.zip")
+    fitted, params = model.network, model.network.weights.params
+    linear = {k: v for k, v in params.items() if not k.startswith(("hidden0", "output"))}
+    linear = {k.replace("skip", "output"): v for k, v in linear.items()}
+    idle = {k: 0 * v if k.startswith("hidden0_weight") else v for k, v in params.items()}
+    cases = (replace(fitted.network, hidden=(), skip=False), linear), (fitted.network, idle)
+    for network, arrays in cases:
+        changed = replace(fitted, network=network, weights=replace(fitted.weights, params=arrays))
+        assert_agrees(replace(model, network=changed), with_trouble(ROWS))
+
+
 RELEASED = [path for path in sorted(SAVED.glob("*.zip")) if "posterior" not in path.name]
 
 

@@ -26,6 +26,16 @@ def test_small_and_large_arguments_keep_their_precision(function):
     np.testing.assert_allclose(in_a_graph(function, x), function(x), rtol=1e-13)
 
 
+def test_numpy_code_gives_the_same_on_tensors():
+    def function(x):
+        wide = np.cumsum(x[:, None] * np.arange(6), axis=-1).reshape(*x.shape, 2, -1)
+        wide -= np.cos(wide[..., [2, 0, 1]])
+        return np.concatenate([wide[:, 0, 1:], wide.var(axis=2)], axis=1).max(axis=-1)
+
+    x = np.linspace(-2, 2, 9)
+    np.testing.assert_allclose(in_a_graph(function, x), function(x))
+
+
 @pytest.mark.parametrize("df", [0.5, 2, 4.7, 150, np.inf])
 def test_student_s_distribution(df):
     df_for_scipy = min(df, 1e15)

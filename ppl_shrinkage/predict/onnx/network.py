@@ -66,7 +66,10 @@ class _Linearised(LinearisedNetwork):
     def _apply(self, name: str, inputs: Any) -> Any:
         """Return shape (members, rows, copies, width)."""
         layer = self._layers[name]
-        outputs = inputs[..., layer.read] @ layer.weight + layer.bias
+        if len(layer.read):
+            outputs = inputs[..., layer.read] @ layer.weight + layer.bias
+        else:  # ONNX Runtime may leave a product over no inputs unset.
+            outputs = np.zeros_like(inputs[..., :1]) + layer.bias
         return outputs.reshape(self.members, ROWS, -1, layer.width)
 
 

@@ -42,7 +42,6 @@ _OPERATORS = {
     "exp": "Exp",
     "log": "Log",
     "sin": "Sin",
-    "cos": "Cos",
     "tanh": "Tanh",
     "isnan": "IsNaN",
     "isinf": "IsInf",
@@ -234,6 +233,11 @@ def _stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 
 @implements
+def _cumsum(values: Tensor, axis: int) -> Tensor:
+    return apply("CumSum", values, axis)
+
+
+@implements
 def _einsum(equation: str, *operands: Any) -> Tensor:
     return apply("Einsum", *_promoted(operands), equation=equation)
 
@@ -260,7 +264,8 @@ def _flatnonzero(is_marked: Tensor) -> Tensor:
 
 @implements
 def _isin(values: Tensor, members: np.ndarray) -> Tensor:
-    return (values[..., None] == members).any(axis=-1)
+    # NaN equals nothing, and spares the runtime an empty axis.
+    return (values[..., None] == np.append(members, np.nan)).any(axis=-1)
 
 
 @implements
@@ -276,6 +281,12 @@ def _power(x: Any, exponent: Any) -> Tensor:
 @implements
 def _hypot(x: Any, y: Any) -> Any:
     return np.sqrt(x * x + y * y)
+
+
+@implements
+def _cos(x: Any) -> Any:
+    """Older releases of ONNX Runtime have a sine in double precision, but no cosine."""
+    return np.sin(x + np.pi / 2)
 
 
 @implements
