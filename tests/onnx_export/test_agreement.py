@@ -128,10 +128,14 @@ def test_a_linearised_network_without_a_hidden_layer_or_with_idle_layers():
         assert_agrees(replace(model, network=changed), with_trouble(ROWS))
 
 
-RELEASED = [path for path in sorted(SAVED.glob("*.zip")) if "posterior" not in path.name]
+RELEASED = [
+    pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.name < "format3"))
+    for path in sorted(SAVED.glob("*.zip"))
+    if "posterior" not in path.name
+]
 
 
-@pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", RELEASED)
 def test_a_released_file(path):
     model = load_model(path)
     assert_agrees(model, with_trouble(ROWS.astype({"sold": float})[model.encoder.names]))
