@@ -8,14 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from ppl_shrinkage.analysis.held_out import HeldOut
 from ppl_shrinkage.analysis.view import Fit, view_of
 from ppl_shrinkage.inference.log import Check
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from ppl_shrinkage.inference.source import Key
+    from ppl_shrinkage.tables.new_rows import NewRows
 
 _UNCHECKED = "Calibration was not checked, nor were the totals, as that needs held-out rows."
 # What the verdict calls each check. Any other goes by its name.
@@ -97,6 +100,52 @@ class Diagnosis:
     __repr__ = __str__
 
 
+@dataclass(frozen=True, repr=False)
+class NewRowsDiagnosis(Diagnosis):
+    """The result of `diagnose` for rows without targets. Each check is named for its column."""
+
+    rows: int = 0
+
+    @classmethod
+    def of_rows(cls, rows: NewRows, training_rows: int) -> NewRowsDiagnosis:
+        """For the engine: compare the rows with the training table."""
+        from ppl_shrinkage.tables.shift import shifts_of
+
+        return cls(*shifts_of(rows, training_rows), rows=rows.count)
+
+    @property
+    def verdict(self) -> str:
+        """The number of columns that have changed."""
+        count, columns = len(self.problems), len(self.measures)
+        found = f"{count or 'No'} column{'s differ' if count > 1 else ' differs'}"
+        return (
+            f"{found} from training. The check covers {self.rows:,} row{'s' * (self.rows > 1)}, "
+            f"and {columns:,} column{'s' * (columns != 1)} that the model reads."
+        )
+
+
+@runtime_checkable
+class _TableView(Protocol):
+    """The view of an estimator, whose model has an encoder."""
+
+    fit: Any
+
+    def table(self, X: Any) -> pd.DataFrame: ...
+
+
+def _new_rows(view: _TableView, X: Any) -> NewRows:
+    from ppl_shrinkage.tables.cells import as_frame
+    from ppl_shrinkage.tables.new_rows import NewRows
+
+    table, rows = as_frame(X, "X"), NewRows(view.fit.model.encoder)
+    if not (rows.encoder.is_named and any(isinstance(name, str) for name in table.columns)):
+        table = view.table(X).set_axis(rows.encoder.names, axis=1)
+    for name in rows.columns.keys() - set(table.columns):
+        rows.faults[name] = f"Column {name!r} is absent, and the model needs it."
+    rows.add(lambda names: table[names], len(table))
+    return rows
+
+
 def diagnose(fit: Fit, *data: Any, key: Key = 0) -> Diagnosis:
     """Say what is wrong with a fit, and what to change.
 
@@ -110,15 +159,21 @@ def diagnose(fit: Fit, *data: Any, key: Key = 0) -> Diagnosis:
     several levels, and whether its predictions add up, overall and by tenth. Without `data`, an
     ensemble is judged on the rows that its members left out.
 
+    Given an estimator and rows `X` without targets, it checks the rows instead. It names each
+    column that has shifted, changed unit, gained gaps or labels, or is absent or unreadable. Fresh
+    rows from the training distribution fail at most once in 50. It needs no training rows, nor JAX.
+
     Args:
         fit: A `Posterior`, or a fitted estimator.
-        *data: Held-out rows with their targets. A `Posterior` that was saved without its rows has
-            its predictions checked on these too.
+        *data: Held-out rows with their targets, or an estimator's new rows alone. A `Posterior`
+            that was saved without its rows has its predictions checked on these too.
         key: A JAX key or an integer, for the draws.
 
     Returns:
         An object with `ok`, `problems`, `measures`, `findings` and `notes`. It prints as sentences.
     """
     view = view_of(fit)
+    if len(data) == 1 and isinstance(view, _TableView):
+        return NewRowsDiagnosis.of_rows(_new_rows(view, data[0]), view.row_count)
     of_rows = Diagnosis.of_held_out(view.held_out(data, key)) if data else view.left_out_diagnosis()
     return view.diagnosis(data, key).joined(of_rows or Diagnosis.of_held_out(None))

@@ -9,6 +9,7 @@ from contextlib import suppress
 import typer
 
 from ppl_shrinkage.cli.commands.benchmark import benchmark
+from ppl_shrinkage.cli.commands.check import check
 from ppl_shrinkage.cli.commands.demo import demo
 from ppl_shrinkage.cli.commands.fit import fit
 from ppl_shrinkage.cli.commands.predict import predict
@@ -21,7 +22,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, fit, predict, benchmark):
+for command in (demo, fit, predict, check, benchmark):
     app.command()(command)
 
 
