@@ -6,7 +6,7 @@ import numpy as np
 import numpyro
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import signal, stats
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.analysis.checks import Mixing
@@ -16,6 +16,10 @@ matplotlib.use("agg")
 IS_OLD = az.__version__.startswith("0.")
 X, Y = line(40, noise=0.5)
 TABLE = pd.DataFrame(X, columns=["signal", "junk"])
+# Of only 40 rows, some sway a variational fit or a short chain enough for ArviZ to say so.
+MAY_HAVE_A_HIGH_PARETO_K = pytest.mark.filterwarnings(
+    "ignore:Estimated shape parameter of Pareto distribution:UserWarning"
+)
 
 
 def groups(export):
@@ -74,6 +78,9 @@ def test_every_group_is_there_with_names_and_arviz_works_on_it(exports, method, 
     assert_survives_netcdf(export, tmp_path / "fit.nc")
 
 
+@MAY_HAVE_A_HIGH_PARETO_K
+# ArviZ 0.23's `compare` sorts in a way that pandas has deprecated.
+@pytest.mark.filterwarnings("ignore:The inplace keyword in DataFrame.sort_values")
 def test_loo_is_the_exact_leave_one_out_density(exports):
     exact = 0.0
     for row in range(40):
@@ -105,13 +112,23 @@ def test_rows_that_every_draw_is_sure_of_are_scored():
     assert ps.diagnose(fit).measures["pareto_k"] == 0
 
 
-def test_our_r_hat_and_effective_draws_are_arviz_s():
-    rng = np.random.default_rng(0)
-    draws = pd.DataFrame(rng.normal(size=(1000, 4))).ewm(alpha=0.2).mean().to_numpy().T
-    draws = draws + np.array([0, 0, 0, 0.1])[:, None]
-    ours = Mixing.of_draws(draws[..., None])
-    assert ours.r_hat == pytest.approx(float(az.rhat(draws)), abs=1e-3)
-    assert ours.effective_draws == pytest.approx(float(az.ess(draws)), rel=0.1)
+def test_r_hat_and_effective_draws_are_those_of_an_autoregression_at_its_worst_number():
+    def split_r_hat(chains):
+        halves = chains.reshape(2 * len(chains), -1)
+        between = halves.mean(axis=1).var(ddof=1) / halves.var(axis=1, ddof=1).mean()
+        return np.sqrt(1 - 1 / halves.shape[1] + between)
+
+    independent, shocks = np.random.default_rng(0).normal(size=(2, 4, 10_000))
+    slow = signal.lfilter([0.6], [1, -0.8], shocks)
+    mixed = Mixing.of_draws(np.stack([independent, slow], axis=-1))
+    assert mixed.effective_draws == pytest.approx(slow.size * (1 - 0.8) / (1 + 0.8), rel=0.1)
+    assert mixed.r_hat == pytest.approx(split_r_hat(slow), abs=1e-3)
+
+    apart = slow + np.array([0, 0, 0, 0.5])[:, None]
+    found = Mixing.of_draws(np.stack([independent, apart], axis=-1)).r_hat
+    assert found == pytest.approx(split_r_hat(apart), abs=1e-3) and found > 1.02
+    # One chain is judged by its halves.
+    assert Mixing.of_draws(apart[2:].reshape(1, -1, 1)).r_hat > 1.02
 
 
 def test_scoped_names_improper_priors_and_tempering(tmp_path):
@@ -129,6 +146,7 @@ def test_scoped_names_improper_priors_and_tempering(tmp_path):
     [{"members": 1, "positive": True, "steps": 1000}, {"inference": "nuts", "steps": 100}],
 )
 @pytest.mark.slow
+@MAY_HAVE_A_HIGH_PARETO_K
 def test_a_single_estimator_exports_in_original_units(settings):
     y = 1000 + 100 * Y
     model = regressor(hidden=(3,), draws=200, **settings).fit(TABLE, y)

@@ -87,7 +87,8 @@ def test_groups_are_routed():
         (None, 120, False),
         (5, 120, False),
         (selection.LeaveOneGroupOut(), 120, False),
-        (selection.GroupShuffleSplit(100, test_size=0.25, random_state=0), None, True),
+        # The 8 splits that are kept, of these 100, test every group between them.
+        (selection.GroupShuffleSplit(100, test_size=0.25, random_state=0), 120, True),
         (selection.TimeSeriesSplit(3), 90, True),
         (selection.TimeSeriesSplit(19), 114, True),
         ([(np.arange(90), np.arange(90, 120))], 30, True),
@@ -98,10 +99,7 @@ def test_no_member_is_scored_on_a_group_that_it_saw(cv, scored, refits):
     split = Folds.of_splitter(cv, (rows[:, None], rows, groups), rows, 8, has_classes=False)
     for member, seen in enumerate(split.seen):
         assert seen.any() and not np.isin(groups[split.scorers == member], groups[seen]).any()
-    assert (scored or np.sum(split.scorers < 8), split.wastes_rows) == (
-        np.sum(split.scorers < 8),
-        refits,
-    )
+    assert (np.sum(split.scorers < 8), split.wastes_rows) == (scored, refits)
 
 
 @pytest.mark.parametrize(

@@ -175,5 +175,8 @@ def test_an_overflowing_prediction_names_its_row():
     x, y = line(100)
     # One network, since an ensemble's inputs stop at their fences.
     model = regressor(positive=True, members=1).fit(x, np.exp(y))
-    with pytest.raises(ValueError, match="In row 1: A prediction overflows"):
+    with (
+        pytest.warns(UserWarning, match="far outside its range in training"),
+        pytest.raises(ValueError, match="In row 1: A prediction overflows"),
+    ):
         model.predict([[0, 0], [1e5, 0], [1, 1]])

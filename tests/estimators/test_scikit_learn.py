@@ -20,6 +20,10 @@ EXPECTED_FAILURES = {
 
 
 @pytest.mark.slow
+# scikit-learn skips this check unless SCIPY_ARRAY_API was set before SciPy was imported.
+@pytest.mark.filterwarnings(
+    "ignore:Skipping check check_array_api_input:sklearn.exceptions.SkipTestWarning"
+)
 @pytest.mark.parametrize("kind", [ps.ShrinkageRegressor, ps.ShrinkageClassifier])
 def test_check_estimator(kind):
     estimator = kind(hidden=(8,))

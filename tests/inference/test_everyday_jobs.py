@@ -209,19 +209,32 @@ def test_a_new_group_has_the_population_s_spread_and_the_export_its_plate(method
         ps.to_arviz(fit, draws=50, coords={"town": names})
 
 
-@pytest.mark.parametrize("curve", [lambda x: np.sin(2 * x), lambda x: np.sin(4 * x)])
-def test_on_a_short_smooth_curve_the_defaults_follow_it_or_name_settings_that_do(curve):
-    x, grid = np.linspace(-2, 2, 30)[:, None], np.linspace(-2, 2, 101)[:, None]
-    y = curve(x[:, 0]) + 0.05 * np.random.default_rng(0).normal(size=30)
-    with warnings.catch_warnings(record=True, action="always") as said:
-        fit = ps.fit_svi(variational.model, x, y, key=0)
-    if said:
-        assert {"signal", "missed_signal"} & ps.diagnose(fit).problems.keys()
-        assert "Most hidden units are off" in str(ps.diagnose(fit))
-        (weight,) = re.findall(r"ShrinkageELBO\(kl_weight=([\d.]+)\)", str(said[0].message))
-        objective = ps.ShrinkageELBO(kl_weight=float(weight))
-        fit = ps.fit_svi(variational.model, x, y, key=0, objective=objective)
-    assert rmse(fit.as_function(key=0)(grid)["y"].mean(axis=0), curve(grid[:, 0])) < 0.15
+def short_curve(frequency):
+    x = np.linspace(-2, 2, 30)[:, None]
+    return x, np.sin(frequency * x[:, 0]) + 0.05 * np.random.default_rng(0).normal(size=30)
+
+
+def miss_of_the_curve(fit, frequency):
+    grid = np.linspace(-2, 2, 101)[:, None]
+    return rmse(fit.as_function(key=0)(grid)["y"].mean(axis=0), np.sin(frequency * grid[:, 0]))
+
+
+def test_the_defaults_follow_a_short_smooth_curve_without_a_warning():
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        fit = ps.fit_svi(variational.model, *short_curve(2), key=0)
+    assert miss_of_the_curve(fit, 2) < 0.15
+
+
+def test_on_a_quicker_curve_the_defaults_warn_and_name_settings_that_follow_it():
+    with pytest.warns(UserWarning, match="shrunk to nothing") as said:
+        fit = ps.fit_svi(variational.model, *short_curve(4), key=0)
+    assert {"signal", "missed_signal"} & ps.diagnose(fit).problems.keys()
+    assert "Most hidden units are off" in str(ps.diagnose(fit))
+    advice = str(said.pop(UserWarning).message)
+    (weight,) = re.findall(r"ShrinkageELBO\(kl_weight=([\d.]+)\)", advice)
+    objective = ps.ShrinkageELBO(kl_weight=float(weight))
+    fit = ps.fit_svi(variational.model, *short_curve(4), key=0, objective=objective)
+    assert miss_of_the_curve(fit, 4) < 0.15
 
 
 def test_signal_that_a_line_calls_noise_gets_the_remedy_for_a_line():

@@ -119,8 +119,8 @@ def test_the_convolution_is_xla_s(shape, window, stride, padding, ends, on_cpu, 
     )
 
 
-def channels(rows=300):
-    rng = np.random.default_rng(0)
+def channels(rows=300, seed=0):
+    rng = np.random.default_rng(seed)
     x = rng.normal(size=(rows, 6, 3))
     return x, np.tanh(x[:, 1:, 1] - x[:, :-1, 1]).sum(axis=1) + 0.5 * rng.normal(size=rows)
 
@@ -138,7 +138,8 @@ def test_a_convolution_finds_its_channel(fit):
     )
     assert ps.relevance(found)["selected"].tolist() == [False, True, False]
     assert ps.to_arviz(found, draws=20).posterior["a_weight"].dims[-2:] == ("a_input", "a_output")
-    assert "calibration" not in ps.diagnose(found, *channels()).problems
+    on_new_rows = ps.diagnose(found, *channels(seed=1))
+    assert "calibration" in on_new_rows.measures.keys() - on_new_rows.problems.keys()
 
 
 def test_local_reparametrization_of_shared_weights_is_labelled():

@@ -24,6 +24,8 @@ ROWS = pd.DataFrame(
     }
 )
 
+_NO_ROWS = "needs rows, and a pruned or compactly saved fit keeps none"
+
 
 def shifted_model(x, y=None, shift=0.0):
     hidden = ps.dense("hidden", x, 2, prior=ps.ARD(ps.InverseGamma()))
@@ -47,12 +49,12 @@ def predictions(fit, draws=lambda fit, count, key: count):
         found["density"] = fit.log_predictive_density(x, np.ones(2), key=1, draws=draws(fit, 70, 1))
         sample = fit.sample(key=2, draws=draws(fit, 2, 2))
         found |= {f"sample {name}": value for name, value in sample.items()}
-        params = _or_refusal(lambda: fit.params)  # A file keeps only the draws of a NumPyro guide.
+        params = _or_refusal(lambda: fit.params, "params needs the guide")
         found |= {} if params == "refused" else {f"params {k}": v for k, v in params.items()}
         return {name: _digest(v) for name, v in found.items()} | {
             "inference": fit.inference,
             "pruned": str(fit.pruned),
-            "history": _or_refusal(lambda: _frame(fit.history)),
+            "history": _or_refusal(lambda: _frame(fit.history), "This fit has no history"),
         }
     x = ROWS[fit.feature_names_in_]
     settings = re.sub(r"ppl_shrinkage[a-z_.]*\.", "", repr(fit.get_params()))
@@ -75,9 +77,13 @@ def predictions(fit, draws=lambda fit, count, key: count):
 
 def analyses(fit):
     return {
-        "inputs": _or_refusal(lambda: _frame(ps.relevance(fit))),
-        "units": _or_refusal(lambda: _frame(ps.relevance(fit, of="units"))),
-        "export": _or_refusal(lambda: _export(fit)),
+        "inputs": _or_refusal(lambda: _frame(ps.relevance(fit)), f"relevance {_NO_ROWS}"),
+        "units": _or_refusal(
+            lambda: _frame(ps.relevance(fit, of="units")),
+            f"relevance {_NO_ROWS}",
+            "The model has no hidden layer",
+        ),
+        "export": _or_refusal(lambda: _export(fit), f"to_arviz {_NO_ROWS}"),
     }
 
 
@@ -93,10 +99,13 @@ def _export(fit):
     }
 
 
-def _or_refusal(answer):
+def _or_refusal(answer, *reasons):
+    """Only an error that starts with one of the reasons is a refusal. Any other is a fault."""
     try:
         return answer()
-    except ValueError:
+    except ValueError as error:
+        if not str(error).startswith(reasons):
+            raise
         return "refused"
 
 

@@ -9,6 +9,11 @@ import ppl_shrinkage as ps
 from ppl_shrinkage.analysis import relevance
 from tests.storage.answers import SAVED, analyses, load, predictions
 
+# The rows that every file is asked about have a colour that some of them never saw.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Column 'colour' has categories not seen in training.* such as 'blue':UserWarning"
+)
+
 ANSWERS = {
     name: answers
     for path in sorted(SAVED.glob("format*-answers.json"))
