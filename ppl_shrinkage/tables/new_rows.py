@@ -60,7 +60,10 @@ class NewRows:
                     values |= self._values(read([name]), kept)
                 except (ValueError, TypeError) as error:
                     self.faults[name] = str(error)
-        self._parts.append(pd.DataFrame(values, lots[kept]))
+        # With its type given, pandas does not turn text into Arrow's, which refuses some.
+        index = pd.Index(lots[kept])
+        columns = {name: pd.Series(each, index, each.dtype) for name, each in values.items()}
+        self._parts.append(pd.DataFrame(columns, index))
         self.count += count
         if sum(map(len, self._parts)) > 2 * self._room:
             self._parts = [self.sample()]
@@ -94,7 +97,7 @@ def weights_without_copies(rows: pd.DataFrame) -> np.ndarray:
     expected = np.full(len(rows), float(len(rows)))
     row_numbers = np.zeros(len(rows), int)
     for _, column in rows.items():
-        codes = pd.factorize(column, use_na_sentinel=False)[0]
+        codes = pd.factorize(column.to_numpy(), use_na_sentinel=False)[0]
         expected *= np.bincount(codes)[codes] / len(rows)
         row_numbers = pd.factorize(row_numbers * len(rows) + codes)[0]
     counts = np.bincount(row_numbers)[row_numbers]

@@ -63,6 +63,7 @@ def shifts_of(rows: NewRows, training_rows: int) -> Shifts:
     comparisons = {
         name: _comparison(rows.columns[name], sample[name], imputations[name], training_rows)
         for name in sample.columns
+        if rows.columns[name].inputs
     }
     # A fit keeps one of each row's copies. So a row that it cannot have seen is no such copy.
     is_unseen = np.any([each.is_unseen for each in comparisons.values()], axis=0)
@@ -73,6 +74,8 @@ def shifts_of(rows: NewRows, training_rows: int) -> Shifts:
     for name in rows.columns:
         if name in rows.faults:
             shifts.problems[name], shifts.shares[name] = rows.faults[name], 1.0
+        elif name not in comparisons:
+            shifts.notes.append(f"Column {name!r} was read, but has no summary to compare with.")
         elif findings := comparisons[name].findings(weights, level):
             shifts.problems[name] = f"Column {name!r} {' It also '.join(f.words for f in findings)}"
             shifts.shares[name] = max(each.change.size for each in findings)
@@ -251,7 +254,7 @@ class _Labels(_Comparison):
         self.column, self.all_rows = column, all_rows
         self.training = training = LabelCounts.of(column, all_rows)
         self.gaps = training.least_gaps, training.most_gaps
-        codes, texts = pd.factorize(cells)
+        codes, texts = pd.factorize(cells.to_numpy())
         positions = column.measure(Labels(np.arange(len(texts)), list(texts)), cells.name)
         is_unknown = np.isnan(positions)
         is_gap = np.array(

@@ -77,6 +77,7 @@ def test_fresh_rows_pass_in_any_order_and_precision_and_among_other_columns():
         ("rate", NEW.rate.fillna(0.3), "lost gaps"),
         ("town", NEW.town.mask(SOME, "Graz"), "25% of its values were not seen in training, such"),
         ("town", NEW.town.mask(SOME, NEW.height.astype(str)), "gained labels"),
+        ("town", pd.Series(["Z\udcfcrich"] * 400, dtype=object), r"such as 'Z\udcfcrich'"),
         ("town", NEW.town.mask(SOME), "gained gaps"),
         ("town", NEW.town.mask(SOME, "NA"), "gained gaps"),
         ("town", NEW.town.mask(SOME, "Oslo"), "of its values are 'Oslo', against 8.5% in"),
