@@ -59,7 +59,7 @@ def predictions(fit, draws=lambda fit, count, key: count):
     x = ROWS[fit.feature_names_in_]
     settings = re.sub(r"ppl_shrinkage[a-z_.]*\.", "", repr(fit.get_params()))
     # Newer than the files, which must leave it at its default.
-    settings = settings.replace("'n_jobs': None, ", "").replace("'cv': None, ", "")
+    settings = re.sub(r"'(n_jobs|cv|monotonic_cst|order|exposure)': None, ", "", settings)
     found = {"settings": settings, "kl_weight": float(fit.kl_weight_)}
     found |= {"pruned": str(fit.pruned_), "relevance": _frame(fit.relevance())}
     if isinstance(fit, ps.ShrinkageClassifier):
