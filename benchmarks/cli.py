@@ -290,6 +290,27 @@ def waiting(
     _show(waiting.measure(_table_names(dataset)), as_json)
 
 
+@measure.command()
+def new_rows(seed: Seed = 0, as_json: Json = False) -> None:
+    """How often the check of new rows raises a false alarm, and how often it finds a fault."""
+    from benchmarks.studies import new_rows
+
+    _show(new_rows.false_alarms(seed), as_json)
+    _show(new_rows.power(seed), as_json)
+
+
+@measure.command()
+def known_structure(
+    splits: Annotated[int, typer.Option(min=1, help="Splits of each whole table.")] = 3,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Log loss with and without an order of the classes, and with a monotone effect."""
+    from benchmarks.studies import known_structure
+
+    _show(known_structure.measure(splits, seed), as_json)
+
+
 def _table_names(dataset: str) -> list[str]:
     from ppl_shrinkage.benchmark.real_tables import SOURCES
 

@@ -50,6 +50,7 @@ from ppl_shrinkage.model.likelihoods.location_scale import (
     StudentTLikelihood,
 )
 from ppl_shrinkage.model.likelihoods.mixture import MixtureLikelihood
+from ppl_shrinkage.model.likelihoods.numbers import NumberLikelihood
 from ppl_shrinkage.model.likelihoods.ordinal import OrdinalLikelihood
 from ppl_shrinkage.model.modules.shrink import shrink
 from ppl_shrinkage.model.network import Network
@@ -76,6 +77,8 @@ from ppl_shrinkage.model.priors.parametrizations import Expanded, Hierarchical
 from ppl_shrinkage.model.priors.per_weight import SparseVD, WeightARD
 from ppl_shrinkage.model.priors.r2d2 import R2D2
 from ppl_shrinkage.model.priors.structures import ADD, ARD, ARDADD, FixedScale
+from ppl_shrinkage.predict.targets import register_target
+from ppl_shrinkage.predict.targets.moments import MomentTarget
 from ppl_shrinkage.storage.archive import ModelFileError
 
 __all__ = [
@@ -116,10 +119,12 @@ __all__ = [
     "LogUniform",
     "MixtureLikelihood",
     "ModelFileError",
+    "MomentTarget",
     "MonteCarloBound",
     "NegativeBinomialLikelihood",
     "Network",
     "Noise",
+    "NumberLikelihood",
     "OrdinalLikelihood",
     "Posterior",
     "Prior",
@@ -153,6 +158,7 @@ __all__ = [
     "plot_relevance",
     "plot_weights",
     "prune",
+    "register_target",
     "relevance",
     "shrink",
     "to_arviz",

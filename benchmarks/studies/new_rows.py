@@ -12,6 +12,7 @@ import pandas as pd
 
 from ppl_shrinkage.benchmark.real_tables import SOURCES, load_table
 from ppl_shrinkage.estimators.kept_rows import KeptRows
+from ppl_shrinkage.estimators.qualifying import Qualification
 from ppl_shrinkage.tables.columns import Category, Number
 from ppl_shrinkage.tables.encoder import Encoder
 from ppl_shrinkage.tables.new_rows import NewRows
@@ -65,7 +66,9 @@ class Trained(NamedTuple):
     def of(cls, x: pd.DataFrame, y: np.ndarray) -> "Trained":
         """Encode a table as the default fit does, which drops its copies."""
         with warnings.catch_warnings(action="ignore"):
-            kept = KeptRows.of(x, pd.DataFrame({"y": y}), np.ones(len(x)), np.arange(len(x)), [])
+            kept = KeptRows.of(
+                x, pd.DataFrame({"y": y}), np.ones(len(x)), np.arange(len(x)), [], Qualification()
+            )
         kept = kept.without_copies(None)
         return cls(kept.encoder, len(kept.positions))
 

@@ -11,6 +11,7 @@ import typer
 from ppl_shrinkage.cli.commands.benchmark import benchmark
 from ppl_shrinkage.cli.commands.check import check
 from ppl_shrinkage.cli.commands.demo import demo
+from ppl_shrinkage.cli.commands.export import export
 from ppl_shrinkage.cli.commands.fit import fit
 from ppl_shrinkage.cli.commands.predict import predict
 
@@ -22,7 +23,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, fit, predict, check, benchmark):
+for command in (demo, fit, predict, check, export, benchmark):
     app.command()(command)
 
 

@@ -13,7 +13,7 @@ _HEAD_BYTES = 2**22
 _PREDICTION_COLUMNS = re.compile(
     r"(?:^|\0)"
     r"(?:prediction(?:\0probability_[^\0]*)+|([^\0]*_|)prediction\0\1lower\0\1upper)"
-    r"(?:\0[^\0]*(?:_contribution|baseline))*$"
+    r"(?:\0[^\0]*(?:_contribution|baseline|probability_at_most_[^\0]*))*$"
 )
 
 

@@ -2,21 +2,19 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from ppl_shrinkage.cli.model_table import ModelTable
 from ppl_shrinkage.loading import load_model
 from ppl_shrinkage.predict.explain import explain
 from ppl_shrinkage.predict.model import FittedModel
-from ppl_shrinkage.predict.outputs import output_names, prediction_table
+from ppl_shrinkage.predict.outputs import prediction_table
 from ppl_shrinkage.tables.cells import as_text
-from ppl_shrinkage.tables.parsing import Parser
 from ppl_shrinkage.tables.read.table import Table
 from ppl_shrinkage.tables.reading import Reading
-from ppl_shrinkage.tables.spelling import MISSING_WORDS
 
 # What a spreadsheet would evaluate: these first characters, unless a plain number follows.
 _FORMULA = r"^(?![-+][\d.,]+(?:[eE][-+]?\d+)?$)(?=\s*[-+=@－＋＝＠]|[\t\r])"
@@ -41,24 +39,10 @@ def predict_chunks(
     explains: bool = False,
     at_most: Sequence[float] = (),
 ) -> Iterator[pd.DataFrame]:
-    encoder = model.encoder
-    columns = {n: c for n, c in zip(encoder.names, encoder.columns, strict=True) if c.kind}
-    names, kept = dict(zip(table.find(list(columns)), columns, strict=True)), table.find(kept)
-    words = [*encoder.missing_words, *(reading.missing_words or ())]
-    # The fit's own labels say whether "NA" is one.
-    reading = replace(reading, missing_words=words, kept_words=MISSING_WORDS)
-    styles = {theirs: encoder.styles.get(ours, "") for theirs, ours in names.items()}
-    kinds = {theirs: columns[ours].kind for theirs, ours in names.items()}
-    parser = Parser(table.origin, reading, styles)
-    labels = {label for column in columns.values() for label in column.known_labels}
-    labels |= set(output_names(model.target))
-    # A fit would stop at units, even if they are only under the target.
-    table.refuse_units(table.names, [*words, *labels])
-    checked = [*encoder.names, *model.target.names]
-    for cells in table.chunks([*names, *kept], labels, also_checked=checked):
-        parsed = parser.parse(parser.cells(cells[list(names)]), kinds)
-        x = pd.DataFrame({ours: parsed[theirs][1] for theirs, ours in names.items()}, cells.index)
-        predictions = prediction_table(model, x := encoder.by_name(x), coverage)
+    reader, kept = ModelTable(model, table, reading), table.find(kept)
+    for cells in reader.chunks(kept):
+        x = model.encoder.by_name(reader.parsed(cells))
+        predictions = prediction_table(model, x, coverage)
         if at_most:
             predictions = pd.concat([predictions, _probabilities(model, x, at_most)], axis=1)
         if explains:

@@ -18,6 +18,8 @@ from ppl_shrinkage.cli.choices import TargetKind
 from ppl_shrinkage.cli.training_table import TrainingTable
 from ppl_shrinkage.estimators.assessment import Assessment
 from ppl_shrinkage.estimators.holdout import GroupHoldout, TimeHoldout
+from ppl_shrinkage.predict.outputs import output_names
+from ppl_shrinkage.predict.targets.classes import ClassTarget
 from ppl_shrinkage.tables.columns import Number
 from ppl_shrinkage.tables.encoder import Encoder
 from ppl_shrinkage.tables.parsing import Kind
@@ -65,11 +67,29 @@ def describe_model(estimator: Any, copies: int) -> list[str]:
         repeat = f"{copies:,} rows repeat" if copies > 1 else "1 row repeats"
         sentences.append(f"{repeat} another row exactly. Each such set of rows counts once.")
     sentences += [_describe_likelihood(estimator)] if is_regressor(estimator) else []
+    sentences += _describe_structure(estimator)
     if estimator.table_fit_.has_censoring:
         sentences.append(
             "Predictions are of the time to the event. Their means rest on the times after the "
             "last event, which no row shows, so prefer the probabilities of predict --cdf."
         )
+    return sentences
+
+
+def _describe_structure(estimator: Any) -> list[str]:
+    """Say what the fit was told of the classes' order and of the effects' directions."""
+    target, sentences = estimator.table_fit_.model.target, []
+    what = "The prediction"
+    if isinstance(target, ClassTarget):
+        labels = [_printable(label) for label in output_names(target)]
+        what = f"The probability of {labels[-1]}"
+        if target.order:
+            sentences.append(
+                f"The classes' order is {' < '.join(labels[at] for at in target.order)}."
+            )
+    for name, direction in (estimator.monotonic_cst or {}).items():
+        way = "falls" if direction > 0 else "rises"
+        sentences.append(f"{what} never {way} as {_printable(name)} rises.")
     return sentences
 
 

@@ -1,9 +1,11 @@
 """A table file as inputs and a target."""
 
+import csv
 import re
 import shlex
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +20,7 @@ from ppl_shrinkage.tables.parsing import Cells, Kind, Parser, kind_of
 from ppl_shrinkage.tables.privacy import covering_range
 from ppl_shrinkage.tables.read.table import Table
 from ppl_shrinkage.tables.reading import DecimalMark, Origin, Reading
-from ppl_shrinkage.tables.spelling import MISSING_WORDS, matches
+from ppl_shrinkage.tables.spelling import MISSING_WORDS, label_key, matches
 
 _WHOLE_NUMBER = r"^(?:-?(?:0|[1-9]\d{0,14})(?:\.0+)?|(?i:true|false))$"
 _MANY_CLASSES = 20
@@ -129,6 +131,23 @@ class TrainingTable:
             x, y, holdout = x.iloc[order], y.iloc[order], TimeHoldout(time, times[order])
             mask = None if mask is None else mask.iloc[order]
         return cls(name, x, y, task, notes, styles, holdout, exposure, mask)
+
+    def directions(self, increasing: list[str], decreasing: list[str]) -> dict[str, int] | None:
+        """Return the estimator's `monotonic_cst`."""
+        for name in (*increasing, *decreasing):
+            if name not in self.x:
+                raise ValueError(f"{name!r} is no input, so it has no effect to constrain.")
+            if name in increasing and name in decreasing:
+                raise ValueError(f"Both --increasing and --decreasing name {name!r}. Keep one.")
+        return dict.fromkeys(increasing, 1) | dict.fromkeys(decreasing, -1) or None
+
+    def classes_in(self, order: str | None) -> list[Any] | None:
+        """Return the classes that `--order` names. One that holds a comma is quoted, as in CSV."""
+        if not order:
+            return None
+        classes = {label_key(str(each)): each for each in self.y.unique().tolist()}
+        words = next(csv.reader([order], skipinitialspace=True))
+        return [classes.get(label_key(word), word) for word in words]
 
 
 def _date_range(dates: pd.Series) -> list[str]:

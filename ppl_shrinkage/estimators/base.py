@@ -67,11 +67,8 @@ class ShrinkageEstimator(BaseEstimator):
     _FILE_KIND: ClassVar[str]
 
     @abstractmethod
-    def _candidates(self, y: pd.DataFrame, weights: np.ndarray, chooses: bool) -> Candidates:
+    def _candidates(self, kept: KeptRows, chooses: bool) -> Candidates:
         """Return the ways to model the targets. Only an ensemble `chooses` among several."""
-
-    def _candidates_of(self, kept: KeptRows, chooses: bool) -> Candidates:
-        return self._candidates(kept.targets, kept.weights, chooses)
 
     def _qualification(
         self, X: pd.DataFrame, y: pd.DataFrame, weights: np.ndarray, censored: Any
@@ -129,7 +126,7 @@ class ShrinkageEstimator(BaseEstimator):
         is_ensemble = recipe.is_ensemble(self)
         kept = KeptRows.of(table, target_table, weights, positions, labels, qualification)
         kept = kept.without_copies(groups) if is_ensemble else kept
-        candidates, last_resort = self._candidates_of(kept, is_ensemble)
+        candidates, last_resort = self._candidates(kept, is_ensemble)
         target, has_split = candidates[0].target, self.cv is not None or groups is not None
         settings, folds = recipe.settings_of(self, target, len(kept.positions), has_split), None
         if has_split:
@@ -249,6 +246,15 @@ class ShrinkageEstimator(BaseEstimator):
             self.analysis_view().explaining_model()
         fit = self._without_rows() if compact else self._fit
         write_archive(path, self._FILE_KIND, {"settings": encoded_settings, "fit": encode(fit)})
+
+    def to_onnx(self, path: PathLike, coverage: float = 0.9) -> None:
+        """Write an ONNX graph, with an input for each column in use. It needs the `onnx` extra.
+
+        Its outputs are the prediction, and the class probabilities or an interval of `coverage`.
+        """
+        from ppl_shrinkage.predict.onnx.export import write_onnx
+
+        write_onnx(self._model, path, coverage)
 
     def analysis_view(self) -> TableView:
         """For the engine: the fit as `relevance`, `diagnose`, `prune` and `to_arviz` read it."""

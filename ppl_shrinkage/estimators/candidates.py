@@ -173,13 +173,14 @@ class TrainingTargets:
         likelihood = self._named(likelihood) if isinstance(likelihood, str) else likelihood
         examples = "a name, or a likelihood of numbers such as GaussianLikelihood()"
         check_instance("likelihood", likelihood, NumberLikelihood, examples)
-        base = next(base for base in TARGETS if isinstance(likelihood, base))
-        kind, name = TARGETS[base], type(likelihood).__name__
-        if type(likelihood).predictive is not base.predictive:  # type: ignore[attr-defined]
+        base: Any = next((each for each in type(likelihood).__mro__ if each in TARGETS), None)
+        name = type(likelihood).__name__
+        if base is None or type(likelihood).predictive is not base.predictive:
             raise ValueError(
                 f"{name} has its own predictive, which the regressor would not follow when it "
-                "predicts. Fit a Network with fit_svi, or use one of our likelihoods."
+                "predicts. Give it a target with register_target, or fit a Network with fit_svi."
             )
+        kind = TARGETS[base]
         if positive and isinstance(likelihood, StudentTLikelihood):
             raise ValueError(
                 "A target whose logarithm is Student-t has no mean. With positive=True, use "

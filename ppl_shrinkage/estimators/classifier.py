@@ -13,6 +13,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from ppl_shrinkage.estimators.base import ShrinkageEstimator
 from ppl_shrinkage.estimators.candidates import Candidate, Candidates
+from ppl_shrinkage.estimators.kept_rows import KeptRows
 from ppl_shrinkage.predict.targets.classes import ClassTarget
 
 _DRAWS_FOR_UNCERTAINTY, _VALUES_AT_A_TIME = 128, 2**23
@@ -92,8 +93,8 @@ class ShrinkageClassifier(ClassifierMixin, ShrinkageEstimator):
             message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
             warnings.warn(message, DataConversionWarning, stacklevel=4)
 
-    def _candidates(self, y: pd.DataFrame, weights: np.ndarray, chooses: bool) -> Candidates:
-        target, observations = ClassTarget.of(y, self.order)
+    def _candidates(self, kept: KeptRows, chooses: bool) -> Candidates:
+        target, observations = ClassTarget.of(kept.targets, self.order)
         return Candidates([Candidate(target, target.encode(observations))])
 
 

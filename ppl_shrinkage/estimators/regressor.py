@@ -21,7 +21,7 @@ from ppl_shrinkage.model.likelihoods.location_scale import (
 from ppl_shrinkage.model.likelihoods.numbers import NumberLikelihood
 from ppl_shrinkage.predict.network import MOST_DRAWS
 from ppl_shrinkage.predict.outputs import interval_levels
-from ppl_shrinkage.predict.qualifiers import UNQUALIFIED, Qualifiers
+from ppl_shrinkage.predict.qualifiers import Qualifiers
 from ppl_shrinkage.predict.targets.numbers import read_numbers
 from ppl_shrinkage.predict.targets.positive import PositiveTarget
 from ppl_shrinkage.support.checks import (
@@ -262,20 +262,11 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
             )
         return found
 
-    def _candidates_of(self, kept: KeptRows, chooses: bool) -> Candidates:
-        return self._candidates(kept.targets, kept.weights, chooses, kept.qualifiers)
-
-    def _candidates(
-        self,
-        y: pd.DataFrame,
-        weights: np.ndarray,
-        chooses: bool,
-        qualifiers: Qualifiers = UNQUALIFIED,
-    ) -> Candidates:
+    def _candidates(self, kept: KeptRows, chooses: bool) -> Candidates:
         check_instance("positive", self.positive, bool, "True or False")
         # Under input-dependent noise the chains do not agree in any reasonable time.
         noise = LearnedNoise() if self.inference == "mcmc" else InputDependentNoise()
-        targets = TrainingTargets.of(y, weights, noise, qualifiers)
+        targets = TrainingTargets.of(kept.targets, kept.weights, noise, kept.qualifiers)
         return targets.candidates(self.likelihood, self.positive, chooses)
 
     def _usable_rows(self, X: pd.DataFrame, y: pd.DataFrame, qualifiers: Qualifiers) -> np.ndarray:

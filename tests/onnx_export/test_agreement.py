@@ -78,6 +78,12 @@ KINDS = {
     ),
     "mixture": (Y, {"likelihood": "mixture"}, ComponentCalibration(4.0, 0.8, 1.7, 0.4), {}),
     "two classes": (Y > 1, None, TemperatureScaling(1.4), {}),
+    "ordered": (
+        X.town.astype(pd.CategoricalDtype(["Oslo", "Bern", "Linz"], ordered=True)),
+        None,
+        TemperatureScaling(0.7),
+        {},
+    ),
     "three classes": (X.town, None, TemperatureScaling(0.7), {}),
 }
 
@@ -126,6 +132,26 @@ def test_a_linearised_network_without_a_hidden_layer_or_with_idle_layers():
     for network, arrays in cases:
         changed = replace(fitted, network=network, weights=replace(fitted.weights, params=arrays))
         assert_agrees(replace(model, network=changed), with_trouble(ROWS))
+
+
+@pytest.mark.parametrize("kind", ["counts", "amounts"])
+@pytest.mark.parametrize("is_calibrated", [True, False])
+def test_an_exposure(kind, is_calibrated):
+    y, settings, calibration, _ = KINDS[kind]
+    table = X.assign(years=np.linspace(0.5, 9, len(X)))[["size", "years", "town", "day"]]
+    model = model_of(y, settings | {"exposure": "years"}, propagates=True, table=table)
+    model = replace(model, calibration=calibration) if is_calibrated else model
+    assert_agrees(model, NEW.assign(years=np.resize([0, 0.01, 1, 50], len(NEW))))
+    for years in (-1, np.nan):
+        with pytest.raises(Exception, match="years is the exposure"):
+            run(session_of(onnx_model(model, 0.9)), NEW.assign(years=years))
+
+
+def test_offsets():
+    cases = (model_of(Y, {}, True), NEW), (model_of(Y, {}, False), NEW)
+    for model, table in (*cases, (load_model(SAVED / "format3-evidence.zip"), with_trouble(ROWS))):
+        network = replace(model.network.network, offsets=[0, 0])
+        assert_agrees(replace(model, network=replace(model.network, network=network)), table)
 
 
 RELEASED = [
@@ -206,7 +232,7 @@ def test_a_field_that_is_added_to_a_model_reaches_the_graph():
         FittedModel: "encoder network calibration target background mean_shares",
         Encoder: "names is_named columns features imputations missing_words styles novelty",
         Features: "sources lower upper center unit shapes",
-        ps.Network: "hidden blocks skip prior activation likelihood targets columns",
+        ps.Network: "hidden blocks skip prior activation likelihood targets columns offsets",
         LinearisedNetwork: "network weights inputs key_data draws_per_member propagates",
     }
     for kind, names in known.items():

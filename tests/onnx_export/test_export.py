@@ -9,11 +9,8 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
-import typer
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.cli import main
-from ppl_shrinkage.cli.commands.export import export
 from ppl_shrinkage.loading import load_model
 from ppl_shrinkage.predict import network
 from ppl_shrinkage.predict.calibration.variance import MixtureOfDraws
@@ -154,14 +151,6 @@ def test_too_many_draws_are_refused(monkeypatch):
     monkeypatch.setattr(network, "_MOST_WEIGHTS_KEPT", 100)
     with pytest.raises(ValueError, match="16 draws of this network are too large"):
         onnx_model(handmade.regressor(X, Y).table_fit_.model, 0.9)
-
-
-@pytest.fixture
-def entry_point(monkeypatch):
-    app = typer.Typer(pretty_exceptions_enable=False, callback=lambda: None)
-    app.command()(export)
-    monkeypatch.setattr(main, "app", app)
-    return main.main
 
 
 def test_the_command_writes_the_interval_that_is_asked_for(run):

@@ -59,6 +59,15 @@ def fit(
         str | None,
         typer.Option(help="A column that is 1 or true where the event had not yet come."),
     ] = None,
+    order: Annotated[
+        str | None, typer.Option(help="The classes from the lowest to the highest: low,mid,high.")
+    ] = None,
+    increasing: Annotated[
+        list[str] | None, typer.Option(help="A column whose effect may only rise. Repeatable.")
+    ] = None,
+    decreasing: Annotated[
+        list[str] | None, typer.Option(help="A column whose effect may only fall. Repeatable.")
+    ] = None,
     group: Annotated[
         str | None,
         typer.Option(help="A column such as the customer. Intervals and scores are for new ones."),
@@ -140,6 +149,8 @@ def fit(
     if (exposure or censored) and task is choices.TargetKind.CLASSIFICATION:
         option = "--exposure" if exposure else "--censored"
         raise ValueError(f"{option} is for a regression, but --task says classes. Keep one.")
+    if order and (task is choices.TargetKind.REGRESSION or likelihood or exposure or censored):
+        raise ValueError("--order is for classes, but another option asks for a regression.")
     if jobs == 0:
         raise ValueError("--jobs cannot be 0. Give a number of cores, or -1 for all.")
     reading = Reading(
@@ -173,13 +184,17 @@ def fit(
     }
     with open_table(table, reading) as source:
         task = choices.TargetKind.REGRESSION if likelihood or exposure or censored else task
+        task = choices.TargetKind.CLASSIFICATION if order else task
         columns = ignore or [], categorical or [], group, time, exposure, censored
         data = TrainingTable.read(source, reading, target, task, *columns)
+        settings["monotonic_cst"] = data.directions(
+            *map(source.find, (increasing or [], decreasing or []))
+        )
     splitting, keywords = data.holdout.fit_arguments(np.arange(len(data.x)))
     settings |= splitting
     if data.task is choices.TargetKind.CLASSIFICATION and positive:
         raise ValueError("--positive is for a regression, but the target holds classes. Remove it.")
-    estimator: Any = ps.ShrinkageClassifier(**settings)
+    estimator: Any = ps.ShrinkageClassifier(order=data.classes_in(order), **settings)
     if data.task is choices.TargetKind.REGRESSION:
         estimator = ps.ShrinkageRegressor(
             positive=positive, likelihood=likelihood and str(likelihood), **settings

@@ -14,6 +14,8 @@ from ppl_shrinkage.tables.privacy import FEWEST_ROWS
 
 # In standard deviations. With a copy beside it that goes on, a column's tails have their own slope.
 _CORE = 2.5
+# Under Adam, a tail that reaches this far has its own slope, whose prior is narrower.
+_LONG_TAIL, _SHARE_OF_A_TAIL = 4.0, 0.5
 # A hidden layer's last slope may be a wiggle, so only that copy, on the linear path, extrapolates.
 _MARGIN_OF_A_LINE, _MARGIN_UNDER_ADAM = 1.0, 0.2
 _RAMPS, _FEWEST_RAMPS, _ROWS_A_RAMP = 8, 4, 6
@@ -84,6 +86,7 @@ def for_gradient_steps(
     plain = plain.take(np.flatnonzero(is_trained | has_rows_for_all))
     if not has_hidden_layer:
         return [_within_constraints(problem, plain)]
+    plain = _with_tails_apart(plain, encoder)
     room = min(settings.most_features, _MOST_CELLS // len(x)) - len(plain)
     is_level = (of_evidence.shapes == Shape.INDICATOR) & is_supported[of_evidence.sources]
     if is_level.sum() <= room * _MOST_SHARE_OF_INDICATORS:
@@ -93,6 +96,22 @@ def for_gradient_steps(
     parts = [plain, *_ramps(x, numbers, min(settings.most_ramps, room // max(1, len(numbers))))]
     plain, richer = (_within_constraints(problem, each) for each in (plain, Features.joined(parts)))
     return [plain, richer] if len(richer) > len(plain) else [plain]
+
+
+def _with_tails_apart(plain: Features, encoder: Encoder) -> Features:
+    """Stop each long-tailed number at its core, and give what lies beyond a ramp of its own.
+
+    A row that is extreme in several columns at once then follows what other such rows showed, and
+    not the sum of the usual slopes.
+    """
+    is_number = encoder.input_roles[plain.sources] == Role.VALUE
+    is_low, is_high = (is_number & (ends > _LONG_TAIL) for ends in (-plain.lower, plain.upper))
+    core = np.full(len(plain), _CORE, np.float32)
+    ramps = replace(plain, shapes=np.full(len(plain), Shape.RAMP)).times(_SHARE_OF_A_TAIL)
+    lower, upper = np.where(is_low, -core, plain.lower), np.where(is_high, core, plain.upper)
+    below = replace(ramps, upper=-core, center=-core).take(np.flatnonzero(is_low))
+    above = replace(ramps, lower=core, center=core).take(np.flatnonzero(is_high))
+    return Features.joined([replace(plain, lower=lower, upper=upper), above, below])
 
 
 def _within_constraints(problem: Problem, features: Features) -> Features:

@@ -21,6 +21,7 @@ from ppl_shrinkage.model.likelihoods.mixture import MixtureLikelihood
 from ppl_shrinkage.model.network import SKIP
 from ppl_shrinkage.predict.model import FittedModel
 from ppl_shrinkage.predict.targets.base import Target
+from ppl_shrinkage.predict.targets.moments import MomentTarget
 from ppl_shrinkage.support.lazy import optimize
 from ppl_shrinkage.tables.columns import LeftOut, Reason, Role
 from ppl_shrinkage.tables.encoder import Encoder
@@ -80,6 +81,7 @@ def check_can_be_monotone(settings: Settings, target: Target) -> None:
         "more than two classes. Join them into two": (
             isinstance(target.likelihood, OneLabelLikelihood)
         ),
+        "a likelihood of your own. Use one of ours": isinstance(target, MomentTarget),
         "a mixture. Use another likelihood": isinstance(target.likelihood, MixtureLikelihood),
     }
     if refusal := next((text for text, holds in refusals.items() if holds), None):
@@ -95,7 +97,8 @@ def with_curves(problem: Problem, first: FittedModel) -> Problem:
     of_noise = range(1, noise.outputs_per_target if noise else 1)
     directions = problem.directions[problem.encoder.feature_columns]
     parts, outputs = [Features.plain(np.zeros(0, int))], []
-    for source in np.flatnonzero(directions * (problem.encoder.input_roles == Role.VALUE)):
+    is_value = problem.encoder.input_roles == Role.VALUE
+    for source in np.flatnonzero(directions * is_value).tolist():
         values = microaggregated(x[:: 1 + len(x) // _MOST_ROWS_FOR_KNOTS, source])
         knots, own = _knots(x, source, values), np.flatnonzero(features.sources == source)
         at_knots = features.take(own).of(np.broadcast_to(knots[:, None], (len(knots), x.shape[1])))

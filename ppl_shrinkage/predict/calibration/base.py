@@ -10,9 +10,10 @@ from ppl_shrinkage.predict.qualifiers import UNQUALIFIED, Qualifiers
 
 #: All that a calibration reads of the parameters: arrays with the rows on the first axis.
 Summary = tuple[np.ndarray, ...]
-#: Averaging is trusted to remove no more than this share of a member's variance.
-MOST_AVERAGED_AWAY = 0.6
+# Averaging is trusted to remove no more than this share of a member's variance.
+_MOST_AVERAGED_AWAY = 0.6
 _MOST_AVERAGED_AWAY_IN_A_ROW = 3.0
+_LEAST_SHARE_KEPT = 0.25
 
 
 class OutOfFold(NamedTuple):
@@ -80,6 +81,17 @@ class FittedCalibration(Calibration):
         return self.around(self.summarise(parameters, novelty))
 
 
+def share_kept_by_averaging(rows: OutOfFold, variance: np.ndarray) -> np.ndarray:
+    """Return the factor from a single member's `variance` to that around the members' mean.
+
+    The share that lies between the members is taken out twice: averaging removes it, and their
+    disagreement puts it back row by row. A row's share is capped lower than in the cost, since one
+    that every member would miss has a large one, and would narrow all the others.
+    """
+    share = rows.mean((rows.between_member_variance / variance).clip(max=1))
+    return np.maximum(1 - 2 * share, _LEAST_SHARE_KEPT)
+
+
 def cost_for_numbers(single: Any, rows: OutOfFold, averaged_away: np.ndarray) -> float:
     """Return the log RMSE less the log-likelihood, both corrected for what averaging removes.
 
@@ -95,6 +107,6 @@ def cost_for_numbers(single: Any, rows: OutOfFold, averaged_away: np.ndarray) ->
         rows.mean(averaged_away) / squared_error,
         rows.mean(shares.clip(max=_MOST_AVERAGED_AWAY_IN_A_ROW)),
     ]
-    averaging = np.log1p(-np.minimum(removed, MOST_AVERAGED_AWAY)).sum()
+    averaging = np.log1p(-np.minimum(removed, _MOST_AVERAGED_AWAY)).sum()
     log_likelihood = rows.mean(qualifiers.log_density(single, rows.y))
     return 0.5 * (np.log(squared_error).sum() + averaging) - log_likelihood

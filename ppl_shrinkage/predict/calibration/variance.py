@@ -8,12 +8,12 @@ from scipy import special
 
 from ppl_shrinkage.model.likelihoods.numbers import NOISE_SCALE
 from ppl_shrinkage.predict.calibration.base import (
-    MOST_AVERAGED_AWAY,
     Calibration,
     FittedCalibration,
     OutOfFold,
     Summary,
     cost_for_numbers,
+    share_kept_by_averaging,
 )
 from ppl_shrinkage.predict.distributions import (
     StudentTMixture,
@@ -29,7 +29,6 @@ from ppl_shrinkage.support.lazy import optimize
 _PRIOR_MEAN = np.array([2.0, 0.0, 0.0, -2.0])
 _PRIOR_STD = np.array([1.5, 2.0, 1.0, 2.0])
 _BOUNDS = [(0.0, 5.0), (-12.0, 12.0), (-12.0, 12.0), (-12.0, 12.0)]
-_CAUTION = 0.6
 _NEARLY_EVERY_ROW = 0.9
 
 
@@ -112,16 +111,8 @@ class VarianceCalibration(FittedCalibration):
         )
 
     def for_ensemble(self, rows: OutOfFold, target: Any) -> Self:
-        """Narrow the variances by the share of them that lies between the members.
-
-        That share is taken out once because `disagreement` puts it back row by row, and again, with
-        some caution, because averaging removes it. A row's share is capped lower than in `cost`: a
-        row that every member would miss has a large one, and would narrow all the others.
-        """
         single, lowest = self.around(rows.summary), _lowest_floors(rows, target)
-        total = single.aleatoric_variance + single.epistemic_variance
-        share = rows.mean((rows.between_member_variance / total).clip(max=MOST_AVERAGED_AWAY))
-        kept = 1 - np.minimum((1 + _CAUTION) * share, MOST_AVERAGED_AWAY)
+        kept = share_kept_by_averaging(rows, single.aleatoric_variance + single.epistemic_variance)
         factors = kept * self.noise_factor, kept * self.weight_factor
         return type(self)(self.df, *factors, lowest + kept * (self.floor - lowest))
 

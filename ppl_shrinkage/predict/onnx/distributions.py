@@ -1,5 +1,6 @@
 """The means and quantiles of the predictive distributions, on tensors."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from ppl_shrinkage.predict.distributions import (
     NegativeBinomialMixture,
     StudentTMixture,
 )
-from ppl_shrinkage.predict.hurdle import HurdleMixture
+from ppl_shrinkage.predict.hurdle import _LEAST_CHANCE, HurdleMixture
 from ppl_shrinkage.predict.onnx.control import bisect
 from ppl_shrinkage.predict.onnx.special import beta_cdf, gamma_cdf, t_cdf
 
@@ -28,6 +29,9 @@ class Mixture(StudentTMixture):
     def average(self, values: Any) -> Any:
         """The components lie along the axis before the rows."""
         return values.mean(axis=-3) if self.weights is None else (self.weights * values).sum(-3)
+
+    def times(self, factors: Any) -> Self:
+        return replace(self, location=factors * self.location, scale=factors * self.scale)
 
     def _solve(self, levels: np.ndarray, by_component: Any) -> Any:
         (df,) = set(self.df.tolist())
@@ -63,6 +67,11 @@ class Amounts(HurdleMixture):
     @property
     def mean(self) -> Any:
         return self._means.mean(axis=0)
+
+    def exposed(self, exposure: Any) -> Self:
+        chances = -np.expm1(exposure * np.log1p(-np.minimum(self.chances, 1 - _LEAST_CHANCE)))
+        factors = np.where(chances > 0, exposure * self.chances / chances, 1)
+        return type(self)(self.sizes.times(factors), chances)
 
     def quantiles(self, levels: np.ndarray) -> Any:
         concentration, rate, chances = (a[:, None] for a in (*self._gammas, self.chances))

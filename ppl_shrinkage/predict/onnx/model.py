@@ -55,7 +55,7 @@ class _Table:
 
     def __init__(self, model: FittedModel, coverage: float) -> None:
         self.model, self.levels = model, interval_levels(coverage)
-        self.read: list[int] = np.unique(model.encoder.feature_columns).tolist()
+        self.read = [at for at, column in enumerate(model.encoder.columns) if column.kind]
         self.columns = [model.encoder.columns[at] for at in self.read]
 
     def predict(self, measures: Any) -> Any:
@@ -89,6 +89,10 @@ class _Table:
         predictive = TARGETS[type(model.target)](
             model.target, model.calibration, parameters, excess
         )
+        if encoder.exposure_column is not None:
+            predictive = predictive.exposed(
+                measures[self.read.index(encoder.exposure_column), :, None]
+            )
         if isinstance(model.target, ClassTarget):
             return predictive.mean
         parts = [predictive.mean[..., None], predictive.quantiles(self.levels)]

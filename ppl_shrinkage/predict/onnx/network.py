@@ -54,6 +54,10 @@ class _Factorised(FittedNetwork):
 
 class _Linearised(LinearisedNetwork):
     def _mean_and_changes(self, x: Any) -> tuple[Any, Any]:
+        mean, changes = self._of_layers(x)
+        return mean + self.network.offset(x) if self.network.offsets else mean, changes
+
+    def _of_layers(self, x: Any) -> tuple[Any, Any]:
         if not self.network.hidden:
             outputs = self._apply("output", x)
             return outputs[:, :, 0], outputs[:, :, 1:]

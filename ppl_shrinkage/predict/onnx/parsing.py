@@ -10,6 +10,7 @@ from ppl_shrinkage.predict.onnx.control import refusing
 from ppl_shrinkage.predict.onnx.graph import ML, Graph
 from ppl_shrinkage.predict.onnx.tensor import ROWS, Tensor, apply
 from ppl_shrinkage.tables.columns import Column
+from ppl_shrinkage.tables.exposure import Exposure
 from ppl_shrinkage.tables.parsing import Kind, Parser
 from ppl_shrinkage.tables.reading import Origin, Reading
 from ppl_shrinkage.tables.spelling import MISSING_WORDS, label_key
@@ -27,7 +28,10 @@ def read_column(graph: Graph, name: str, column: Column, missing_words: list[str
         return _label_positions(cells, _spellings(column, parser, missing_words))
     cells = refusing(cells, np.isinf(cells), f"Column {name} has an infinite value")
     if column.kind in (Kind.NUMBER, Kind.DURATION) and len(codes := _codes(parser, missing_words)):
-        return np.where(np.isin(cells, codes), np.nan, cells)
+        cells = np.where(np.isin(cells, codes), np.nan, cells)  # type: ignore[assignment]
+    if isinstance(column, Exposure):
+        message = f"Column {name} is the exposure, so every row needs a number of 0 or more"
+        return refusing(cells, ~(cells >= 0), message) / column.unit
     return cells
 
 

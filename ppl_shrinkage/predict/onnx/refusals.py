@@ -15,12 +15,14 @@ from ppl_shrinkage.model.likelihoods.location_scale import (
     StudentTLikelihood,
 )
 from ppl_shrinkage.model.likelihoods.mixture import MixtureLikelihood
+from ppl_shrinkage.model.likelihoods.ordinal import OrdinalLikelihood
 from ppl_shrinkage.model.network import Network
 from ppl_shrinkage.predict.model import FittedModel
 from ppl_shrinkage.predict.onnx.calibration import CALIBRATIONS
 from ppl_shrinkage.predict.onnx.network import NETWORKS
 from ppl_shrinkage.predict.onnx.targets import TARGETS
 from ppl_shrinkage.tables.columns import Category, Date, LeftOut, Number, TimeOfDay
+from ppl_shrinkage.tables.exposure import Exposure
 
 #: Their own `parameters` runs on tensors.
 LIKELIHOODS = (
@@ -32,9 +34,10 @@ LIKELIHOODS = (
     MixtureLikelihood,
     BernoulliLikelihood,
     CategoricalLikelihood,
+    OrdinalLikelihood,
 )
 _NOISES = (FixedNoise, LearnedNoise, InputDependentNoise)
-_COLUMNS = (LeftOut, Number, Date, TimeOfDay, Category)
+_COLUMNS = (LeftOut, Number, Date, TimeOfDay, Category, Exposure)
 _REMEDY = "Fit with a built-in one, or serve this model with its `predict`."
 
 

@@ -5,6 +5,7 @@ from ppl_shrinkage.model.likelihoods.counts import NegativeBinomialLikelihood
 from ppl_shrinkage.model.likelihoods.hurdle import HurdleLikelihood
 from ppl_shrinkage.model.likelihoods.location_scale import LocationScale
 from ppl_shrinkage.model.likelihoods.mixture import MixtureLikelihood
+from ppl_shrinkage.model.likelihoods.numbers import NumberLikelihood
 from ppl_shrinkage.predict.targets.bounded import AmountTarget, CensoredTarget, CountTarget
 from ppl_shrinkage.predict.targets.numbers import MixtureTarget, NumberTarget
 
@@ -16,3 +17,17 @@ TARGETS: dict[type, type[NumberTarget]] = {
     CensoredLikelihood: CensoredTarget,
     MixtureLikelihood: MixtureTarget,
 }
+
+
+def register_target(likelihood: type[NumberLikelihood], target: type[NumberTarget]) -> None:
+    """Let `ShrinkageRegressor(likelihood=...)` take a likelihood of your own.
+
+    Args:
+        likelihood: A subclass of `NumberLikelihood`. Its `parameters` gives each row's `mean` and
+            `noise_scale`, on NumPy's arrays or JAX's, and its `predictive` records both.
+        target: A subclass of `MomentTarget`, which gives the same distribution in SciPy.
+    """
+    for given, base in ((likelihood, NumberLikelihood), (target, NumberTarget)):
+        if not (isinstance(given, type) and issubclass(given, base)):
+            raise TypeError(f"register_target needs a subclass of {base.__name__}, not {given!r}.")
+    TARGETS[likelihood] = target
