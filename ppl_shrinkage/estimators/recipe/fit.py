@@ -69,8 +69,9 @@ def _fit_ensemble(problem: Problem, rng: np.random.Generator) -> TableFit:
     if best is None or (learned and settings.method != LAPLACE and _adam_may_pay(learned)):
         rounds = (Round(None),) if settings.objective else ROUNDS
         train = partial(fitting.by_adam, folds, fitting.candidate)
-        trained = best_round(train, fitting.features(fitting.problem), rounds)
-        best = trained if best is None or trained.cost < best.cost else best
+        cost_to_beat = best.cost if best else np.inf
+        trained = best_round(train, fitting.features(fitting.problem), rounds, cost_to_beat)
+        best = trained if best is None or trained.cost < cost_to_beat else best
     # A mixture's narrow modes would not carry over to a later period.
     if folds is scoring:
         best = fitting.or_mixture(best, folds)

@@ -4,6 +4,7 @@ Noisy tables want a strong prior and few steps, and clean ones a weak prior and 
 from the last round would save time, but leaves the members too alike.
 """
 
+import math
 from collections.abc import Callable
 from operator import attrgetter
 from typing import NamedTuple
@@ -31,6 +32,9 @@ ROUNDS = (
     Round(0.01, 16, 0.35, least_gain=0.15),
 )
 
+# All the later rounds together gain at most about this many times what the last one did.
+_GAINS_TO_COME = 2.0
+
 
 class Scored(NamedTuple):
     """An uncalibrated ensemble, with what its members predict for the rows that they left out."""
@@ -50,7 +54,10 @@ class Scored(NamedTuple):
 
 
 def best_round(
-    train: Callable[[Features, Round], Scored], choices: list[Features], rounds: tuple[Round, ...]
+    train: Callable[[Features, Round], Scored],
+    choices: list[Features],
+    rounds: tuple[Round, ...],
+    cost_to_beat: float = math.inf,
 ) -> Scored:
     """The first round chooses the features: ramps help a sharp function, and harm a smooth one."""
     best, gain = min((train(each, rounds[0]) for each in choices), key=attrgetter("cost")), 0.0
@@ -60,4 +67,6 @@ def best_round(
         scored = train(best.features, round_)
         gain = best.cost - scored.cost
         best = scored if gain > 0 else best
+        if best.cost - _GAINS_TO_COME * max(gain, 0) > cost_to_beat:
+            break
     return best
