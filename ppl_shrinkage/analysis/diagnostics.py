@@ -149,15 +149,10 @@ def _new_rows(view: _TableView, X: Any) -> NewRows:
 def diagnose(fit: Fit, *data: Any, key: Key = 0) -> Diagnosis:
     """Say what is wrong with a fit, and what to change.
 
-    A sampled fit is checked for divergences, slow or stuck chains, and the R-hat and effective
-    sample size of its predictions and noise. A variational fit is checked for a bound that is still
-    rising, a network shrunk to nothing, and signal that is called noise. Where leave-one-out
-    applies, the Pareto k are checked too. A note says when under half of the hidden units have a
-    weight two standard deviations from 0.
-
     Held-out rows show whether the fit beats the mean, whether its intervals hold what they claim at
     several levels, and whether its predictions add up, overall and by tenth. Without `data`, an
-    ensemble is judged on the rows that its members left out.
+    ensemble is judged on the rows that its members left out. For an ensemble whose `inference_` is
+    "laplace" these are the only checks, and they need no JAX.
 
     Given an estimator and rows `X` without targets, it checks the rows instead. It names each
     column that has shifted, changed unit, gained gaps or labels, or is absent or unreadable. Fresh
@@ -171,6 +166,34 @@ def diagnose(fit: Fit, *data: Any, key: Key = 0) -> Diagnosis:
 
     Returns:
         An object with `ok`, `problems`, `measures`, `findings` and `notes`. It prints as sentences.
+
+    Notes:
+        `calibration` judges the 20%, 40%, 60%, 80% and 90% intervals. Ties of a count, or at a
+        minimum or maximum, are spread at random, and a rounded target gets a wider margin at the
+        four lower levels. `skill` judges squared errors, or ranks under a long tail, and its
+        measure is R² or the Brier skill. The measures of `totals` and `totals_by_tenth` are the
+        miss over what is allowed, so above 1 fails. Of several targets or classes, `findings` shows
+        the one whose totals are furthest off. Chance allows for weights, groups and long tails, and
+        on rows that you pass, for the training rows being a sample too.
+
+        The other checks fail as follows.
+
+        - `divergences`: a kept draw diverged; for `GibbsHMC`, at every step size that it tried.
+        - `retries`: over 5% of the draws of `GibbsHMC` needed smaller steps.
+        - `tree_depth`: over 10% of the draws of NUTS filled the tree.
+        - `acceptance`: a chain accepted under 20% of its proposals.
+        - `step_size`: a chain of `GibbsHMC` had trajectories shorter than 0.01.
+        - `r_hat`: the worst R-hat of the predictions and the noise is over 1.05. The message says
+          whether the chains still drift, or have settled in different modes.
+        - `effective_draws`: the least is under 100, or some site of a chain is frozen.
+        - `bound`: the variational bound was still rising over the last third of the steps.
+        - `evidence`: `fit_laplace` gained over 0.05 nats a row in the last five of its steps.
+        - `signal`: the predictions vary by under 5% of the target's spread.
+        - `missed_signal`: a random forest finds 5% more of the target's variance in the residuals.
+        - `pareto_k`: over 1% of the rows have a Pareto k above 0.7.
+
+        A note says when under half of the hidden units have a weight two standard deviations from
+        0. A `Posterior` without rows is judged only by its history, its units and any frozen site.
     """
     view = view_of(fit)
     if len(data) == 1 and isinstance(view, _TableView):

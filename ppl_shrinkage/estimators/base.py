@@ -84,7 +84,8 @@ class ShrinkageEstimator(BaseEstimator):
         """Fit a table `X`, an array or a DataFrame of shape (rows, columns), to its targets `y`.
 
         `sample_weight`, of shape (rows,), says how much each row counts against the others. Its
-        overall size does not matter, and a row of weight 0 is as good as absent.
+        overall size does not matter, and a row of weight 0 is as good as absent. A weighted row
+        equals a repeated one only statistically, and an ensemble counts exact copies once.
 
         `groups`, of shape (rows,), names each row's customer, site or the like. Members then leave
         out whole groups, so that the intervals hold for new ones. It is passed to any `cv`.
@@ -204,7 +205,14 @@ class ShrinkageEstimator(BaseEstimator):
         loss that swapping adds on left-out rows, and `selected` allows for the number of columns:
         a column that moves only the noise can be selected too. One network's are as for the
         function `relevance`. A category's dummies count as one column, and a column that the fit
-        left out has 0. `scale` is the fitted scale of the column's weights.
+        left out has 0. `scale` is the fitted scale of the column's weights. It decides nothing,
+        because a small scale can feed a large one in a later layer.
+
+        An ensemble's `relevance` is the root mean square change in `predict` or `predict_proba`,
+        over √2, under any likelihood. For a column whose effect simply adds, that is the effect's
+        standard deviation. Past the 128 columns with the largest weights, a column is swapped once
+        and not eight times, so its figures are rougher. A single network's `relevance` under
+        `positive=True` is in standard deviations of the logarithm.
         """
         return self.analysis_view().input_relevance((), key=0)
 
@@ -231,8 +239,10 @@ class ShrinkageEstimator(BaseEstimator):
         """Write the fitted model to one file, which `load` restores.
 
         The file holds no training row. It holds what `relevance` and `diagnose` say of those rows,
-        which the first save works out. `compact=False` keeps up to 8,192
-        encoded rows, so that `to_arviz` and `prune` need no data.
+        which the first save works out, and a few draws of the weights under "laplace". Any other
+        fit keeps a SHA-256 hash of all the encoded rows together, by which `to_arviz` knows them if
+        you pass them back. `compact=False` keeps up to 8,192 encoded rows, so that `to_arviz` and
+        `prune` need no data.
         """
         check_writable(path)
         settings = self.get_params(deep=False)

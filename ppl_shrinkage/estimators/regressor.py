@@ -39,13 +39,15 @@ _MOST_SAMPLED_VALUES = 10**8
 class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
     """A Bayesian neural network for tables, with calibrated intervals and nothing to tune.
 
-    By default it is an ensemble of small networks whose scales the evidence sets, calibrated on the
-    rows that each member left out. Larger networks, trained by Adam, take their place where they
-    predict better. That predicts well, but it is not a posterior. `members=1` gives one network
-    fitted to all rows on the true bound, and `inference="mcmc"` samples its exact posterior.
+    By default it is an ensemble of small networks, fitted by maximising the evidence (the marginal
+    likelihood) and calibrated on the rows that each member left out. Larger networks, trained by
+    gradient descent, take their place where they predict better. That predicts well, but it is not
+    a posterior. `members=1` fits one network to all the rows by variational inference, and
+    `inference="mcmc"` samples its exact posterior.
 
-    `X` needs no scaling or encoding, and `y` has shape (rows,) or (rows, targets). Every result is
-    in the target's original units. With several targets, results gain a target axis after the rows.
+    `X` needs no scaling or encoding, and its text is read as labels. `y` has shape (rows,) or
+    (rows, targets). Every result is in the target's original units. With several targets, results
+    gain a target axis after the rows.
 
         model = ShrinkageRegressor(random_state=0).fit(X, y)
         lower, upper = model.predict_interval(X_new, coverage=0.9).T
@@ -53,8 +55,9 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
     Args:
         inference: "laplace" for the evidence alone, "svi" for gradient steps, "mcmc" for the
             sampler of `fit_mcmc`, or "nuts". By default an ensemble chooses between the first two.
-            `steps`, `objective`, `batch_size` and `learning_rate` select "svi", and so does a
-            network other than one hidden layer under plain ARD.
+            `steps`, `objective`, `batch_size` and `learning_rate` select "svi". So do residual
+            blocks, several hidden layers, your own activation or noise, a prior other than plain
+            `ARD`, a mixture, and over 16 classes or targets. "laplace" refuses each of those.
         prior: "ard", "add", "ard-add" or "horseshoe", each with half-Cauchy scales; "weight-ard" or
             "sparse-vd"; or any prior object, such as `Dropout(BernoulliNoise(0.05))`. It applies to
             standardised data. By default the evidence pools the columns' scales. Gradient steps
@@ -70,7 +73,7 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
             wild targets are left out with a warning, and one network takes
             `GaussianLikelihood(InputDependentNoise())`. With "mcmc" the default noise is
             `LearnedNoise()`. Bounds and a `FixedNoise` are in the target's original units, and
-            that noise is not calibrated.
+            that noise is not calibrated. See the notes for when each kind is tried.
         positive: For positive, skewed targets: model the logarithm. Means, intervals and densities
             are still in the original units, and stay positive. A `FixedNoise` is then relative.
         exposure: The name or position of a column of `X`, such as the years that a policy ran. It
@@ -97,12 +100,20 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         verbose: Whether to show a progress bar on standard error. None: only on a terminal.
         n_jobs: The workers that share the members or chains; -1 for one a core. They are threads,
             unless `joblib.parallel_config` names another backend. By default the evidence uses
-            one core, Adam one for every four members, and a sampler one for every chain.
+            one core, Adam one for every four members, and a sampler one for every chain. More
+            workers for Adam cost more CPU time in all, and round differently. On like processors,
+            a cluster gives the same result as threads. Its workers take GPU memory as they need
+            it, unless `XLA_PYTHON_CLIENT_PREALLOCATE` is set.
         cv: A scikit-learn splitter, such as `TimeSeriesSplit()`, or a number of folds. It says
-            which rows the members leave out. By default it deals rows, or any `groups`.
+            which rows the members leave out. By default the rows, or any `groups`, are split at
+            random. With a time split, the members that are kept are fitted on random folds, a
+            second ensemble on the split only calibrates them, and no mixture is tried. A saved
+            model keeps only the splitter's description, so set `cv` again to refit it.
         monotonic_cst: The columns whose effect may only rise (1) or only fall (-1), such as
             `{"area": 1}`, or a list with an entry for each column. Each gets a curve of its own,
-            so it cannot act together with another column, nor change the noise.
+            so it cannot act together with another column, nor change the noise. The curve's own
+            uncertainty counts as noise. Beyond the training range a number's interval goes on
+            widening, unless the target piles up at a minimum or maximum.
 
     Attributes:
         n_features_in_, feature_names_in_: As elsewhere in scikit-learn.
@@ -113,6 +124,28 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         positive_: Whether that is the likelihood of the target's logarithm.
         kl_weight_: The KL weight that the fit used.
         pruned_: What `prune` removed; None for an estimator that was not pruned.
+
+    Notes:
+        The default tries "negative-binomial" for whole numbers that start at 0, 1 or 2, and
+        "hurdle" where there are zeros, with a pile on them or a long tail. It tries "censored"
+        where the lowest or highest value has 3% of the rows, and the logarithm where that is less
+        skewed. Last it tries "mixture", if the left-out errors have the wrong shape, and keeps it
+        only for a clearly better CRPS. If many targets share a value, a very narrow density there
+        would inflate the score. So no component of a mixture is narrower than half the usual gap
+        between values, and a Gaussian keeps the variance that rounding adds.
+
+        Under "laplace", a member is a small hidden layer with a linear path beside it, and a
+        smaller network for the noise. A column's value, its dummies and its ramps are groups of
+        weights, and each group has a learned scale. Ramps rise between a column's quantiles, so
+        that the network can bend sharply. The hidden layer's inputs are clipped near the ends of
+        their training range, and the linear path's one range's width beyond. Members leave out
+        real folds, because closed-form leave-one-out flatters scales that have seen every row.
+
+        The fitted scales, the ensemble, the calibration and the widening of unusual rows are all
+        outside Bayes' rule. So are the KL weight of the gradient steps, and their weighting of rows
+        by the predicted noise. A single network does not widen its intervals with distance. It
+        treats a new label as a missing value, unless the column had many rare labels, whose pooled
+        effect it then gives. The modules of `estimators/recipe/` give each step's constants.
     """
 
     likelihood: NumberLikelihood | str | None = None
@@ -126,7 +159,8 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         """Fit a table `X`, an array or a DataFrame of shape (rows, columns), to its targets `y`.
 
         `sample_weight`, of shape (rows,), says how much each row counts against the others. Its
-        overall size does not matter, and a row of weight 0 is as good as absent.
+        overall size does not matter, and a row of weight 0 is as good as absent. A weighted row
+        equals a repeated one only statistically, and an ensemble counts exact copies once.
 
         `groups`, of shape (rows,), names each row's customer, site or the like. Members then leave
         out whole groups, so that the intervals hold for new ones. It is passed to any `cv`.
@@ -200,9 +234,9 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         """The log density of each row's targets together, in original units: shape (rows,).
 
         For a count, or a target on a bound of a `CensoredLikelihood`, it is a log probability.
-        Under a likelihood that the default chose, an impossible value scores as the nearest
-        possible one, less 7 + log(1 + the distance). For a row that `censored` marks, it is the
-        log probability of a value above `y`.
+        An impossible value is an error under a likelihood that you named. Under one that the
+        default chose, it scores as the nearest possible value, less 7 + log(1 + the distance).
+        For a row that `censored` marks, it is the log probability of a value above `y`.
         """
         return self._log_density(X, y, censored)
 
@@ -227,7 +261,8 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         """Joint draws of the expected target at every row, without noise: shape (draws, rows).
 
         Draw i is the same function in every call with as many draws. The draws' spread is
-        `epistemic_std`, up to Monte Carlo error. The limits are 100,000 draws and 10⁸ values.
+        `epistemic_std`, up to Monte Carlo error, and they are proportional to any exposure. The
+        limits are 100,000 draws and 10⁸ values.
         """
         check_count("draws", draws)
         table = self._table(X)

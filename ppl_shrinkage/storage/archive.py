@@ -1,4 +1,14 @@
-"""The model file: a zip of one JSON document and NumPy arrays. docs/file-format.md defines it."""
+"""The model file: a zip of one JSON document and NumPy arrays. docs/file-format.md defines it.
+
+It is written without compression. One that was unpacked and zipped again opens too, with or without
+its folder, if it was compressed by deflate and unpacks to at most `MOST_UNPACKED_BYTES`.
+
+Until a save is complete, it goes to a hidden `.ppl-shrinkage-*.partial` beside its destination. If
+the process is killed, the next save in that folder removes that file.
+
+A user's own code is never saved. Of a fit by their own `Sampler`, the draws are saved, but not the
+checks. Saving an earlier release's file again drops its rows, and the labels of unread columns.
+"""
 
 import io
 import json

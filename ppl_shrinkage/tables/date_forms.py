@@ -1,4 +1,9 @@
-"""The rarer ways of writing a date, respelled as common ones. A period becomes its first day."""
+"""The rarer ways of writing a date, respelled as common ones. A period becomes its first day.
+
+Bare digits, such as 20241231 or 20241231180000, are dates if nine in ten of a column's different
+values spell one from 1900 to 2099. Months such as 202403 also need six different values. Mar-24 is
+refused if the column's numbers could be the days of a month, and span more than 20.
+"""
 
 import re
 from collections.abc import Callable

@@ -184,7 +184,13 @@ class Encoder(Uncached):
         return x
 
     def chunks(self, table: pd.DataFrame) -> Iterator[Chunk]:
-        """Yield the features some rows at a time, since dummies can dwarf their table."""
+        """Yield the features some rows at a time, since dummies can dwarf their table.
+
+        It warns of a new or rare label, of a gap in a column that had none, and of a value more
+        than a range's width outside the training range. It also warns of a column of ten or more
+        values that all lie outside that range, however near. A row with such a gap is predicted
+        under each of the 32 imputations, so it takes that many times as long.
+        """
         return self._chunks(table, warns_of_rare_labels=True)
 
     @cached_property

@@ -1,7 +1,17 @@
 """Summaries of a training column that do not give away any one row's value.
 
 Every quantile, knot and range that a model keeps comes from here. This is a rule about what is
-stored, and not differential privacy: the weights still depend on every row.
+stored, and not differential privacy: the weights still depend on every row, and a range still shows
+roughly how large the largest value was. A model keeps the following of each column.
+
+- It keeps the labels, and the values of a number that acts as an id, that are not rare. Of the rare
+  labels it keeps only their number.
+- The median, the ramps' knots, the quantiles that stand in for an unknown value, and the ends that
+  the intervals widen from are exact where they are not rare. Otherwise each is the mean of three to
+  five neighbouring rows, or the nearest value that is not rare.
+- The range, and the limits at which inputs are clipped, are rounded outwards at a rare end.
+- The mean and the standard deviation are exact, unless they could be solved for a rare value.
+- Of a column that no prediction reads, it keeps only the name.
 """
 
 import numpy as np

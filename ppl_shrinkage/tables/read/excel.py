@@ -1,4 +1,8 @@
-"""A sheet of an Excel workbook, with the type that each cell has."""
+"""A sheet of an Excel workbook, with the type that each cell has.
+
+A formula with no stored value is refused. So is a column of formulas that all store 0, in a
+workbook that asks to be recalculated, as those of XlsxWriter do.
+"""
 
 import warnings
 import zipfile

@@ -1,4 +1,7 @@
-"""A file of rows, in which the header must be found below any title."""
+"""A file of rows, in which the header must be found below any title.
+
+Below the names, rows of units are refused, and a row of dashes is skipped.
+"""
 
 import re
 from abc import abstractmethod

@@ -1,4 +1,9 @@
-"""Rows that sum up other rows, which are known by their words or by their arithmetic."""
+"""Rows that sum up other rows, which are known by their words or by their arithmetic.
+
+A label such as "Subtotal" or "Bern total" marks one, and so do numbers that add up other rows more
+exactly than chance explains. Only 40 columns are checked, and the sums of a few small numbers can
+pass unseen.
+"""
 
 import re
 from collections.abc import Collection
