@@ -40,6 +40,14 @@ def test_amounts_add_up_and_get_no_negative_interval(fit, chance, spread):
     )
 
 
+def test_predictions_add_up_when_the_user_asks_for_the_logarithm():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 2))
+    y = np.exp(x[:, 0] + rng.exponential(0.8, 400))
+    model = ps.ShrinkageRegressor(positive=True, inference="laplace", random_state=0).fit(x, y)
+    assert model.predict(x).sum() == pytest.approx(y.sum(), rel=0.02)
+
+
 def test_each_of_several_targets_keeps_its_range(fit):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200, 2))

@@ -88,7 +88,7 @@ def test_so_does_an_ensemble_of_classifiers():
     assert abs(found - wanted) < 0.25 * (alone - wanted)
 
 
-def race(errors, members=8):
+def race(errors, members=8, **rival):
     """The trials and the best, given each round's errors by the number of features."""
     made = []
 
@@ -98,7 +98,9 @@ def race(errors, members=8):
         predictions = replace(ensemble(*errors[len(features)][number], members), features=features)
         return left_out(predictions)._replace(round=round_)
 
-    best = best_round(train, [each for each in (PLAIN, WITH_RAMPS) if len(each) in errors], ROUNDS)
+    best = best_round(
+        train, [each for each in (PLAIN, WITH_RAMPS) if len(each) in errors], ROUNDS, **rival
+    )
     return made, (len(best.features), ROUNDS.index(best.round))
 
 
@@ -108,6 +110,12 @@ def test_the_choice_suits_the_size_of_the_ensemble(members, winner):
     made, best = race(errors, members)
     assert best == (2, winner)
     assert made[-1] == (2, winner + 1)
+
+
+def test_rounds_that_cannot_catch_up_with_a_rival_stop_early():
+    steady = {2: [(1.05**-n, 0.0) for n in range(5)]}
+    near, far = (left_out(ensemble(error, 0.0, 8)).cost for error in (0.9, 0.5))
+    assert [race(steady, cost_to_beat=cost)[0][-1] for cost in (near, far)] == [(2, 3), (2, 1)]
 
 
 def test_the_last_round_must_be_earned():

@@ -47,7 +47,7 @@ def fit(
     ] = False,
     likelihood: Annotated[
         choices.LikelihoodName | None,
-        typer.Option(help="Of a number; by default chosen on left-out rows."),
+        typer.Option(help="How a number is modelled; by default chosen for you."),
     ] = None,
     exposure: Annotated[
         str | None,

@@ -118,6 +118,6 @@ class Fitting:
             rows = replace(rows, x=model.encoder.features.of(inputs))
         if self.finder:
             model = replace(model, encoder=model.encoder.with_novelty(self.finder.of_all_rows))
-        if isinstance(target, NumberTarget) and target.is_chosen:
+        if problem.settings.adds_up:
             model = adding_up(model, problem, self.candidate.target.decode(self.candidate.y))
         return replace(best.fit, model=model, rows=rows)

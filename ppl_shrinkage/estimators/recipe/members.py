@@ -132,7 +132,7 @@ def sample_network(problem: Problem, rng: np.random.Generator) -> TableFit:
     if np.ptp(rows.weights) > 0:
         raise ValueError(
             f"{sampler.name} samples the exact posterior, in which every row counts once. "
-            "Leave out sample_weight, or use variational EM."
+            "Leave out sample_weight, or leave out inference."
         )
     key, key_data = _two_keys(rng)
     options: Any = {**chain_lengths(sampler, settings.steps), "progress": settings.progress}

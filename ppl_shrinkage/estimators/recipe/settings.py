@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ppl_shrinkage.estimators.candidates import is_open
 from ppl_shrinkage.model.likelihoods.location_scale import (
     FixedNoise,
     InputDependentNoise,
@@ -23,6 +24,7 @@ from ppl_shrinkage.model.priors.per_weight import SparseVD, WeightARD
 from ppl_shrinkage.model.priors.structures import ADD, ARD, ARDADD
 from ppl_shrinkage.predict.network import MOST_DRAWS
 from ppl_shrinkage.predict.targets.base import Target
+from ppl_shrinkage.predict.targets.numbers import NumberTarget
 from ppl_shrinkage.support.checks import check_choice, check_count, check_instance, check_positive
 
 if TYPE_CHECKING:
@@ -83,6 +85,8 @@ class Settings:
     #: Whether an ensemble can start by the evidence, and whether that may drop columns.
     has_evidence: bool = False
     screens: bool = False
+    #: Whether an ensemble's predictions are shifted to add up, as the user named no likelihood.
+    adds_up: bool = False
     #: Whether the user set the width, and the M-step of any prior that they set.
     keeps_width: bool = False
     users_m_step: MStep | None = None
@@ -252,6 +256,7 @@ def _with_evidence(settings: Settings, estimator: Any, target: Target) -> Settin
         settings,
         method=SVI if need or is_single else settings.method,
         has_evidence=heads_of(target) <= MOST_HEADS,
+        adds_up=isinstance(target, NumberTarget) and is_open(estimator.likelihood),
         screens=estimator.screen in (None, True),
         keeps_width=estimator.hidden is not None and not need,
         users_m_step=partial(_m_step, prior) if has_users_prior else None,
