@@ -11,9 +11,14 @@ nav:
       - table-guide.md
       - estimators.md
       - real-data.md
+      - exposure-and-censoring.md
+      - order-and-direction.md
       - tables.md
       - command-line.md
       - relevance.md
+      - checking.md
+      - new-rows.md
+      - onnx.md
   - With a model:
       - model-guide.md
       - models.md
@@ -23,11 +28,8 @@ nav:
       - laplace.md
       - working.md
       - sampling.md
-      - checking.md
       - extending.md
-  - Figures:
-      - uci.md
-      - benchmarks.md
+  - results.md
   - Reference:
       - limits.md
       - file-format.md

@@ -37,6 +37,11 @@ def test_every_public_name_has_its_own_docstring():
         _ = ps.no_such_name
 
 
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"`(\w+)`", (ROOT / "docs" / "api.md").read_text("utf-8"))
+    assert set(ps.__all__) - set(listed) == set()
+
+
 def blocks_in(page):
     """A page's Python, and in the table guide its commands too, in order."""
     found = re.findall(r"```(python|sh)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)

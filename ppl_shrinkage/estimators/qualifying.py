@@ -1,5 +1,6 @@
 """From the regressor's `exposure` and `censored` to checked `Qualifiers` of the training rows."""
 
+import warnings
 from collections.abc import Hashable
 from dataclasses import replace
 from numbers import Integral
@@ -13,6 +14,7 @@ from ppl_shrinkage.predict.targets.base import Observations
 from ppl_shrinkage.predict.targets.numbers import read_numbers
 from ppl_shrinkage.tables import cells
 from ppl_shrinkage.tables.columns import Column, LeftOut, Reason
+from ppl_shrinkage.tables.encoder import Encoder
 from ppl_shrinkage.tables.exposure import WIDEST_RATIO, Exposure, read_exposure
 
 _TRUE, _FALSE = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no")
@@ -117,6 +119,10 @@ def _of_exposure(
     # At a larger one, the chance of a 0 would be too small to tell of that at any other.
     level = np.clip(np.mean(y[values > 0] == 0), 0.02, 0.5)
     column = Exposure(float(2 ** np.log2(np.quantile(exposed, level)).round()))
+    with warnings.catch_warnings(action="ignore"):  # They would speak of it as an input.
+        encoder = Encoder.of(pd.DataFrame({"exposure": values[is_used]}))
+    if summary := encoder.columns[0].number:
+        column = replace(column, summary=summary, imputations=encoder.imputations)
     return Qualification(Qualifiers(column.measure(values, name)), {name: column}, values == 0)
 
 

@@ -1,14 +1,14 @@
 """The column that says how much time, or how many units, each row's target accrued over."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.support.checks import check_positive
 from ppl_shrinkage.tables.cells import refuse
-from ppl_shrinkage.tables.columns import Column, Input
+from ppl_shrinkage.tables.columns import Column, Input, Number
 from ppl_shrinkage.tables.parsing import Kind, Parser, Values
 from ppl_shrinkage.tables.reading import Origin, Reading
 
@@ -23,6 +23,9 @@ class Exposure(Column):
 
     #: A power of two, which gives no row away and divides without rounding.
     unit: float
+    #: For the check of new rows: what an encoder would keep of it as an input, if it varies.
+    summary: Number | None = None
+    imputations: np.ndarray | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         check_positive("The unit of an exposure", self.unit)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ppl_shrinkage.tables.columns import Column
 from ppl_shrinkage.tables.encoder import Encoder
+from ppl_shrinkage.tables.exposure import Exposure, read_exposure
 from ppl_shrinkage.tables.parsing import Labels, Parser
 from ppl_shrinkage.tables.reading import Origin, Reading
 
@@ -83,6 +84,8 @@ class NewRows:
             if isinstance(values, Labels):
                 # The code of a missing value is -1, which picks the last text.
                 found[name] = np.array([*values.texts, ""], object)[values.codes[kept]]
+            elif isinstance(self.columns[name], Exposure):
+                found[name] = read_exposure(table, table.columns.get_loc(name), parser)[kept]
             else:
                 found[name] = self.columns[name].measure(values, name)[kept].astype(float)
         return found

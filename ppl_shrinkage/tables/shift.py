@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.tables.columns import Category, Column, Date, Number, TimeOfDay
+from ppl_shrinkage.tables.exposure import Exposure
 from ppl_shrinkage.tables.new_rows import NewRows, weights_without_copies
 from ppl_shrinkage.tables.parsing import Labels
 from ppl_shrinkage.tables.share_changes import Change, Counts
@@ -60,10 +61,14 @@ def shifts_of(rows: NewRows, training_rows: int) -> Shifts:
     encoder, sample = rows.encoder, rows.sample()
     stops = np.cumsum([len(column.inputs) for column in encoder.columns])
     imputations = dict(zip(encoder.names, np.split(encoder.imputations, stops, 1), strict=False))
+    columns = dict(rows.columns)
+    for name, column in rows.columns.items():
+        if isinstance(column, Exposure) and column.summary:
+            columns[name], imputations[name] = column.summary, cast(np.ndarray, column.imputations)
     comparisons = {
-        name: _comparison(rows.columns[name], sample[name], imputations[name], training_rows)
+        name: _comparison(columns[name], sample[name], imputations[name], training_rows)
         for name in sample.columns
-        if rows.columns[name].inputs
+        if columns[name].inputs
     }
     # A fit keeps one of each row's copies. So a row that it cannot have seen is no such copy.
     is_unseen = np.any([each.is_unseen for each in comparisons.values()], axis=0)

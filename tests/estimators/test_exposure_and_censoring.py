@@ -234,3 +234,15 @@ def test_a_bad_exposure_is_refused_at_prediction(method):
     for x in (*map(with_first, (-1.0, np.nan, "x", 1e300)), X.drop(columns="years")):
         with pytest.raises(ValueError, match="years"):
             predict(x)
+
+
+def test_the_check_of_new_rows_covers_the_exposure(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"risk": rng.normal(size=400), "years": rng.uniform(0.1, 3, 400)})
+    claims, new = rng.poisson(table.years * np.exp(table.risk / 2)), table[200:]
+    model = ps.ShrinkageRegressor(exposure="years", members=2, random_state=0)
+    model.fit(table[:200], claims[:200]).save(tmp_path / "model.zip")
+    model = ps.load(tmp_path / "model.zip")
+    assert ps.diagnose(model, new).ok
+    assert "changed unit" in ps.diagnose(model, new.assign(years=100 * new.years)).problems["years"]
+    assert "0 or more" in ps.diagnose(model, new.assign(years=new.years - 0.2)).problems["years"]

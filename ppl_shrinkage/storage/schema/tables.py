@@ -43,7 +43,7 @@ SCHEMA = {
         "is_duration",
         "ends",
     ),
-    "Exposure": entry("tables.exposure:Exposure", "unit"),
+    "Exposure": entry("tables.exposure:Exposure", "unit", "summary", "imputations"),
     "Date": entry("tables.columns:Date", "time", "cycles", "zone"),
     "TimeOfDay": entry("tables.columns:TimeOfDay", "time"),
     "Category": entry("tables.columns:Category", "labels", "shares", "rare_count", "pools_unknown"),
