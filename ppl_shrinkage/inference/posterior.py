@@ -573,11 +573,13 @@ class Posterior:
         return {k: v for k, v in self.stacked_params.items() if not per_row & {k, site_of(k)}}
 
 
-def check_init(init: Posterior, model: Model) -> Posterior:
+def check_init(init: Posterior | None, model: Model | None = None) -> None:
+    """Refuse what is no fit, or, given a `model`, is a fit of another."""
+    if init is None:
+        return
     check_instance("init", init, Posterior, "a Posterior, such as fit_svi returns")
-    if init.model != model:
+    if model is not None and init.model != model:
         raise ValueError("init was fitted to another model. Pass a fit of this one.")
-    return init
 
 
 def inputs_of_a_fit(
@@ -588,19 +590,22 @@ def inputs_of_a_fit(
 ) -> tuple[Inputs, dict[str, list[str]]]:
     """Return the model's arguments and their frames' column names, following any `init`'s."""
     frames = frame_columns(data, model_kwargs)
-    if init is not None:
-        return init.new_inputs(data, model_kwargs), frames | init.record.frame_columns
-    inputs = Inputs.of(data, model_kwargs)
+    if init is None:
+        inputs = Inputs.of(data, model_kwargs)
+    else:
+        inputs, frames = init.new_inputs(data, model_kwargs), frames | init.record.frame_columns
+        if init.model == model:
+            return inputs, frames
+    inputs = replace(inputs, constants=())
     constants = () if isinstance(model, Network) else module_constants(model, inputs)
     return replace(inputs, constants=constants), frames
 
 
-def checked_members(members: int | None, init: Posterior | None, model: Model) -> int:
+def checked_members(members: int | None, init: Posterior | None) -> int:
     if members is not None:
         check_count("members", members)
     if init is None:
         return int(members or 1)
-    check_init(init, model)
     if members not in (None, init.members):
         raise ValueError(f"init has {init.members} member(s), not {members}. Leave out members.")
     return init.members

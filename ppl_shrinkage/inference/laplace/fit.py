@@ -25,6 +25,7 @@ from ppl_shrinkage.inference.laplace.survey import survey_of
 from ppl_shrinkage.inference.laplace.weak_inputs import without_weak_inputs
 from ppl_shrinkage.inference.posterior import (
     Posterior,
+    check_init,
     check_layers_match,
     checked_members,
     inputs_of_a_fit,
@@ -92,7 +93,8 @@ def fit_laplace(
     """
     began = time.perf_counter()
     check_count("steps", steps)
-    members = checked_members(members, init, model)
+    check_init(init, model)
+    members = checked_members(members, init)
     inputs, frames = inputs_of_a_fit(model, data, model_kwargs, init)
     row_weights = None if weights is None else checked_weights("weights", weights, inputs.row_count)
     layers, structure = _checked_layers(model, inputs, is_weighted=weights is not None)

@@ -66,8 +66,7 @@ def fit_mcmc(
         progress: Whether to show a bar on standard error; by default, only on a terminal.
     """
     began = time.perf_counter()
-    if init is not None:
-        check_init(init, model)
+    check_init(init, model)
     inputs, frames = inputs_of_a_fit(model, data, model_kwargs, init)
     earlier = init if warmup is None and _can_go_on(init, inputs, chains, sampler) else None
     if earlier is not None:

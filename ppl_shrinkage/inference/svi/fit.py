@@ -15,7 +15,7 @@ from numpyro.infer import ELBO, Trace_ELBO
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.posterior import (
     Posterior,
-    check_layers_match,
+    check_init,
     checked_members,
     inputs_of_a_fit,
 )
@@ -35,8 +35,8 @@ from ppl_shrinkage.inference.svi.numpyro_guide import (
 from ppl_shrinkage.inference.svi.objectives import Objective, ShrinkageELBO
 from ppl_shrinkage.inference.svi.optimizer import checked_optimizer
 from ppl_shrinkage.inference.svi.training import train
+from ppl_shrinkage.inference.svi.warm_start import warm_start
 from ppl_shrinkage.inference.trace import Model
-from ppl_shrinkage.model.factors import mean_name, means_among, stored_draws
 from ppl_shrinkage.model.layers.layer import Layer
 from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 from ppl_shrinkage.support.checks import check_count, check_instance, checked_weights
@@ -123,6 +123,8 @@ def fit_svi(
         members: Separate fits to mix evenly, which predicts better; by default 1, or `init`'s.
         init: A variational fit of this model to go on from, on the same rows or on others. It
             lends its `model_kwargs`, and any NumPyro guide or `collapse`, but not its objective.
+            Or one whose layers have other priors, such as a dense network that is to be made
+            sparse. That lends its means and `model_kwargs`, and the spreads start afresh.
         model_kwargs: Keyword arguments that the model gets whole.
         progress: Whether to show a bar on standard error; by default, only on a terminal.
 
@@ -130,7 +132,10 @@ def fit_svi(
         DivergenceError: The loss stopped being finite, or blew up.
     """
     began = time.perf_counter()
-    members = checked_members(members, init, model)
+    # Only an EMGuide's parameters keep their meaning under another prior.
+    has_em_guide = guide is None or isinstance(guide, EMGuide)
+    check_init(init, None if has_em_guide else model)
+    members = checked_members(members, init)
     inputs, frames = inputs_of_a_fit(model, data, model_kwargs, init)
     row_weights = None if weights is None else checked_weights("weights", weights, inputs.row_count)
     if batch_size is not None:
@@ -142,6 +147,7 @@ def fit_svi(
     if batch_size is not None or weights is not None:
         structure.check_rows_are_separable()
     if guide is None and (earlier := _trained_guide(init)):
+        check_init(init, model)
         guide = earlier.objective.prepared.given
 
     if guide is None or isinstance(guide, EMGuide):
@@ -200,31 +206,19 @@ def _for_em(
         options = asdict(objective.default_guide(model).family)
         if is_default:
             options["init_std"] = defaults.init_std
-        if init is not None and isinstance(init.source, MarginalisedMembers):
+        if init and init.model == model and isinstance(init.source, MarginalisedMembers):
             options["collapse"] = init.source.family.collapse
         guide = EMGuide(model, **options)
     objective.check_guide(guide)
     if guide.model != model:
         raise ValueError("The guide was built for another model. Pass EMGuide(model).")
-    if init is not None:
-        check_layers_match(init, structure.given.layers)
+    start = None if init is None else warm_start(init, model, structure.given)
 
     steps = steps or defaults.steps
     if is_default and init is None:
         objective = ShrinkageELBO(warmup_steps=int(defaults.share_warming_up * steps))
     objective.check_steps(steps)
-    start = init.stacked_params if init else None
-    if init is not None and init.is_linearised:
-        start = means_among(init.stacked_params)  # Its marginals are far too wide for a mean field.
-    if init is not None and isinstance(init.source, MarginalisedMembers):
-        start = init.stacked_params | _means_of_stored_draws(init)
     return _Setup(objective, guide, steps, defaults.learning_rate, start)
-
-
-def _means_of_stored_draws(fit: Posterior) -> Arrays:
-    """They start the layer that the fit integrated out, under a guide that does not."""
-    draws = stored_draws(fit.stacked_params)
-    return {mean_name(site): values.mean(axis=1) for site, values in draws.items()}
 
 
 def _prepared(
