@@ -1,8 +1,9 @@
-"""LeNet-5 on Fashion-MNIST: dense, under `SparseVD`, and under `ARD`."""
+"""LeNet-5 on Fashion-MNIST: dense, then made sparse by `SparseVD`; and afresh under `ARD`."""
 
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+import optax
 from jax import Array
 
 import ppl_shrinkage as ps
 from benchmarks.fashion_mnist import load_fashion
 from ppl_shrinkage.inference.fitted_module import switched_off
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
+from ppl_shrinkage.inference.svi.output_estimators import LayerCall, OutputEstimator
 from ppl_shrinkage.model.factors import at_centres, mean_name
 from ppl_shrinkage.model.layers.layer import WEIGHT
 from ppl_shrinkage.model.likelihoods.classes import LOGITS
+from ppl_shrinkage.model.priors.per_weight import PRUNING_LOG_ALPHA
+from ppl_shrinkage.runtime.randomness import RandomStream
 
 _BATCH_SIZE, _ROWS_AT_A_TIME, _ROWS_FOR_RELEVANCE = 100, 500, 32
+_TIMES_FEWER_WEIGHTS = 50
+
+#: For each layer, which of its weights count.
+Masks = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,15 @@ def pooled(x: Array) -> Array:
 
 
 @dataclass(frozen=True)
+class LocalInDenseLayers(OutputEstimator):
+    """In a convolution, local draws would double the cost, and would not follow the bound."""
+
+    def draw(self, call: LayerCall, stream: RandomStream) -> Array:
+        is_dense = len(call.layer.weight_shape) == 2
+        return (ps.LocalReparametrization() if is_dense else ps.WeightSampling()).draw(call, stream)
+
+
+@dataclass(frozen=True)
 class Schedule:
     prior: ps.Prior
     #: The share of the requested epochs that this prior trains for.
@@ -57,49 +75,85 @@ class Schedule:
 SCHEDULES = {
     "dense": Schedule(ps.FixedScale(), 0.6, 0.002, ps.MonteCarloBound()),
     "sparse-vd": Schedule(
-        ps.SparseVD(),
-        1.0,
-        0.004,
-        ps.ShrinkageELBO(estimator=ps.LocalReparametrization(), kl_weight=1.3),
+        ps.SparseVD(), 0.75, 0.003, ps.ShrinkageELBO(estimator=LocalInDenseLayers(), kl_weight=0.7)
     ),
     "ard": Schedule(ps.ARD(), 0.3, 0.004, ps.ShrinkageELBO()),
 }
+_RETRAINING = replace(SCHEDULES["dense"], share=0.25)
 
 
 def measure(
     folder: Path, priors: Collection[str], epochs: int, seed: int
 ) -> Iterator[dict[str, Any]]:
     x, y, x_test, y_test = load_fashion(folder)
-    for name in priors:
-        yield {
-            "prior": name,
-            **scores(
-                trained(SCHEDULES[name], x[..., None], y, epochs, seed), x_test[..., None], y_test
-            ),
-        }
+    train = partial(trained, x=x[..., None], y=y, epochs=epochs, seed=seed)
+    score = partial(scores, x=x_test[..., None], y=y_test)
+    if "dense" in priors or "sparse-vd" in priors:
+        dense = train(SCHEDULES["dense"])
+        yield {"prior": "dense", **score(dense, switched_on(dense))}
+    if "sparse-vd" in priors:
+        sparse = train(SCHEDULES["sparse-vd"], init=dense)
+        yield {"prior": "sparse-vd", **score(sparse, switched_on(sparse))}
+        kept = surest(sparse, _TIMES_FEWER_WEIGHTS)
+        yield {"prior": "sparse-vd, cut", **score(sparse, kept)}
+        cut = replace(sparse, stacked_params=masked(sparse.stacked_params, kept))
+        retrained = train(_RETRAINING, init=cut, kept=kept)
+        yield {"prior": "sparse-vd, cut and retrained", **score(retrained, switched_on(retrained))}
+    if "ard" in priors:
+        ard = train(SCHEDULES["ard"])
+        yield {"prior": "ard", **score(ard, switched_on(ard))}
 
 
 def trained(
-    schedule: Schedule, x: np.ndarray, y: np.ndarray, epochs: float, seed: int
+    schedule: Schedule,
+    x: np.ndarray,
+    y: np.ndarray,
+    epochs: float,
+    seed: int,
+    init: ps.Posterior | None = None,
+    kept: Masks | None = None,
 ) -> ps.Posterior:
+    """Train every weight, or only those that are `kept`."""
     steps = math.ceil(schedule.share * epochs * len(x) / _BATCH_SIZE)
+    only_kept = optax.stateless(lambda updates, _: masked(updates, kept or {}))
     options: dict[str, Any] = {
         "objective": replace(schedule.objective, warmup_steps=steps // 10),
-        "optimizer": cosine_adam(schedule.learning_rate),
+        "optimizer": optax.chain(cosine_adam(schedule.learning_rate), only_kept),
+        "batch_size": _BATCH_SIZE,
     }
-    return ps.fit_svi(
-        LeNet5(schedule.prior), x, y, key=seed, steps=steps, batch_size=_BATCH_SIZE, **options
-    )
+    return ps.fit_svi(LeNet5(schedule.prior), x, y, key=seed, steps=steps, init=init, **options)
 
 
-def scores(fit: ps.Posterior, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
-    """Score the network at its mean weights, with those that are switched off set to 0."""
-    params, kept = at_centres(fit.stacked_params), {}
+def switched_on(fit: ps.Posterior) -> Masks:
+    """Mark the weights that are neither exactly 0 nor lost in their variances."""
+    moments, masks = fit.moments("Scoring"), {}
     for name, layer in fit.structure.given.layers.items():
-        is_off = switched_off(fit.moments("Scoring"), name, layer).get(WEIGHT, np.False_)
-        kept[name] = ~np.broadcast_to(is_off, layer.weight_shape)
-        mean = mean_name(f"{name}_{WEIGHT}")
-        params[mean] = params[mean] * kept[name]
+        is_off = switched_off(moments, name, layer).get(WEIGHT, np.False_)
+        masks[name] = ~is_off & (np.asarray(moments[f"{name}_{WEIGHT}"].mean) != 0)
+    return masks
+
+
+def surest(fit: ps.Posterior, times_fewer: int) -> Masks:
+    """Mark one weight in `times_fewer`: those with the least log α, in whatever layer."""
+    moments: Any = fit.moments("Cutting")
+    log_alphas = {
+        name: np.asarray(moments[f"{name}_{WEIGHT}"].log_alpha)
+        for name in fit.structure.given.layers
+    }
+    ordered = np.sort(np.concatenate([values.ravel() for values in log_alphas.values()]))
+    limit = min(ordered[len(ordered) // times_fewer], PRUNING_LOG_ALPHA)
+    return {name: values < limit for name, values in log_alphas.items()}
+
+
+def masked(params: Any, kept: Masks) -> dict[str, Any]:
+    """Set the means of the other weights to 0."""
+    masks = {mean_name(f"{name}_{WEIGHT}"): mask for name, mask in kept.items()}
+    return params | {mean: params[mean] * mask for mean, mask in masks.items()}
+
+
+def scores(fit: ps.Posterior, kept: Masks, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
+    """Score the network at the means of the weights that are `kept`, with the others at 0."""
+    params = masked(at_centres(fit.stacked_params), kept)
     logits = fit.map_draws(lambda draw: draw.run().sites[LOGITS]["value"], 1)
     blocks = np.array_split(x, -(-len(x) // _ROWS_AT_A_TIME))
     test_logits = np.concatenate(
