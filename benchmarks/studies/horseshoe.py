@@ -10,8 +10,11 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from numpyro.infer import MCMC, NUTS
+from scipy import stats
 
 import ppl_shrinkage as ps
+from ppl_shrinkage.analysis.arviz_versions import pareto_k
+from ppl_shrinkage.analysis.checks import MOST_PARETO_K
 
 _ROWS, _COLUMNS, _GLOBAL_SCALE, _CHAINS = 100, 200, 0.01, 2
 _SLOPES = (2.0, -1.5, 1.0, -0.8, 0.6)
@@ -42,7 +45,7 @@ def compare(slab: float | None, seed: int, draws: int) -> dict[str, Any]:
         square = (tau * local) ** 2
         variance = square if slab is None else slab**2 * square / (slab**2 + square)
         slopes = numpyro.deterministic("slopes", raw * jnp.sqrt(variance))
-        mean = x @ slopes + numpyro.sample("bias", dist.Normal())
+        mean = numpyro.deterministic("mean", x @ slopes + numpyro.sample("bias", dist.Normal()))
         noise = numpyro.sample("noise", dist.HalfCauchy(1.0))
         numpyro.sample("y", dist.Normal(mean, noise), obs=y)
 
@@ -58,6 +61,9 @@ def compare(slab: float | None, seed: int, draws: int) -> dict[str, Any]:
         axis=0
     )
     largest = np.argsort(-np.abs(our_slopes.mean(axis=0)))[: len(_SLOPES)]
+    diagnosis = ps.diagnose(fit)
+    densities = stats.norm.logpdf(y, theirs["mean"], theirs["noise"][:, None])
+    their_k = pareto_k(densities.reshape(_CHAINS, draws, _ROWS))
     return {
         "slab_scale": slab,
         "largest difference of means, in stds": float(differences.max()),
@@ -67,4 +73,7 @@ def compare(slab: float | None, seed: int, draws: int) -> dict[str, Any]:
         "the five largest are real": bool(largest.max() < len(_SLOPES)),
         "divergences": int(fit.history["diverging"].sum()),
         "their divergences": int(nuts.get_extra_fields()["diverging"].sum()),
+        "failed checks": list(diagnosis.problems),
+        "share of rows with a high Pareto k": diagnosis.measures.get("pareto_k"),
+        "their share": float(np.mean(their_k > MOST_PARETO_K)),
     }

@@ -21,7 +21,7 @@ from ppl_shrinkage.model.priors.hyperpriors import HalfCauchy
 from ppl_shrinkage.model.priors.parametrizations import Hierarchical
 
 _MOST_R_HAT, _FEWEST_EFFECTIVE_DRAWS, _FEWEST_DRAWS = 1.05, 100, 4
-_MOST_PARETO_K, _MOST_SHARE_OVER_K = 0.7, 0.01
+MOST_PARETO_K, _MOST_SHARE_OVER_K = 0.7, 0.01
 _DRAWS = 100
 #: A range within this share of a value is creep, if a step covers under that share of the range.
 _CREEPING_SPAN, _CREEPING_STEP = 1e-3, 0.1
@@ -203,11 +203,12 @@ def _influence(fit: Posterior, inputs: Inputs, key: Key) -> Iterator[Check]:
     log_likelihoods = log_likelihoods[..., log_likelihoods.any(axis=(0, 1))]  # Masked rows have 0.
     if positions.size < _DRAWS or log_likelihoods.size == 0:
         return
-    is_bad = ~(pareto_k(log_likelihoods) <= _MOST_PARETO_K)
+    is_bad = ~(pareto_k(log_likelihoods) <= MOST_PARETO_K)
     yield Check.of(
         "pareto_k",
         is_bad.mean(),
         is_bad.mean() > _MOST_SHARE_OVER_K,
-        f"{is_bad.sum():,} of {len(is_bad):,} rows checked have a Pareto k above {_MOST_PARETO_K}: "
-        "the fit leans on them, so az.loo is unreliable. Score on held-out rows.",
+        f"{is_bad.sum():,} of {len(is_bad):,} rows checked have a Pareto k above {MOST_PARETO_K}: "
+        "the fit leans on them, so az.loo is unreliable. Even exact draws do that, given outliers "
+        "or many weights for so few rows. Score on held-out rows.",
     )

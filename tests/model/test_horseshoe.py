@@ -63,6 +63,9 @@ def test_a_sparse_line_agrees_with_plain_numpyro(slab):
     assert row["largest difference of means, in stds"] < 0.35
     assert 0.85 < row["median ratio of stds"] < 1.15
     assert row["the five largest are real"]
+    if slab:  # The posterior itself leans on single rows, so diagnose must say so.
+        assert row["their share"] > 0.01
+        assert "pareto_k" in row["failed checks"]
 
 
 @pytest.mark.slow
