@@ -111,7 +111,7 @@ def lenet(
     ] = "dense,sparse-vd,ard",
     epochs: Annotated[
         int, typer.Option(min=1, help="Epochs of sparse-vd; others take fewer.")
-    ] = 17,
+    ] = 12,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -136,11 +136,11 @@ def horseshoe(
 
 
 @measure.command()
-def efficiency(seed: Seed = 0, as_json: Json = False) -> None:
-    """Effective draws a CPU-second of fit_mcmc and fit_nuts, on eight schools and a horseshoe."""
+def efficiency(seed: Seed = 0, data_dir: DataFolder = None, as_json: Json = False) -> None:
+    """Effective draws a CPU-second of fit_mcmc and fit_nuts, on two small models and two tables."""
     from benchmarks.studies import efficiency
 
-    _show(efficiency.measure(seed), as_json)
+    _show(efficiency.measure(seed, data_dir), as_json)
 
 
 @measure.command()

@@ -50,7 +50,7 @@ class _Defaults(NamedTuple):
 
     @classmethod
     def for_the_true_bound(cls, layers: Collection[Layer]) -> Self:
-        """These were chosen on left-out rows. docs/benchmarks.md gives their gain and cost."""
+        """These were chosen on left-out rows. benchmarks/README.md gives their gain and cost."""
         # Wide layers have small weights, which long steps would scramble.
         fan_in = max([1, *(layer.fan_in for layer in layers)])
         rate = min(max(0.2 / math.sqrt(fan_in), 0.01), 0.04)
