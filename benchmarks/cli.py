@@ -17,7 +17,8 @@ _SMALL_TABLES = (
     "biomass,chem_proc_yield,houseprices,caschools,mpg,cpus,ncbirths,wage2,"
     "attrition,ad_data,recreationdemand,biochemists,credit,guns"
 )
-_WAITING_TABLES = "biomass,chem_proc_yield,houseprices,caschools,mpg,cpus,ncbirths,wage2,ad_data"
+_SMALL_REGRESSIONS = "biomass,chem_proc_yield,houseprices,caschools,mpg,cpus,ncbirths,wage2"
+_WAITING_TABLES = f"{_SMALL_REGRESSIONS},ad_data"
 RealTables = Annotated[str, typer.Option(help="Real tables, with commas between them.")]
 
 app = typer.Typer(
@@ -309,6 +310,14 @@ def known_structure(
     from benchmarks.studies import known_structure
 
     _show(known_structure.measure(splits, seed), as_json)
+
+
+@measure.command()
+def ablation(dataset: RealTables = _SMALL_REGRESSIONS, as_json: Json = False) -> None:
+    """Scores with each special part of the fit by the evidence switched off."""
+    from benchmarks.studies import ablation
+
+    _show(ablation.measure(_table_names(dataset)), as_json)
 
 
 def _table_names(dataset: str) -> list[str]:
