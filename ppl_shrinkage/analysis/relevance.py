@@ -57,7 +57,8 @@ def relevance(
     In a sampled fit, units and blocks swap roles between draws. So a layer's units, or the blocks,
     are sorted within each draw, and labelled "rank 1", "rank 2" and so on. A rank's relevance is
     its median, and its uncertainty is that of the whole prediction. A `Network`'s hidden units are
-    always ranked. Other parts keep their names, unless ranking selects more of them.
+    always ranked. Other parts keep their names, unless ranking selects more of them. A rank
+    is selected if its median effect is over twice the scatter of the predictions.
 
     Args:
         fit: A `Posterior`, or a fitted estimator.
@@ -66,7 +67,8 @@ def relevance(
         of: "inputs", the last axis of the model's first argument; "units", the inputs or channels
             that each layer after the first reads; or "blocks", which needs a `Network`. The units
             of `embed`, `weights` and `shrink` are not swapped: their weights are set to 0.
-        layer: With "units", the name of the one layer to measure. Each unit costs 144 passes.
+        layer: With "units", the name of the one layer to measure. Each unit costs 144 passes,
+            so on a large network pass only a few rows.
         key: A JAX key or an integer, for the draws and the choice of rows.
 
     Returns:

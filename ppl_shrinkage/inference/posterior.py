@@ -101,6 +101,8 @@ class Posterior:
             fit = Posterior.from_draws(model, mcmc.get_samples(group_by_chain=True), x, y)
 
         Their names, shapes and supports are checked. Whether they follow the posterior is not.
+        An export therefore says `approximate: unknown`. The draws must be finite, and the model may
+        have no `numpyro.param` and no discrete latent site of your own.
 
         Args:
             model: The NumPyro model that was fitted.
@@ -265,11 +267,17 @@ class Posterior:
         The file holds the history and the `model_kwargs`, but no training row. After loading,
         `bound`, `to_arviz`, `relevance` and `prune` take the rows as arguments.
 
+        It also holds one hash of the whole table, by which it recognises the training rows if you
+        pass them again in the same order. Only then can a sampler's chains continue, `to_arviz`
+        give a `log_likelihood`, and `diagnose` check the Pareto k.
+
         Args:
             compact: False keeps the training rows in the file.
 
         Raises:
-            ValueError: The model's priors or sites depend on the rows, so it needs `compact=False`.
+            ValueError: The fit needs `compact=False`. That is so if a prior depends on the rows or
+                on their number, if a latent site or an array in `model_kwargs` has an entry for
+                each row, or if the model runs on only one number of rows.
         """
         saved = self
         if compact and self.record.has_rows:
@@ -307,6 +315,9 @@ class Posterior:
         It is taken at the fitted scales and noise, on the training rows. For several members it is
         their mean. It does not charge for the scales, so it cannot rank priors that have different
         numbers of them. Under an improper prior on a site of your own it means nothing.
+
+        It is an estimate and not a bound, except that it is exact for a linear Gaussian model. A
+        weighted, tempered or pruned fit has neither this nor `leave_one_out`.
         """
         if self.record.evidence is None:
             raise self._no_score_error("evidence")
@@ -317,6 +328,8 @@ class Posterior:
 
         It has `log_likelihood`, in nats a row, its `standard_error`, and `by_row`. The scales and
         the noise have seen every row, so it flatters where they are many for the rows.
+
+        It also holds a network's features fixed, which flatters where there is hardly any noise.
         """
         if self.record.leave_one_out is None:
             raise self._no_score_error("leave_one_out")

@@ -49,6 +49,7 @@ class Network:
         columns: The positions of the columns of `x` to read; by default all. `prune` sets it.
         offsets: The outputs to which the first columns of `x` are added as they are, like a GLM's
             offset: `[0]` adds the first column to the first output. No layer reads those columns.
+            `prune` refuses a network that has offsets.
     """
 
     hidden: Sequence[int] = (50,)

@@ -72,6 +72,13 @@ def jensen_gap(
     Expanded, p is the likelihood, and the first-order gap is ½ Var[ξ] ‖∇_ξ log p‖² at E[ξ].
     Hierarchical, p is the weights' prior, and it is ½ Var[ξ⁻²] ‖∇ log p‖² in the precision.
 
+    The estimate is biased low where a few draws carry all the weight, and its `note` then says so.
+    The hierarchical gap is infinite wherever E[ξ⁻²] is. The expanded gap is infinite where the
+    noise's tail is too heavy for the likelihood.
+
+    The first-order formula is poor for Bernoulli noise. Nalisnick et al. (2019) give higher-order
+    terms, but those omit the noise's higher moments.
+
     Args:
         model: A `Posterior` or a fitted one-member `ShrinkageRegressor`, taken at its means; or a
             NumPyro model, with `values`.

@@ -18,6 +18,9 @@ def plot_noise_variances() -> Figure:
 
     Each family is followed along its scale, or Bernoulli noise along its rate. Infinite
     variances cannot be drawn, so they are named. It returns a Matplotlib figure.
+
+    Figure 1 of Nalisnick et al. (2019) shows Var[ξ⁻²] levelling off as E[ξ²] → 0. In fact it is
+    infinite for Gaussian noise, and unbounded for inverse Nakagami noise.
     """
     levels = np.linspace(0.02, 1, 99)
     families: dict[str, list[Noise]] = {

@@ -90,6 +90,61 @@ def fit_laplace(
 
     Raises:
         DivergenceError: The evidence was not finite at the start.
+
+    Notes:
+        **The model.** It may have one or several observed sites, with masks, scales and row
+        weights.
+
+        - An observed site may have any of this package's likelihoods, or be a `Normal`,
+          `LogNormal`, `StudentT`, `Bernoulli`, `Binomial`, `Categorical`, `OrderedLogistic`,
+          `Poisson`, negative binomial, `Gamma` or `Exponential`. Subclasses of these are refused,
+          as are a site inside a scan and degrees of freedom that depend on the weights.
+        - A layer may not be under `handlers.scale`, or have a sampled hyperparameter or a joint
+          hyperprior such as that of `R2D2`.
+        - Your own latent sites must be continuous, and their priors may be correlated. A `Laplace`
+          prior, and a prior that depends on a layer, are refused.
+        - A `numpyro.factor` must be a scalar that depends only on your own sites.
+        - A model may pool its rows, as a cumulative sum does. That is detected, and costs one pass
+          over the table for each weight.
+
+        A site of yours that moves a mean counts as a weight, on its unconstrained scale. Any other,
+        such as a noise or the scale of group effects, maximises the evidence plus its log prior,
+        and gets an independent Gaussian from the curvature there. That Gaussian is too narrow for
+        the scale of effects that the data barely show.
+
+        **The Gaussian.** The weights are N(w, Σ) at their mode w, with Σ⁻¹ = JᵀΛJ + V⁻¹. Here J is
+        the derivative of the likelihood's parameters by the weights, Λ is their Fisher information,
+        and V is the prior covariance. The fit factorises a square matrix over the weights or over
+        the observations, whichever are fewer, in float64. At 8,000 that can take many minutes.
+
+        The Jacobian may hold 100 million numbers. For each observation, a `dense` layer on a table
+        needs its inputs plus its width, and any other weight needs one.
+
+        The information is approximate in three cases. A mixture's assumes that each row's component
+        is known. A negative binomial's, about its dispersion, is interpolated between two limits. A
+        censored target's leaves out the coupling of its location and its noise.
+
+        **The fit.** A short run of Adam trains the weights. Each step then makes the Gaussian, sets
+        the scales by MacKay's form of their M-step, and moves the noise towards the evidence's
+        maximum. A damped Gauss-Newton step and a few of L-BFGS return the weights to their mode.
+        These updates ignore that J follows the weights, so the evidence can fall, and the fit keeps
+        its best step.
+
+        It then refits without each residual block that has a scale, and tries each layer without
+        the inputs that have a small scale and that the data barely determine. It keeps any such
+        change that raises the evidence. Each member after the first gets a longer run of Adam, from
+        the noise that the first one found, so that the members differ more.
+
+        **Predictions.** Links are applied after the linearisation, so probabilities stay between 0
+        and 1, and scales stay positive. If the model ends in a narrow `dense` layer, its own code
+        is the link. Otherwise the observed sites' parameters, and any deterministic sites that are
+        positive or are probabilities, are linearised as logarithms or logits.
+
+        **The stored draws.** With more weights than observations, Σ would reveal the training
+        inputs, so the fit keeps only 256 draws. Otherwise it keeps up to 4,096, with more for a
+        smaller model. A predictive standard deviation has a Monte Carlo error of about 4% with 256,
+        and 1% with 4,096. The draws still show where the fit is sure, and for a model of a few
+        hundred weights they estimate Σ.
     """
     began = time.perf_counter()
     check_count("steps", steps)

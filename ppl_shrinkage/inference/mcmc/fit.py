@@ -64,6 +64,16 @@ def fit_mcmc(
         sampler: By default `GibbsHMC()`. Subclass `Sampler` for your own.
         model_kwargs: Keyword arguments that the model gets whole.
         progress: Whether to show a bar on standard error; by default, only on a terminal.
+
+    Notes:
+        Only chains of at least 100 draws are judged for stacking. Their weights also hold in an
+        estimator and in a saved file. Rows are left out by importance sampling, which flatters a
+        chain that overfits, so trust the weights less if `pareto_k` fails. A model is never stacked
+        if it is tempered, has a latent value for each row, or runs on only one number of rows. Nor
+        are draws from `Posterior.from_draws`.
+
+        A model is refused if it has a `numpyro.param`, draws a site under `handlers.block`, or puts
+        a layer's sites under any handler but `scope` and `scale`.
     """
     began = time.perf_counter()
     check_init(init, model)

@@ -44,6 +44,25 @@ class State(NamedTuple):
 class GibbsHMC(Sampler):
     """The default sampler of `fit_mcmc`. It is exact, whatever these settings are.
 
+    Each draw has four parts.
+
+    - Each group's scales are drawn from their exact conditional. For `HalfCauchy` that uses an
+      auxiliary variable (Makalic and Schmidt, 2016).
+    - A few scales are stretched together with their weights (Yu and Meng, 2011), which frees a
+      group that is switched off. A horseshoe's τ also moves with the weights that are off.
+    - All other sites follow one Hamiltonian trajectory. A weight's mass follows its scales (Neal,
+      1996) and the curvature that the data add.
+    - A trajectory whose energy rises by over 20 has diverged, and is tried again with smaller steps
+      (delayed rejection; Modi, Barnett and Carpenter, 2023). A retry counts only if the coarser
+      trajectories back from its end diverge too, which keeps the chain exact.
+
+    In the history, `diverging` marks a draw whose every try diverged, and `n_steps` counts all its
+    gradients.
+
+    The model's own density accepts each move, so the chain stays exact even if the program uses a
+    scale in another way. A layer moves by the trajectories alone if it is tempered, or has a noise,
+    a slab, a sampled hyperparameter, weights that are not Gaussian, or no `gibbs_step`.
+
     Args:
         steps: Gradients in each draw's trajectory. A draw takes time in proportion. By default
             the warm-up chooses enough to cross the posterior where it is widest, up to 350.

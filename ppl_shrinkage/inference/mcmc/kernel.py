@@ -57,6 +57,9 @@ class ShrinkageKernel(MCMCKernel):
     A chain that goes on from its `last_state` under other data warms up again before its first
     draw, since its old steps may all be rejected there.
 
+    Its `extra_fields` are `potential_energy`, `energy`, `accept_prob`, `num_steps`, `diverging` and
+    `adapt_state.step_size`.
+
     Args:
         model: As for `fit_mcmc`.
         sampler: By default `GibbsHMC()`.

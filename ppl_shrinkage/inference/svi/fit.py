@@ -130,6 +130,26 @@ def fit_svi(
 
     Raises:
         DivergenceError: The loss stopped being finite, or blew up.
+
+    Notes:
+        The default rate decays to 0, so 4,000 steps at 0.01 can move a parameter only about 20 from
+        its start. The default training of several layers stops short of the bound's optimum, which
+        underfits.
+
+        Handlers on your own sites have their NumPyro meaning, but a layer's sites take only `scope`
+        and `scale`. Masked rows are predicted but not scored, and a masked prior is flat. If an
+        array masks a latent site, the reported bound leaves out the entropy of the masked entries.
+        On minibatches, such an entry is overconfident if few rows read it.
+
+        With a NumPyro guide, `batch_size` and `weights` apply to the model alone, and `RenyiELBO`
+        needs the full batch. The fit's `guide` is the copy that was trained, and `params` holds its
+        parameters. A file keeps only the draws, so a loaded fit has neither, and cannot be this
+        function's `init`. `AutoLaplaceApproximation` is refused, because as a guide it draws only
+        the mode. Give its draws to `Posterior.from_draws` instead.
+
+        An `init` with other priors must have the same layers and the same sites of your own, in the
+        same shapes, and needs an `EMGuide`. Its weights are rescaled by the mean of any `Dropout`
+        noise, and its `collapse` does not carry over.
     """
     began = time.perf_counter()
     # Only an EMGuide's parameters keep their meaning under another prior.

@@ -42,6 +42,31 @@ class EMGuide:
         collapse: The name of a `dense` layer to integrate out exactly, which tightens the bound.
             Its output must be the mean of an observed `Normal`, or be added to that mean. It needs
             `fit_svi` on the full batch, and a model without `Dropout`.
+
+    Notes:
+        The M-step floors each variance at 1e-12, and the gradient treats its result as a constant.
+        Under `ARDADD`, Newton steps find λ and τ jointly.
+
+        This departs from Nalisnick et al. (2019) and their code. Their ARD-ADD update divides by
+        standard deviations where the derivation has variances, and makes one sweep, though
+        alternating can need thousands. Their KL is averaged over the weights, and their flipout
+        signs do not decorrelate observations.
+
+        With `collapse`, the layer gets its exact Gaussian posterior given each draw of the other
+        weights (Ober and Aitchison, 2021). For a linear model with a known noise, the bound is then
+        the exact evidence at the fitted scales.
+
+        - The layer's weights must be Gaussian. The `Normal` must be the next observed site, and no
+          other density may depend on the layer's output. The noise may be a latent site, and may
+          differ by row. `fit_svi` checks this on trial weights, and names any cause of refusal.
+        - The objective must be `ShrinkageELBO` with `WeightSampling`, or `ImportanceWeightedELBO`.
+          Masks and row weights are allowed. NumPyro's own `SVI` and `prune` are refused.
+        - A step costs rows × units² more for each of the layer's outputs. The layer's scales take
+          gradient steps in place of the M-step.
+        - Drawing the layer needs the training rows, so the fit keeps up to 4,000 draws of it, and
+          repeats them if you ask for more. A file holds those draws and no rows.
+        - A later fit of the same model with this fit as `init` keeps `collapse`, unless you pass
+          another guide.
     """
 
     def __init__(

@@ -91,6 +91,11 @@ class MonteCarloBound(_PerObservation):
     The weights are point estimates, and the history's `kl` is their negative log prior. In the
     hierarchical parametrization the objective is log p(y | W) + mean_s log p(W | ξ_s).
     `draws` is S; `kl_weight` and `warmup_steps` are as for `ShrinkageELBO`.
+
+    NumPyro's own `SVI` needs `EMGuide(model, point_estimates=True)` for this objective, as it does
+    for `ImportanceWeightedBound` and `TailAdaptive`. Since each observation gets its own noise,
+    this is a bound on Σ_n log E_ξ p(y_n | ξ). The plain NumPyro program shares one ξ among all
+    observations.
     """
 
     is_mean: ClassVar[bool] = True

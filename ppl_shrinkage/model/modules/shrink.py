@@ -45,6 +45,10 @@ def shrink(
     The layer at the path `encoder.linear` has the sites of a `dense` layer called
     `{name}.encoder.linear`, in this package's order of axes.
 
+    Batch normalisation and dropout layers are refused while they would update or draw. Call
+    `module.eval()` or `equinox.nn.inference_mode` first. All the rows of a batch share one draw of
+    the weights and of any noise, whatever the objective's `estimator`.
+
     Args:
         name: The prefix of the site names, unique in the model.
         module: It is not changed.

@@ -43,6 +43,15 @@ class Prior(ABC):
         parametrization: `Expanded()` or `Hierarchical()`. The prior over functions is the same.
         base_std: σ₀, in the units of a weight. It may be a sample site's value.
         fan_in: Whether to divide σ₀ by the square root of the number of inputs.
+
+    Notes:
+        `scale_priors` maps "unit", "entry", "block" or "global" to a hyperprior, and a weight's
+        variance is the product over its groups. The default `m_step` covers any one of those, or
+        one of the first two with one of the last two. It takes the weights to be Gaussian, so under
+        another `weight_distribution` the bound is valid, but the scales are not at its optimum.
+
+        The parametrization does not change the bound of `EMGuide`, but it matters to NUTS and to
+        other guides. An improper prior cannot take a sampled `base_std`.
     """
 
     parametrization: Parametrization = field(default_factory=Expanded)

@@ -24,6 +24,12 @@ class Dropout(Prior):
     under `ARDADD`. A block computes h + f(ξ (h W + b)). That is h + ξ f(h W + b) for a 0/1 mask and
     any f with f(0) = 0, which `Network` requires. For other positive noise it is so only with ReLU.
 
+    Under `Hierarchical()`, point estimates of the weights predict with no noise, and are
+    overconfident. Of this package's noises, only `InverseNakagamiNoise` has a finite objective
+    there. `BernoulliNoise`, `ImportanceWeightedBound` and `TailAdaptive` are refused.
+
+    Its `base_std` and its noise's parameters must be plain numbers, and not sampled values.
+
     Args:
         noise: Such as `BernoulliNoise(0.1)`. Subclass `Noise` for any other distribution.
         structure: The class `ARD` for noise on each input unit, `ADD` for one noise on a residual

@@ -29,9 +29,9 @@ class Horseshoe(Prior):
         W_ij ~ N(0, σ₀² v_i),  1 / v_i = 1 / c² + 1 / (τ λ_i)²,
         λ_i ~ half-Cauchy(1),  τ ~ half-Cauchy(global_scale)
 
-    The samplers draw τ. Variational EM holds it at `global_scale`, since a point estimate would all
-    but ignore its prior; if a hyperparameter is sampled, it fits distributions to τ and λ instead.
-    The bias is N(0, 1), and no skip connection is needed.
+    The samplers draw τ. `fit_svi` and `fit_laplace` hold it at `global_scale`, since a point
+    estimate would all but ignore its prior. If a hyperparameter is sampled, `fit_svi` fits
+    distributions to τ and λ instead. The bias is N(0, 1), and no skip connection is needed.
 
     Args:
         global_scale: Smaller expects fewer units to matter.

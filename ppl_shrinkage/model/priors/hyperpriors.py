@@ -45,6 +45,10 @@ class Hyperprior(ScalePrior, ABC):
     A subclass is a frozen dataclass that gives `distribution`. If that is on the standard deviation
     and not the variance, it sets `quantity = "std"`. A closed form for `m_step` only saves time.
     Its log density must be concave in log variance for `ARDADD` to find the joint optimum.
+
+    The numerical M-step searches a grid over the site's support and then bisects, so the density
+    may have several peaks or a bounded support. `ARDADD` refuses a bounded support. A field may
+    hold a sample site's value.
     """
 
     quantity: ClassVar[str] = "variance"
@@ -126,6 +130,9 @@ class InverseGamma(Hyperprior):
 
     Its M-step never falls below 2 rate / (count + 2 concentration + 2), so it shrinks a group
     but never switches it off.
+
+    If M is the sum of E[(w / σ₀)²] over a group's `count` weights, the M-step's variance is
+    (M + 2 rate) / (count + 2 concentration + 2).
     """
 
     concentration: Hyperparameter = 3.0
@@ -157,7 +164,11 @@ class InverseGamma(Hyperprior):
 
 @dataclass(frozen=True)
 class HalfCauchy(Hyperprior):
-    """Half-Cauchy on the standard deviation: the horseshoe. It can switch a group off."""
+    """Half-Cauchy on the standard deviation: the horseshoe. It can switch a group off.
+
+    If M is the sum of E[(w / σ₀)²] over a group's D weights, the M-step's variance v is the
+    positive root of (D + 2) v² − (M − D scale²) v − scale² M.
+    """
 
     scale: Hyperparameter = 1.0
     quantity: ClassVar[str] = "std"
@@ -189,7 +200,10 @@ class HalfCauchy(Hyperprior):
 
 @dataclass(frozen=True)
 class LogUniform(Hyperprior):
-    """The improper density 1 / v on the variance. It can be fitted, but not sampled."""
+    """The improper density 1 / v on the variance. It can be fitted, but not sampled.
+
+    Its M-step is M / (D + 2), where M is the sum of E[(w / σ₀)²] over a group's D weights.
+    """
 
     scale_free: ClassVar[bool] = True
 
@@ -204,7 +218,10 @@ class LogUniform(Hyperprior):
 
 @dataclass(frozen=True)
 class Flat(Hyperprior):
-    """No hyperprior: type-II maximum likelihood. It can be fitted, but not sampled."""
+    """No hyperprior: type-II maximum likelihood. It can be fitted, but not sampled.
+
+    Its M-step is M / D, where M is the sum of E[(w / σ₀)²] over a group's D weights.
+    """
 
     scale_free: ClassVar[bool] = True
 

@@ -45,6 +45,9 @@ class WeightARD(PerWeight):
 
     It is improper, so it can be fitted but not sampled. The bias is N(0, 1).
 
+    The KL depends only on α = σ² / μ², a weight's posterior variance over its squared mean. Train
+    with `LocalReparametrization()` and a warm-up. A `kl_weight` above 1 lets `prune` remove more.
+
     Args:
         multiplicative: Learn (μ, log α) for w = μ (1 + √α ε), and not (μ, log σ) for w = μ + σ ε.
             The bound is the same, but the gradient gets noisy where a weight is being dropped.
@@ -65,6 +68,9 @@ class SparseVD(PerWeight):
 
     Its KL is their approximation, within 0.01 nats a weight. It is improper, so it can be fitted
     but not sampled. The bias is N(0, 1).
+
+    The KL depends only on α = σ² / μ², a weight's posterior variance over its squared mean. Train
+    with `LocalReparametrization()` and a warm-up. A `kl_weight` above 1 lets `prune` remove more.
 
     Args:
         multiplicative: As for `WeightARD`.

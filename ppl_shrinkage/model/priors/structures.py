@@ -70,6 +70,8 @@ class ARDADD(_LearnedScales):
     """ARD and ADD together, for a residual block: row i has the variance λ_i τ.
 
     The bias is one more row, the last. Both scales have the same hyperprior.
+
+    Under `LogUniform` or `Flat` only the product λ_i τ is identified, so τ is held at 1.
     """
 
     groups: ClassVar[tuple[str, ...]] = (UNIT, BLOCK)
