@@ -105,7 +105,9 @@ def test_a_short_fit_has_a_rising_bound():
 
 def test_an_overwhelming_prior_shrinks_the_network_to_nothing():
     objective = ps.ShrinkageELBO(kl_weight=1000.0)
-    diagnosis = ps.diagnose(ps.fit_svi(ps.Network(hidden=(5,)), X, Y, key=0, objective=objective))
+    with pytest.warns(UserWarning, match="shrunk to nothing"):
+        fit = ps.fit_svi(ps.Network(hidden=(5,)), X, Y, key=0, objective=objective)
+    diagnosis = ps.diagnose(fit)
     assert "shrunk to nothing" in diagnosis.problems["signal"]
     assert "pareto_k" not in diagnosis.measures
     assert "KL weight is 1000" in str(diagnosis)

@@ -80,6 +80,7 @@ def test_every_group_is_there_with_names_and_arviz_works_on_it(exports, method, 
 
 @MAY_HAVE_A_HIGH_PARETO_K
 # ArviZ 0.23's `compare` sorts in a way that pandas has deprecated.
+@pytest.mark.filterwarnings("ignore:Passing a dict or None as alias_mapping")
 @pytest.mark.filterwarnings("ignore:The inplace keyword in DataFrame.sort_values")
 def test_loo_is_the_exact_leave_one_out_density(exports):
     exact = 0.0

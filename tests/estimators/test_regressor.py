@@ -66,7 +66,8 @@ def test_epistemic_uncertainty_shrinks_with_data_and_grows_away_from_it(model):
     np.testing.assert_allclose(many.total_std, model.predict(X_NEW, return_std=True)[1])
     assert many.aleatoric_std.median() == pytest.approx(1, abs=0.1)
     assert many.epistemic_std.median() < 0.6 * few.epistemic_std.median()
-    far = model.predict_uncertainty([[30.0, 0.0]]).epistemic_std[0]
+    with pytest.warns(UserWarning, match="far outside"):
+        far = model.predict_uncertainty([[30.0, 0.0]]).epistemic_std[0]
     assert far > 5 * many.epistemic_std.median()
 
 
@@ -129,7 +130,9 @@ def test_one_wild_target_is_named_and_left_out():
 
 @pytest.mark.parametrize("rows", [2, 3])
 def test_very_few_rows_are_enough(rows):
-    assert np.isfinite(regressor().fit(X[:rows], Y[:rows]).predict_interval(X_NEW)).all()
+    model = regressor().fit(X[:rows], Y[:rows])
+    with pytest.warns(UserWarning, match="far outside"):
+        assert np.isfinite(model.predict_interval(X_NEW)).all()
 
 
 def test_the_kl_weight_is_lower_for_a_clean_table_than_for_a_noisy_one():

@@ -95,6 +95,7 @@ def with_gaps(x, y=None, seen=None):
 
 
 @pytest.mark.parametrize("method", [ps.fit_svi, ps.fit_nuts, ps.fit_mcmc])
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")  # of a variational fit's draws
 def test_masked_rows_are_predicted_and_left_out_of_every_score(method):
     y = np.where(SEEN, Y, np.nan)
     fit = method(with_gaps, X, y, SEEN, key=0)

@@ -14,7 +14,7 @@ from ppl_shrinkage.tables.privacy import FEWEST_ROWS
 
 # In standard deviations. With a copy beside it that goes on, a column's tails have their own slope.
 _CORE = 2.5
-# Under Adam, a tail that reaches this far has its own slope, whose prior is narrower.
+# Among Adam's ramps, a tail whose margin reaches this far has its own, with a narrower prior.
 _LONG_TAIL, _SHARE_OF_A_TAIL = 4.0, 0.5
 # A hidden layer's last slope may be a wiggle, so only that copy, on the linear path, extrapolates.
 _MARGIN_OF_A_LINE, _MARGIN_UNDER_ADAM = 1.0, 0.2
@@ -86,15 +86,17 @@ def for_gradient_steps(
     plain = plain.take(np.flatnonzero(is_trained | has_rows_for_all))
     if not has_hidden_layer:
         return [_within_constraints(problem, plain)]
-    plain = _with_tails_apart(plain, encoder)
-    room = min(settings.most_features, _MOST_CELLS // len(x)) - len(plain)
+    with_tails = _with_tails_apart(plain, encoder)
+    room = min(settings.most_features, _MOST_CELLS // len(x)) - len(with_tails)
     is_level = (of_evidence.shapes == Shape.INDICATOR) & is_supported[of_evidence.sources]
-    if is_level.sum() <= room * _MOST_SHARE_OF_INDICATORS:
-        plain = Features.joined([plain, of_evidence.take(np.flatnonzero(is_level))])
-        room -= is_level.sum()
+    is_level &= is_level.sum() <= room * _MOST_SHARE_OF_INDICATORS
+    levels = of_evidence.take(np.flatnonzero(is_level))
     numbers = np.flatnonzero((encoder.input_roles == Role.VALUE) & is_supported)
-    parts = [plain, *_ramps(x, numbers, min(settings.most_ramps, room // max(1, len(numbers))))]
-    plain, richer = (_within_constraints(problem, each) for each in (plain, Features.joined(parts)))
+    count = min(settings.most_ramps, (room - len(levels)) // max(1, len(numbers)))
+    plain, richer = (
+        _within_constraints(problem, Features.joined(parts))
+        for parts in ([plain, levels], [with_tails, levels, *_ramps(x, numbers, count)])
+    )
     return [plain, richer] if len(richer) > len(plain) else [plain]
 
 

@@ -27,7 +27,8 @@ def adding_up(model: FittedModel, problem: Problem, observed: np.ndarray) -> Fit
         return model
     weights = problem.total_weights
     mean = np.average(observed, 0, weights)
-    std = np.sqrt(np.average((observed - mean) ** 2, 0, weights))
+    size = np.abs(observed - mean).max(axis=0) + np.finfo(float).tiny  # It keeps squares finite.
+    std = size * np.sqrt(np.average(((observed - mean) / size) ** 2, 0, weights))
     is_amount = observed.min(axis=0) >= 0
     allowed = _TOLERANCE * np.where(is_amount, np.minimum(mean, std), std)
     miss = mean - _mean(model, problem, observed, np.arange(len(observed)))
