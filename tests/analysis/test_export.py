@@ -17,6 +17,8 @@ IS_OLD = az.__version__.startswith("0.")
 X, Y = line(40, noise=0.5)
 TABLE = pd.DataFrame(X, columns=["signal", "junk"])
 # Of only 40 rows, some sway a variational fit or a short chain enough for ArviZ to say so.
+# ArviZ 0.23 plots in a way that Matplotlib has deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:Passing a dict or None as alias_mapping")
 MAY_HAVE_A_HIGH_PARETO_K = pytest.mark.filterwarnings(
     "ignore:Estimated shape parameter of Pareto distribution:UserWarning"
 )
@@ -80,7 +82,6 @@ def test_every_group_is_there_with_names_and_arviz_works_on_it(exports, method, 
 
 @MAY_HAVE_A_HIGH_PARETO_K
 # ArviZ 0.23's `compare` sorts in a way that pandas has deprecated.
-@pytest.mark.filterwarnings("ignore:Passing a dict or None as alias_mapping")
 @pytest.mark.filterwarnings("ignore:The inplace keyword in DataFrame.sort_values")
 def test_loo_is_the_exact_leave_one_out_density(exports):
     exact = 0.0
