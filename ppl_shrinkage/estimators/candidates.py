@@ -17,6 +17,7 @@ from ppl_shrinkage.model.likelihoods.location_scale import (
 )
 from ppl_shrinkage.model.likelihoods.mixture import MixtureLikelihood
 from ppl_shrinkage.model.likelihoods.numbers import NumberLikelihood
+from ppl_shrinkage.model.likelihoods.ordinal import OrdinalLikelihood
 from ppl_shrinkage.predict.qualifiers import UNQUALIFIED, Qualifiers
 from ppl_shrinkage.predict.targets import TARGETS
 from ppl_shrinkage.predict.targets.base import Observations, Target
@@ -54,8 +55,14 @@ class Candidate(NamedTuple):
     y: np.ndarray
 
     def for_evidence(self) -> "Candidate":
-        """The evidence fits a Gaussian in the place of a mixture."""
-        if not isinstance(target := self.target, MixtureTarget):
+        """The evidence fits a Gaussian in the place of a mixture.
+
+        It learns scales for each output apart, so ordered classes' cutpoints can start freer.
+        """
+        if isinstance((target := self.target).likelihood, OrdinalLikelihood):
+            freer = replace(target.likelihood, flexibility=1.0)
+            return self._replace(target=replace(target, likelihood=freer))
+        if not isinstance(target, MixtureTarget):
             return self
         gaussian = GaussianLikelihood(InputDependentNoise())
         return Candidate(NumberTarget(target.names, gaussian, target.scaling), self.y)

@@ -16,9 +16,9 @@ matplotlib.use("agg")
 IS_OLD = az.__version__.startswith("0.")
 X, Y = line(40, noise=0.5)
 TABLE = pd.DataFrame(X, columns=["signal", "junk"])
-# Of only 40 rows, some sway a variational fit or a short chain enough for ArviZ to say so.
 # ArviZ 0.23 plots in a way that Matplotlib has deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:Passing a dict or None as alias_mapping")
+# Of only 40 rows, some sway a variational fit or a short chain enough for ArviZ to say so.
 MAY_HAVE_A_HIGH_PARETO_K = pytest.mark.filterwarnings(
     "ignore:Estimated shape parameter of Pareto distribution:UserWarning"
 )

@@ -85,7 +85,7 @@ class Fitting:
         """Fit as `best` was fitted, on other folds."""
         if best.round:
             return self.by_adam(folds, self.candidate, best.features, best.round)
-        problem = replace(self.problem, candidates=[self.candidate])
+        problem = replace(self.problem, candidates=[self.candidate.for_evidence()])
         seen = folds.seen[: problem.settings.members]
         return self.by_evidence(learn_by_evidence(problem, seen, self.rng).fit, folds)
 

@@ -37,7 +37,7 @@ class OrdinalLikelihood(OneLabelLikelihood):
 
     order: Sequence[int] | None = None
     cutpoints: Sequence[float] | None = None
-    flexibility: float = 1.0
+    flexibility: float = 0.3
 
     def __post_init__(self) -> None:
         super().__post_init__()
