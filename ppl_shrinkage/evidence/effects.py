@@ -10,7 +10,7 @@ from ppl_shrinkage.evidence.head import Head
 _ROWS, _ROWS_UNDER_A_CURVE = 96, 8
 # In units of the noise's variance over the number of rows. A useless column's signal is mostly
 # below the first number, and always below the second.
-_CHANCE, _BEYOND_CHANCE = 6.0, 100.0
+CHANCE, _BEYOND_CHANCE = 6.0, 100.0
 _LEAST_SIGNAL_OVER_UNCERTAINTY = 2.0
 
 
@@ -28,7 +28,7 @@ class Contributions(NamedTuple):
 def is_supported(signal: np.ndarray, uncertainty: np.ndarray, rows: float) -> np.ndarray:
     """Mark the columns that do more than chance. A collinear one may be large, yet unsure."""
     is_sure = signal > _LEAST_SIGNAL_OVER_UNCERTAINTY * uncertainty
-    return signal * rows > np.where(is_sure, _CHANCE, _BEYOND_CHANCE)
+    return signal * rows > np.where(is_sure, CHANCE, _BEYOND_CHANCE)
 
 
 def contributions(fitted: LinearisedHead, deviations: np.ndarray, count: int) -> Contributions:

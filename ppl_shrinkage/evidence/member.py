@@ -52,8 +52,6 @@ class Task:
     keeps_width: bool
     #: Whether the locations are fitted again, with each row weighted by its own noise.
     weights_by_noise: bool = False
-    #: Whether to keep columns without support out of the hidden layer. With None, both are tried.
-    is_selective: bool | None = None
 
     @property
     def locations(self) -> list[int]:
@@ -72,8 +70,6 @@ class Member(NamedTuple):
     hidden_gain: float
     #: The log-likelihood and the log evidence at each step of the locations' fit.
     history: np.ndarray
-    #: Whether the evidence preferred a selective design to the full one, if it tried both.
-    is_selective: bool | None
 
 
 def most_rows(features: int, heads: int) -> int:
@@ -103,12 +99,11 @@ def fit_member(task: Task, rng: np.random.Generator) -> Member:
         return log_likelihood(outputs) / dispersion
 
     biases = additive.outputs.mean(axis=0)
-    summits = [
+    summits = (
         climb(heads_of(design, biases), outputs, tempered, task.noises)
         for design in _designs(task, additive, rng)
-    ]
+    )
     summit = max(summits, key=attrgetter("log_evidence"))
-    is_selective = summit is summits[1] if len(summits) > 1 else None
     gain_in_fit = summit.log_likelihood - additive.log_likelihood / dispersion
     # As in Akaike's criterion, each further determined weight costs a nat.
     hidden_gain = gain_in_fit - (summit.determined - additive.determined)
@@ -121,9 +116,8 @@ def fit_member(task: Task, rng: np.random.Generator) -> Member:
         if task.weights_by_noise:
             heads = {at: fitted.head for at, fitted in summit.heads.items()}
             summit = climb(heads, of_noise.outputs, tempered, (), _WEIGHTED_STEPS)
-    by_row = log_evidence / len(x)
     return Member(
-        summit.heads, noises, summit.outputs[0], by_row, hidden_gain, history, is_selective
+        summit.heads, noises, summit.outputs[0], log_evidence / len(x), hidden_gain, history
     )
 
 
@@ -146,8 +140,6 @@ def _designs(task: Task, additive: Summit, rng: np.random.Generator) -> list[Des
         designs.append(
             replace(design, hidden=design.hidden[has_support[design.hidden]], linear=linear)
         )
-    if task.is_selective is not None:
-        designs = designs[-1:] if task.is_selective else designs[:1]
     return [_affordable(each, task, additive) for each in designs]
 
 

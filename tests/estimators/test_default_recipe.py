@@ -59,6 +59,15 @@ def test_only_steps_that_the_user_chose_can_be_too_few(model, by_adam, table):
     assert "too few" in str(ps.diagnose(ps.ShrinkageRegressor(steps=5, random_state=0).fit(*table)))
 
 
+def test_a_u_shaped_effect_is_found_in_a_table_too_wide_for_every_column_s_ramps():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (1250, 200))
+    mean = 4 * x[:, 0] ** 2 + x[:, 1]
+    model = ps.ShrinkageRegressor(inference="laplace", members=2, random_state=0)
+    model.fit(x[:250], mean[:250] + 0.3 * rng.normal(size=250))
+    assert root_mean_squared_error(model.predict(x[250:]), mean[250:]) < 0.3
+
+
 def test_given_draws_are_drawn(table):
     model = ps.ShrinkageRegressor(draws=40, steps=30, random_state=0).fit(*table)
     mean = model.table_fit_.model.network.parameters(model.table_fit_.rows.x)["mean"]

@@ -22,7 +22,7 @@ from ppl_shrinkage.tables.novelty import LAGS, Novelty, RandomEffect, Variograms
 _MOST_EXPLAINED_BY_ONE, _MOST_EXPLAINED_BY_ALL = 0.01, 0.01
 # The rows bound an effect at about this much over their number. First order overstates it.
 _MOST_UNCERTAINTY = 2.0
-_ROWS = 2048
+_MOST_HINTS, _ROWS = 2, 2048
 
 
 class ColumnEffects(NamedTuple):
@@ -61,8 +61,14 @@ class ColumnEffects(NamedTuple):
 
     @property
     def is_worth_training(self) -> np.ndarray:
-        """Networks that start afresh can also do without what is slight beside the whole signal."""
+        """Networks that start afresh can also do without what is slight beside the whole signal.
+
+        Where there is hardly any noise, a slight effect may be most of the error that is left. So
+        one that is above chance stays, unless so many are that most must be chance after all.
+        """
         is_slight = self.signal + self.uncertainty < _MOST_EXPLAINED_BY_ONE * self.signal.sum()
+        is_hinted = ~self.is_supported & (self.signal * self.rows > of_heads.CHANCE)
+        is_slight &= ~is_hinted | (is_hinted.sum() > _MOST_HINTS)
         return self.is_supported | (self.is_plausible & ~is_slight)
 
 

@@ -19,6 +19,8 @@ _LONG_TAIL, _SHARE_OF_A_TAIL = 4.0, 0.5
 # A hidden layer's last slope may be a wiggle, so only that copy, on the linear path, extrapolates.
 _MARGIN_OF_A_LINE, _MARGIN_UNDER_ADAM = 1.0, 0.2
 _RAMPS, _FEWEST_RAMPS, _ROWS_A_RAMP = 8, 4, 6
+# In a wide table: the chance that any useless column gets ramps, and the most columns that do.
+_FALSE_RAMPS, _MOST_CLEAR_EFFECTS = 0.05, 32
 # A level that drifts in time needs many, or the hidden layer makes up its course from the seasons.
 _RAMPS_OF_A_DATE = 64
 # Columns are nearly collinear if their median singular value is this many times below the usual.
@@ -56,7 +58,10 @@ def for_evidence(problem: Problem) -> Features:
         parts = [core, copies]
     room = 0 if is_collinear else (_MOST_FEATURES - sum(map(len, parts))) // max(1, len(numbers))
     is_date = _is_date(encoder)[numbers]
-    counts = np.where(is_date, _RAMPS_OF_A_DATE, min(_RAMPS, room)).clip(max=len(x) // _ROWS_A_RAMP)
+    counts = np.where(is_date, _RAMPS_OF_A_DATE, min(_RAMPS, room))
+    if room < _FEWEST_RAMPS and not is_collinear:
+        counts = np.maximum(counts, _RAMPS * _have_clear_effects(problem, numbers))
+    counts = counts.clip(max=len(x) // _ROWS_A_RAMP)
     for ramps in _ramps(x, numbers, counts):
         # Equal steps between quantiles, of variance 1 together, make a random walk in the rank.
         heights = (ramps.upper - ramps.lower) / ramps.unit
@@ -151,6 +156,31 @@ def _ramps(x: np.ndarray, numbers: np.ndarray, counts: np.ndarray | int) -> list
     return [ramps for ramps in each if len(ramps)]
 
 
+def _have_clear_effects(problem: Problem, numbers: np.ndarray) -> np.ndarray:
+    """Mark the numbers across whose quantiles the target differs far more than by chance.
+
+    A wide table has no room for every column's ramps, and without them a U-shaped effect is lost.
+    """
+    rows = slice(None, None, 1 + len(problem.rows) // _MOST_ROWS_FOR_LEVELS)
+    y, statistics = _robust_targets(problem, rows), []
+    y = (y - y.mean(axis=0)) / (y.std(axis=0) + 1e-30)
+    for source in numbers:
+        bins = (_mid_ranks(problem.rows.x[rows, source]) * _RAMPS / len(y)).astype(int)
+        sums = np.array([np.bincount(bins, column) for column in y.T])
+        statistics.append(np.max(np.sum(sums**2 / np.bincount(bins).clip(min=1), axis=1)))
+    level = _FALSE_RAMPS / max(1, len(numbers)) / y.shape[1]
+    ranks = np.argsort(np.argsort(np.negative(statistics)))
+    return (special.chdtrc(_RAMPS - 1, statistics) < level) & (ranks < _MOST_CLEAR_EFFECTS)
+
+
+def _robust_targets(problem: Problem, rows: slice) -> np.ndarray:
+    """Return the targets' ranks, or dummies of the commonest classes."""
+    y = problem.rows.y[rows]
+    if isinstance(problem.candidates[0].target, ClassTarget):
+        return 1.0 * (y == np.argsort(-np.bincount(y[:, 0]))[:8])
+    return np.column_stack([_mid_ranks(column) for column in y.T])
+
+
 def _indicators(problem: Problem, numbers: np.ndarray) -> list[Features]:
     """Give an indicator to each common value of a number that may be an id.
 
@@ -158,11 +188,7 @@ def _indicators(problem: Problem, numbers: np.ndarray) -> list[Features]:
     which divides the rows unlike any column of labels or earlier number.
     """
     rows = slice(None, None, 1 + len(problem.rows) // _MOST_ROWS_FOR_LEVELS)
-    x, y, encoder = problem.rows.x[rows], problem.rows.y[rows], problem.encoder
-    if isinstance(problem.candidates[0].target, ClassTarget):
-        y = 1.0 * (y == np.argsort(-np.bincount(y[:, 0]))[:8])
-    else:
-        y = np.column_stack([_mid_ranks(column) for column in y.T])
+    x, y, encoder = problem.rows.x[rows], _robust_targets(problem, rows), problem.encoder
     labels = np.unique(encoder.feature_columns[encoder.input_roles == Role.DUMMY])
     divisions = {_division(problem.measures[at, rows]) for at in labels}
     found, room = [], MOST_DUMMIES

@@ -41,8 +41,6 @@ _STORED_DRAWS, _MOST_DRAWS_A_MEMBER = 64, 64
 # The Student-t that fits Gaussian errors best has this share of their standard deviation as scale.
 _ROBUST_DF, _ROBUST_SCALE = 5.0, 0.86
 _SHARE_SPARED = 0.2
-# With this many rows, the design that the first member prefers suits the others, and saves a fit.
-_ROWS_TO_SETTLE_THE_DESIGN = 1500
 
 
 class Variant(NamedTuple):
@@ -69,7 +67,6 @@ class _Fitted(NamedTuple):
     hidden_gain: float
     rows: int
     history: np.ndarray
-    is_selective: bool | None
 
 
 class Learned(NamedTuple):
@@ -96,9 +93,7 @@ def learn_by_evidence(problem: Problem, seen: np.ndarray, rng: np.random.Generat
             [partial(members.fit, each, 0, seeds[0]) for each in candidates], bar
         )
         best = _best_candidate(candidates, firsts)
-        is_settled = firsts[best].rows >= _ROWS_TO_SETTLE_THE_DESIGN
-        fit = partial(members.fit, is_selective=firsts[best].is_selective if is_settled else None)
-        jobs = [partial(fit, candidates[best], i, seeds[i]) for i in range(1, len(seen))]
+        jobs = [partial(members.fit, candidates[best], i, seeds[i]) for i in range(1, len(seen))]
         fits = [firsts[best], *_side_by_side(jobs, bar)]
 
     target = candidates[best].target
@@ -140,16 +135,14 @@ class _Members:
     features: Features
     seen: np.ndarray
 
-    def fit(
-        self, candidate: Candidate, number: int, seed: int, is_selective: bool | None = None
-    ) -> _Fitted:
+    def fit(self, candidate: Candidate, number: int, seed: int) -> _Fitted:
         rng, problem = np.random.default_rng(seed), self.problem
         rows = rng.permutation(np.flatnonzero(self.seen[number]))[: self._most_rows]
         target, y, weights = candidate.target, candidate.y[rows], problem.rows.weights[rows]
         qualifiers = problem.rows.qualifiers[rows]
         x = self.features.of(problem.rows.x[rows]).astype(float)
         task = self._task(target, x, y, weights, _VARIANTS[number % len(_VARIANTS)], qualifiers)
-        member = fit_member(replace(task, is_selective=is_selective), rng)
+        member = fit_member(task, rng)
 
         count = -(-(problem.settings.draws or _STORED_DRAWS) // len(self.seen))
         deviations = {
@@ -164,7 +157,6 @@ class _Members:
             member.hidden_gain,
             len(rows),
             member.history,
-            member.is_selective,
         )
 
     def _task(
