@@ -10,11 +10,12 @@ from scipy.stats import gmean
 from ppl_shrinkage.benchmark.harness.results import paired_differences, summarise
 from ppl_shrinkage.benchmark.real_tables import AWKWARD
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
+PAGES = ROOT / "docs" / "results.md", ROOT / "benchmarks" / "accuracy.md"
 
 
 def read(name):
-    return json.loads((DOCS / "records" / f"{name}.json").read_text("utf-8"))
+    return json.loads((ROOT / "benchmarks" / "records" / f"{name}.json").read_text("utf-8"))
 
 
 def records(name):
@@ -96,6 +97,7 @@ def as_line(cells):
     "rows", [uci_rows, regression_rows, class_rows, awkward_rows, structure_rows, paired_rows]
 )
 def test_the_manual_shows_the_records(rows):
-    page, lines = (DOCS / "uci.md").read_text("utf-8"), [as_line(cells) for cells in rows()]
+    page = "".join(path.read_text("utf-8") for path in PAGES)
+    lines = [as_line(cells) for cells in rows()]
     assert lines
     assert [line for line in lines if line not in page] == []
