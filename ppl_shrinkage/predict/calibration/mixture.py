@@ -99,7 +99,10 @@ class ComponentCalibration(FittedCalibration):
 
     def around(self, summary: Summary) -> StudentTMixture:
         parts, df = Components(*summary), np.array([self.df])
-        stretch, variances = variance_per_squared_scale(df), self._variances(parts)
+        stretch = variance_per_squared_scale(df)
+        variances = self.noise_factor * parts.noise_variances
+        variances = variances + self.weight_factor * parts.weight_variances
+        variances = np.maximum(variances, stretch * self.smallest_scale**2) + parts.novelty
         means, within = self._members(parts)
         within += parts.novelty[..., 0]
         spreads = np.sum(parts.weights * (variances + (parts.means - means[..., None]) ** 2), -1)
@@ -114,10 +117,9 @@ class ComponentCalibration(FittedCalibration):
         return cost_for_numbers(self.around(rows.summary), rows, rows.between_member_variance)
 
     def for_ensemble(self, rows: OutOfFold, target: Any) -> Self:
-        """Pooling the members blurs the narrow components most, so those set the share."""
-        parts = Components(*rows.summary)
-        precisions = np.sum(parts.weights / self._variances(parts), axis=-1)
-        kept = share_kept_by_averaging(rows, 1 / precisions).item()
+        single = self.around(rows.summary)
+        variance = single.aleatoric_variance + single.epistemic_variance
+        kept = share_kept_by_averaging(rows, variance).item()
         return replace(
             self, noise_factor=kept * self.noise_factor, weight_factor=kept * self.weight_factor
         )
@@ -127,12 +129,6 @@ class ComponentCalibration(FittedCalibration):
         changes = draws[MEAN] - draws[MEAN].mean(axis=1, keepdims=True)
         means = centres + changes * np.sqrt(variances / (changes.var(1, keepdims=True) + 1e-30))
         return StudentTMixture.gaussian(means, self.distribution(usual).aleatoric_variance)
-
-    def _variances(self, parts: Components) -> np.ndarray:
-        least = variance_per_squared_scale(np.array([self.df])) * self.smallest_scale**2
-        variances = self.noise_factor * parts.noise_variances
-        variances = variances + self.weight_factor * parts.weight_variances
-        return np.maximum(variances, least) + parts.novelty
 
     def _members(self, parts: Components) -> tuple[np.ndarray, np.ndarray]:
         """Return each member's mean, and its variance if the components err independently."""
