@@ -33,6 +33,8 @@ _MOST_ROWS_FOR_LEVELS, _MOST_SHARE_OF_INDICATORS = 50_000, 0.6
 _ROWS_A_DOUBTFUL_INPUT, _MOST_DOUBTFUL_INPUTS, _LEAST_SHARE = 250, 16, 0.25
 # With this many rows, the evidence has had too small a network to rule a column out.
 _ROWS_FOR_EVERY_INPUT = 2000
+# With this many, it has seen too small a share of them to say which columns deserve ramps.
+_ROWS_TO_TRUST_EVERY_INPUT = 50_000
 
 
 def for_evidence(problem: Problem) -> Features:
@@ -81,6 +83,8 @@ def for_gradient_steps(
     """
     settings, x, encoder = problem.settings, problem.rows.x, problem.encoder
     is_supported, is_trained = (a[encoder.feature_columns] for a in (is_supported, is_trained))
+    if len(x) >= _ROWS_TO_TRUST_EVERY_INPUT and len(is_supported) <= settings.most_features:
+        is_supported = is_trained = np.ones_like(is_supported)
     allowed = min(len(x) / _ROWS_A_DOUBTFUL_INPUT, _MOST_DOUBTFUL_INPUTS)
     share = min(1.0, allowed / max(1, np.sum(~is_supported)))
     has_hidden_layer = bool(settings.network.hidden) and settings.objective is None
