@@ -16,6 +16,7 @@ from ppl_shrinkage.predict.model import FittedModel
 from ppl_shrinkage.predict.network import Parameters
 from ppl_shrinkage.predict.targets.classes import ClassTarget
 from ppl_shrinkage.tables.privacy import safe_moments
+from ppl_shrinkage.tables.scaling import weighted_moments
 
 if TYPE_CHECKING:
     from ppl_shrinkage.estimators.recipe.problem import Problem
@@ -31,11 +32,7 @@ def units_of(problem: "Problem") -> np.ndarray:
     if isinstance(target, ClassTarget):
         return np.ones(1)
     values, weights = target.decode(y.astype(float)), problem.total_weights
-    # The fit's own scaling will not do, as it discounts a long tail.
-    means = np.average(values, 0, weights)
-    sizes = np.abs(values - means).max(axis=0) + np.finfo(float).tiny  # They keep squares finite.
-    stds = sizes * np.sqrt(np.average(((values - means) / sizes) ** 2, 0, weights))
-    by_target = zip(values.T, means, stds, strict=True)
+    by_target = zip(values.T, *weighted_moments(values, weights), strict=True)
     # Relevance moves the mean at one unit of exposure, and is told at about the average one.
     exposure = 2 ** np.log2(np.mean(problem.rows.qualifiers.mean_factor)).round()
     return np.array([safe_moments(*each)[1] or 1.0 for each in by_target]) / exposure

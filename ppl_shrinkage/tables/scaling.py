@@ -116,3 +116,10 @@ class Standardiser:
 
     def restore(self, standard: np.ndarray) -> np.ndarray:
         return self.center + standard * self.unit
+
+
+def weighted_moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's mean and standard deviation. Unlike a scaling's, they keep any tail."""
+    means = np.average(values, 0, weights)
+    sizes = np.abs(values - means).max(axis=0) + np.finfo(float).tiny  # They keep squares finite.
+    return means, sizes * np.sqrt(np.average(((values - means) / sizes) ** 2, 0, weights))

@@ -13,6 +13,7 @@ from ppl_shrinkage.estimators.recipe.problem import Problem
 from ppl_shrinkage.model.factors import mean_name
 from ppl_shrinkage.predict.model import FittedModel, in_order
 from ppl_shrinkage.predict.targets.numbers import NumberTarget
+from ppl_shrinkage.tables.scaling import weighted_moments
 
 # A share of the mean, or of the standard deviation if that is smaller or the target has two signs.
 # A shift within it would only harm the rows whose noise is small.
@@ -25,10 +26,7 @@ def adding_up(model: FittedModel, problem: Problem, observed: np.ndarray) -> Fit
     """`observed` holds the training targets, in the user's units."""
     if problem.rows.qualifiers.is_censored is not None:  # Then the true total is unknown.
         return model
-    weights = problem.total_weights
-    mean = np.average(observed, 0, weights)
-    size = np.abs(observed - mean).max(axis=0) + np.finfo(float).tiny  # It keeps squares finite.
-    std = size * np.sqrt(np.average(((observed - mean) / size) ** 2, 0, weights))
+    mean, std = weighted_moments(observed, problem.total_weights)
     is_amount = observed.min(axis=0) >= 0
     allowed = _TOLERANCE * np.where(is_amount, np.minimum(mean, std), std)
     miss = mean - _mean(model, problem, observed, np.arange(len(observed)))
