@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -100,6 +101,11 @@ class Folds:
         scored = np.flatnonzero(folds < members)
         folds[np.random.default_rng(0).permutation(scored)[MOST_ROWS_KEPT:]] = members
         return cls(seen, folds, is_users=True)
+
+    @cached_property
+    def share_a_split(self) -> np.ndarray:
+        """Whether each two members train on the same rows."""
+        return np.array([(self.seen == mask).all(axis=1) for mask in self.seen])
 
     @property
     def wastes_rows(self) -> bool:

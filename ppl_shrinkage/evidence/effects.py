@@ -31,16 +31,22 @@ def is_supported(signal: np.ndarray, uncertainty: np.ndarray, rows: float) -> np
     return signal * rows > np.where(is_sure, CHANCE, _BEYOND_CHANCE)
 
 
-def contributions(fitted: LinearisedHead, deviations: np.ndarray, count: int) -> Contributions:
-    """`deviations` holds draws of the weights less their means. There are `count` columns."""
+def contributions(
+    fitted: LinearisedHead, deviations: np.ndarray, count: int, features: np.ndarray | None = None
+) -> Contributions:
+    """`deviations` holds draws of the weights less their means. There are `count` columns.
+
+    With a mask of `features`, only those count.
+    """
     head, design = fitted.head, fitted.head.design
     hidden, _, linear = head.parts(np.vstack([head.weights, deviations]))
     slopes, by_column = head.at_weights.slopes[:_ROWS], np.zeros((count + 1, len(linear), 1))
     of_hidden = head.to_hidden[:_ROWS, :-1].T * (hidden[:, :-1] @ slopes.T)
     of_linear = head.to_output[:_ROWS, :-1].T * linear[:, :-1, None]
     by_column = by_column.repeat(len(slopes), axis=2)
-    for features, terms in ((design.hidden, of_hidden), (design.linear, of_linear)):
-        columns, starts = np.unique(design.columns[features].clip(max=count), return_index=True)
+    for path, terms in ((design.hidden, of_hidden), (design.linear, of_linear)):
+        terms = terms if features is None else terms * features[path, None]
+        columns, starts = np.unique(design.columns[path].clip(max=count), return_index=True)
         if len(columns):
             by_column[columns] += np.add.reduceat(terms.swapaxes(0, 1), starts)
     variances, information = by_column[:count].var(axis=2), fitted.derivatives.information.mean()

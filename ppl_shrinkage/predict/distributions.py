@@ -38,7 +38,7 @@ class StudentTMixture:
     df: np.ndarray
     epistemic_variance: np.ndarray
     aleatoric_variance: np.ndarray
-    #: They have shape (components, rows, 1), or are None if they are equal.
+    #: They broadcast to shape (components, rows, 1), or are None if they are equal.
     weights: np.ndarray | None = None
     #: The part of the epistemic variance, and of each component's, that is due to a far row.
     distance_variance: Any = 0.0

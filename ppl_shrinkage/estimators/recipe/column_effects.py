@@ -33,7 +33,7 @@ class ColumnEffects(NamedTuple):
     variograms: np.ndarray
     #: The prior variance of each feature's effect, in shape (features, targets).
     variances: np.ndarray
-    #: The posterior variance of each column's contribution, in shape (columns, targets).
+    #: The posterior variance of what each column's levels contribute, in shape (columns, targets).
     posterior_variances: np.ndarray
     #: The number of rows that a member was fitted on.
     rows: float
@@ -115,8 +115,9 @@ class ColumnGrid:
     def effects(
         self, member: Member, deviations: Mapping[int, np.ndarray], target: Target
     ) -> ColumnEffects:
+        count, is_level = len(self.encoder.columns), self.encoder.are_levels(self.features)
         by_head = {
-            output: of_heads.contributions(fitted, deviations[output], len(self.encoder.columns))
+            output: of_heads.contributions(fitted, deviations[output], count)
             for output, fitted in (member.locations | member.noises).items()
         }
         is_moved = self.encoder.input_roles[self.features.sources] == Role.VALUE
@@ -130,7 +131,10 @@ class ColumnGrid:
             fitted = of_heads.variograms(head, self.points, is_moved, self.numbers, self.has_rows)
             variograms.append(fitted + (unsure[:, None] * distances**2)[:, None])
             variances.append(of_heads.prior_variances(head))
-            posterior_variances.append(by_head[output].variance)
+            of_levels = of_heads.contributions(
+                member.locations[output], deviations[output], count, is_level
+            )
+            posterior_variances.append(of_levels.variance)
         by_target = (
             np.moveaxis(np.reshape(each, (*outputs.shape, *each[0].shape)).mean(axis=0), 0, -1)
             for each in (variograms, variances, posterior_variances)

@@ -105,12 +105,8 @@ class Fitting:
         target, out_of_fold = model.target, calibrating.out_of_fold
         if has_known_noise(target.likelihood):
             calibration = target.uncalibrated()
-        elif calibrating is best:
-            calibration = best.calibration.for_ensemble(out_of_fold, target)
         else:
-            # Those members had fewer rows, so a factor on their variance would not carry over.
-            limited = out_of_fold._replace(most_weight_factor=1.0)
-            calibration = target.calibration.fit(limited, target)
+            calibration = calibrating.calibration.for_ensemble(out_of_fold, target)
         model = replace(model, calibration=calibration)
         if best.round is None:
             model = reading_only(model, self.is_kept)

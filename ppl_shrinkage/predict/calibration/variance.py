@@ -144,6 +144,7 @@ def _rounding_variance(y: np.ndarray, predicted: np.ndarray) -> float:
 def _fit_column(rows: OutOfFold, target: Any, column: int, lowest_floor: float) -> np.ndarray:
     """Return the four fields for one of the targets, in shape (4, 1)."""
     moments, y = Moments(*(values[:, [column]] for values in rows.summary)), rows.y[:, [column]]
+    target = target.of_column(column) if rows.y.shape[1] > 1 else target
     # Centring the priors on the overall miss, where that shows, leaves them only the shape.
     ratios = (y - moments.mean) ** 2 / (moments.noise_variance + moments.weight_variance)
     is_hidden, qualifiers = target.is_latent or rows.qualifiers, rows.qualifiers
@@ -156,7 +157,7 @@ def _fit_column(rows: OutOfFold, target: Any, column: int, lowest_floor: float) 
 
     def cost(point: np.ndarray) -> float:
         latent = VarianceCalibration(*fields_at(point)).around(moments)
-        outcome = qualifiers.exposed(target.outcome(latent) if target.is_latent else latent)
+        outcome = qualifiers.exposed(target.outcome(latent))
         log_density = qualifiers.log_density(outcome, y)
         penalty = 0.5 * np.sum(((point - _PRIOR_MEAN) / _PRIOR_STD) ** 2)
         return penalty / len(y) - rows.mean(log_density)

@@ -24,7 +24,7 @@ from ppl_shrinkage.predict.targets.bounded import (
 )
 from ppl_shrinkage.predict.targets.classes import ClassTarget
 from ppl_shrinkage.predict.targets.numbers import MixtureTarget, NumberPredictive, NumberTarget
-from ppl_shrinkage.predict.targets.positive import _WIDEST, PositiveTarget
+from ppl_shrinkage.predict.targets.positive import _WIDEST, PositiveTarget, as_gaussian
 
 
 class _Probabilities(NamedTuple):
@@ -97,13 +97,14 @@ def _positive(
 ) -> _LogNormal:
     in_all = target.novelty_of(parameters, excess.variance)
     of_distance = in_all - target.novelty_of(parameters, excess.of_levels)
-    latent = replace(distribution(calibration, parameters, in_all), distance_variance=of_distance)
+    calibrated = distribution(calibration, parameters, in_all)
+    latent = replace(as_gaussian(calibrated), distance_variance=of_distance)
     if target.highest_location is not None:
         usual = np.sqrt(np.maximum(latent.scale**2 - of_distance, 0)).clip(max=_WIDEST)
         lift = target.limited_variance * usual**2 * target.scaling.unit
         location = np.minimum(latent.location, target.highest_location - lift)
         latent = replace(latent, location=location, scale=np.sqrt(usual**2 + of_distance))
-    return _LogNormal(target, latent)
+    return _LogNormal(target, target.with_tails(latent, calibrated.df))
 
 
 TARGETS: dict[type, Callable[[Any, Calibration, Parameters, Excess], Any]] = {

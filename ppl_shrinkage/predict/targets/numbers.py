@@ -124,6 +124,11 @@ class NumberTarget(Target):
         """Return a mask of the values that the likelihood cannot produce, and the remedy."""
         return np.zeros(values.shape, bool), ""
 
+    def of_column(self, at: int) -> Self:
+        """Return one of several targets, as far as `outcome` needs it."""
+        scaling = Standardiser(self.scaling.center[[at]], self.scaling.spread[[at]])
+        return replace(self, names=[self.names[at]], scaling=scaling)
+
     def nearest_possible(self, values: np.ndarray) -> np.ndarray:
         return values
 

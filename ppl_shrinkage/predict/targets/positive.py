@@ -1,12 +1,17 @@
-"""A positive, skewed target. The network sees its logarithm, whose predictive is Gaussian."""
+"""A positive, skewed target. The network sees its logarithm, and the predictive is log-normal."""
 
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import special
 
 from ppl_shrinkage.predict.calibration.base import Calibration
-from ppl_shrinkage.predict.distributions import StudentTMixture, ordered_mean
+from ppl_shrinkage.predict.distributions import (
+    StudentTMixture,
+    ordered_mean,
+    variance_per_squared_scale,
+)
 from ppl_shrinkage.predict.network import Parameters
 from ppl_shrinkage.predict.targets.base import Observations, RowOverflowError
 from ppl_shrinkage.predict.targets.numbers import NumberPredictive, NumberTarget
@@ -18,22 +23,24 @@ _LOWEST_SCORED, _WIDEST = -5.0, 1.5
 _STEPS_A_DOUBLING = 4
 # A variance, in the logarithm's own units, that keeps a novel row's quantiles finite.
 _MOST_NOVELTY = 25.0
+# Gauss-Hermite quadrature of a standard normal, in shape (components, 1, 1).
+_NODES, _WEIGHTS = np.array([[-(3**0.5), 0, 3**0.5], [1 / 6, 2 / 3, 1 / 6]])[..., None, None]
 
 
 @dataclass(frozen=True)
 class LogNormalPredictive(NumberPredictive):
     @property
     def mean(self) -> np.ndarray:
-        return ordered_mean(self._component_means)
+        return self.encoded.average(self._component_means)
 
     @property
     def stds(self) -> np.ndarray:
         unit, means, mean = self.target.scaling.unit, self._component_means, self.mean
-        # A calibrated predictive is one log-normal, whose location is itself uncertain.
+        # The location of a calibrated predictive's log-normals is itself uncertain.
         within = unit**2 * self.encoded.epistemic_variance_within
         squares, total = (means / mean) ** 2, _exp((unit * self.encoded.scale) ** 2)
-        epistemic = ordered_mean((means / mean - 1) ** 2 + squares * np.expm1(within))
-        aleatoric = ordered_mean(squares * (total - np.exp(within)))
+        epistemic = self.encoded.average((means / mean - 1) ** 2 + squares * np.expm1(within))
+        aleatoric = self.encoded.average(squares * (total - np.exp(within)))
         return mean * np.sqrt(np.maximum([epistemic, aleatoric], 0))
 
     @property
@@ -50,8 +57,6 @@ class PositiveTarget(NumberTarget):
     highest_location: float | None = None
     #: The share of the logarithm's variance that counts against that limit: 0.5 limits the mean.
     limited_variance: float = 0.0
-    # A target whose logarithm is Student-t has no mean.
-    has_heavy_tails: ClassVar[bool] = False
     is_multiplicative: ClassVar[bool] = True
 
     @classmethod
@@ -93,6 +98,29 @@ class PositiveTarget(NumberTarget):
         return replace(distribution, distance_variance=in_all - of_levels)
 
     def outcome(self, latent: StudentTMixture) -> StudentTMixture:
+        return self.with_tails(self._limited(as_gaussian(latent)), latent.df)
+
+    def with_tails(self, gaussian: StudentTMixture, df: np.ndarray) -> StudentTMixture:
+        """Split a log-normal into three with its mean, whose variances vary as a Student-t's do.
+
+        A target whose logarithm were truly Student-t would have no mean.
+        """
+        if np.isinf(df).all():
+            return gaussian
+        factors = np.exp(_NODES * np.sqrt(special.polygamma(1, df / 2)))
+        changes = factors / np.sum(_WEIGHTS * factors, axis=0) - 1
+        usual = gaussian.scale**2 - gaussian.distance_variance
+        shifts = -0.5 * self.scaling.unit * changes * usual
+        return replace(
+            gaussian,
+            location=gaussian.location + shifts,
+            scale=np.sqrt(gaussian.scale**2 + changes * usual),
+            weights=_WEIGHTS,
+            # A mixture counts the spread of its locations as epistemic.
+            epistemic_variance=gaussian.epistemic_variance + (_WEIGHTS * shifts**2).sum(axis=0),
+        )
+
+    def _limited(self, latent: StudentTMixture) -> StudentTMixture:
         """Clip the location and the scale, or the exponential would make an unusual row wild."""
         if self.highest_location is None:
             return latent
@@ -110,6 +138,12 @@ class PositiveTarget(NumberTarget):
 
     def predictive(self, distribution: StudentTMixture) -> LogNormalPredictive:
         return LogNormalPredictive(self, self.outcome(distribution))
+
+
+def as_gaussian(latent: StudentTMixture) -> StudentTMixture:
+    """Give each component its own variance, and no heavy tails."""
+    scale = latent.scale * np.sqrt(variance_per_squared_scale(latent.df))
+    return replace(latent, scale=scale, df=np.full_like(latent.df, np.inf))
 
 
 def _logarithm(observations: Observations) -> Observations:
