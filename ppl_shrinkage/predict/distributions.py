@@ -23,6 +23,8 @@ _LEAST_MEAN, _CONCENTRATIONS = 1e-12, (1e-6, 1e9)
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 # A Newton step this short, in units of the narrowest component, leaves an error of its square.
 _LAST_STEP, _MOST_STEPS = 1e-5, 200
+# Gauss-Hermite quadrature of a standard normal: the nodes, and then their weights.
+_QUADRATURE = np.array([[-(3**0.5), 0, 3**0.5], [1 / 6, 2 / 3, 1 / 6]])
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,25 @@ class StudentTMixture:
             epistemic_variance=epistemic,
             aleatoric_variance=squares * self.aleatoric_variance,
         )
+
+    def without_tails(self) -> Self:
+        """Make each component a Gaussian of the same variance."""
+        scale = self.scale * np.sqrt(variance_per_squared_scale(self.df))
+        return replace(self, scale=scale, df=np.full_like(self.df, np.inf))
+
+    def with_tails_of(self, df: np.ndarray) -> Self:
+        """Split one Gaussian into three, whose variances vary as those within a Student-t do.
+
+        Unlike a Student-t, they have a closed mean when clipped, and a finite one when
+        exponentiated. A far row's own variance stays as it is.
+        """
+        if np.isinf(df).all():
+            return self
+        nodes, weights = _QUADRATURE.reshape(2, -1, *[1] * (self.scale.ndim - 1))
+        factors = np.exp(nodes * np.sqrt(special.polygamma(1, df / 2)))
+        changes = factors / np.sum(weights * factors, axis=0) - 1
+        scale = np.sqrt(self.scale**2 + changes * (self.scale**2 - self.distance_variance))
+        return replace(self, location=self.location + 0 * changes, scale=scale, weights=weights)
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         """Return shape (levels, rows, targets)."""
@@ -237,15 +258,17 @@ class ClippedMixture:
 
     @property
     def mean(self) -> np.ndarray:
-        return ordered_mean(self._by_component[0])
+        return self.latent.average(self._by_component[0])
 
     @property
     def epistemic_variance(self) -> np.ndarray:
-        return ordered_variance(self._by_component[0]) + self._epistemic_variance_within
+        between = self.latent.average((self._by_component[0] - self.mean) ** 2)
+        return between + self._epistemic_variance_within
 
     @property
     def aleatoric_variance(self) -> np.ndarray:
-        return np.maximum(ordered_mean(self._by_component[1]) - self._epistemic_variance_within, 0)
+        within = self.latent.average(self._by_component[1])
+        return np.maximum(within - self._epistemic_variance_within, 0)
 
     def sample(self, draws: int, rng: np.random.Generator) -> np.ndarray:
         return self.latent.sample(draws, rng).clip(self.low, self.high)
@@ -277,7 +300,8 @@ class ClippedMixture:
     @property
     def _epistemic_variance_within(self) -> np.ndarray:
         """The mean's slope in the location is the probability between the bounds."""
-        return ordered_mean(self._by_component[2] ** 2) * self.latent.epistemic_variance_within
+        slopes = self._by_component[2]
+        return self.latent.average(slopes**2) * self.latent.epistemic_variance_within
 
 
 NumberDistribution = StudentTMixture | NegativeBinomialMixture | ClippedMixture

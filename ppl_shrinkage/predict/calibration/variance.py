@@ -1,6 +1,6 @@
 """Calibrating a location and a scale: one Student-t for each row, with fitted variances."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -120,7 +120,9 @@ class VarianceCalibration(FittedCalibration):
         # It rescales the spread within a member, and not that between members.
         centres = first_parameter(usual).mean(axis=1, keepdims=True)
         location = centres + np.sqrt(self.weight_factor) * (first_parameter(draws) - centres)
-        return StudentTMixture.gaussian(location, self.distribution(usual).aleatoric_variance)
+        noise = StudentTMixture.gaussian(location, self.distribution(usual).aleatoric_variance)
+        scale = noise.scale / np.sqrt(variance_per_squared_scale(self.df))
+        return replace(noise, scale=scale, df=self.df)
 
 
 def _lowest_floors(rows: OutOfFold, target: Any) -> np.ndarray:

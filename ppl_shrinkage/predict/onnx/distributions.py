@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 
 from ppl_shrinkage.predict.distributions import (
-    ClippedMixture,
     NegativeBinomialMixture,
     StudentTMixture,
 )
@@ -55,12 +54,6 @@ class Counts(NegativeBinomialMixture):
         # These steps leave a bracket narrower than 1.
         steps = np.log((high - low).max() + 1) / np.log(2) + 2
         return np.floor(bisect(is_enough, low, high, steps.astype(np.int64)))
-
-
-class Clipped(ClippedMixture):
-    @property
-    def mean(self) -> Any:
-        return self._by_component[0].mean(axis=0)
 
 
 class Amounts(HurdleMixture):

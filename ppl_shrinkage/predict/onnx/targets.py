@@ -13,7 +13,7 @@ from ppl_shrinkage.model.likelihoods.hurdle import PROBABILITY
 from ppl_shrinkage.predict.calibration.base import Calibration
 from ppl_shrinkage.predict.network import Parameters, first_parameter
 from ppl_shrinkage.predict.onnx.calibration import distribution
-from ppl_shrinkage.predict.onnx.distributions import Clipped, Counts, Mixture
+from ppl_shrinkage.predict.onnx.distributions import Counts, Mixture
 from ppl_shrinkage.predict.onnx.network import pooled
 from ppl_shrinkage.predict.onnx.novelty import Excess
 from ppl_shrinkage.predict.targets.bounded import (
@@ -24,7 +24,7 @@ from ppl_shrinkage.predict.targets.bounded import (
 )
 from ppl_shrinkage.predict.targets.classes import ClassTarget
 from ppl_shrinkage.predict.targets.numbers import MixtureTarget, NumberPredictive, NumberTarget
-from ppl_shrinkage.predict.targets.positive import _WIDEST, PositiveTarget, as_gaussian
+from ppl_shrinkage.predict.targets.positive import _WIDEST, PositiveTarget
 
 
 class _Probabilities(NamedTuple):
@@ -63,7 +63,7 @@ def _censored(
     target: CensoredTarget, calibration: Calibration, parameters: Parameters, excess: Excess
 ) -> NumberPredictive:
     latent = distribution(calibration, parameters, excess.variance)
-    return NumberPredictive(target, Clipped(latent, *target.likelihood.bounds))
+    return NumberPredictive(target, target.outcome(latent))
 
 
 def _counts(
@@ -98,7 +98,7 @@ def _positive(
     in_all = target.novelty_of(parameters, excess.variance)
     of_distance = in_all - target.novelty_of(parameters, excess.of_levels)
     calibrated = distribution(calibration, parameters, in_all)
-    latent = replace(as_gaussian(calibrated), distance_variance=of_distance)
+    latent = replace(calibrated.without_tails(), distance_variance=of_distance)
     if target.highest_location is not None:
         usual = np.sqrt(np.maximum(latent.scale**2 - of_distance, 0)).clip(max=_WIDEST)
         lift = target.limited_variance * usual**2 * target.scaling.unit

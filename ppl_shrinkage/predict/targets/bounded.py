@@ -173,7 +173,6 @@ class CensoredTarget(NumberTarget):
     #: The bounds in the user's units.
     low: float | None
     high: float | None
-    has_heavy_tails: ClassVar[bool] = False
     is_latent: ClassVar[bool] = True
 
     @classmethod
@@ -218,7 +217,8 @@ class CensoredTarget(NumberTarget):
         return super().log_jacobian(y) * ((low < y) & (y < high))[:, 0]
 
     def outcome(self, latent: StudentTMixture) -> ClippedMixture:
-        return ClippedMixture(latent, *self.likelihood.bounds)
+        gaussians = latent.without_tails().with_tails_of(latent.df)
+        return ClippedMixture(gaussians, *self.likelihood.bounds)
 
     @property
     def users_likelihood(self) -> Any:

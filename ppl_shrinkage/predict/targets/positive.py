@@ -4,14 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import special
 
 from ppl_shrinkage.predict.calibration.base import Calibration
-from ppl_shrinkage.predict.distributions import (
-    StudentTMixture,
-    ordered_mean,
-    variance_per_squared_scale,
-)
+from ppl_shrinkage.predict.distributions import StudentTMixture, ordered_mean
 from ppl_shrinkage.predict.network import Parameters
 from ppl_shrinkage.predict.targets.base import Observations, RowOverflowError
 from ppl_shrinkage.predict.targets.numbers import NumberPredictive, NumberTarget
@@ -23,8 +18,6 @@ _LOWEST_SCORED, _WIDEST = -5.0, 1.5
 _STEPS_A_DOUBLING = 4
 # A variance, in the logarithm's own units, that keeps a novel row's quantiles finite.
 _MOST_NOVELTY = 25.0
-# Gauss-Hermite quadrature of a standard normal, in shape (components, 1, 1).
-_NODES, _WEIGHTS = np.array([[-(3**0.5), 0, 3**0.5], [1 / 6, 2 / 3, 1 / 6]])[..., None, None]
 
 
 @dataclass(frozen=True)
@@ -98,27 +91,17 @@ class PositiveTarget(NumberTarget):
         return replace(distribution, distance_variance=in_all - of_levels)
 
     def outcome(self, latent: StudentTMixture) -> StudentTMixture:
-        return self.with_tails(self._limited(as_gaussian(latent)), latent.df)
+        return self.with_tails(self._limited(latent.without_tails()), latent.df)
 
     def with_tails(self, gaussian: StudentTMixture, df: np.ndarray) -> StudentTMixture:
-        """Split a log-normal into three with its mean, whose variances vary as a Student-t's do.
-
-        A target whose logarithm were truly Student-t would have no mean.
-        """
+        """Each part keeps the whole's mean, or the widest would make a noisy row's mean wild."""
         if np.isinf(df).all():
             return gaussian
-        factors = np.exp(_NODES * np.sqrt(special.polygamma(1, df / 2)))
-        changes = factors / np.sum(_WEIGHTS * factors, axis=0) - 1
-        usual = gaussian.scale**2 - gaussian.distance_variance
-        shifts = -0.5 * self.scaling.unit * changes * usual
-        return replace(
-            gaussian,
-            location=gaussian.location + shifts,
-            scale=np.sqrt(gaussian.scale**2 + changes * usual),
-            weights=_WEIGHTS,
-            # A mixture counts the spread of its locations as epistemic.
-            epistemic_variance=gaussian.epistemic_variance + (_WEIGHTS * shifts**2).sum(axis=0),
-        )
+        parts = gaussian.with_tails_of(df)
+        shifts = 0.5 * self.scaling.unit * (gaussian.scale**2 - parts.scale**2)
+        # A mixture counts the spread of its locations as epistemic.
+        epistemic = parts.epistemic_variance + parts.average(shifts**2)
+        return replace(parts, location=parts.location + shifts, epistemic_variance=epistemic)
 
     def _limited(self, latent: StudentTMixture) -> StudentTMixture:
         """Clip the location and the scale, or the exponential would make an unusual row wild."""
@@ -138,12 +121,6 @@ class PositiveTarget(NumberTarget):
 
     def predictive(self, distribution: StudentTMixture) -> LogNormalPredictive:
         return LogNormalPredictive(self, self.outcome(distribution))
-
-
-def as_gaussian(latent: StudentTMixture) -> StudentTMixture:
-    """Give each component its own variance, and no heavy tails."""
-    scale = latent.scale * np.sqrt(variance_per_squared_scale(latent.df))
-    return replace(latent, scale=scale, df=np.full_like(latent.df, np.inf))
 
 
 def _logarithm(observations: Observations) -> Observations:
