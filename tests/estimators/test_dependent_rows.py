@@ -10,7 +10,16 @@ from sklearn import model_selection as selection
 from sklearn.pipeline import make_pipeline
 
 import ppl_shrinkage as ps
+from ppl_shrinkage.estimators.recipe.column_effects import NoveltyFinder
+from ppl_shrinkage.estimators.recipe.laplace import learn_by_evidence
+from ppl_shrinkage.estimators.recipe.out_of_fold import (
+    _as_new_rows,
+    _between_member_variance,
+    scored,
+)
 from ppl_shrinkage.estimators.splits import Folds
+from ppl_shrinkage.tables.features import Shape
+from ppl_shrinkage.tables.serial_numbers import are_serial_numbers
 from tests.helpers import classifier, line, regressor, rmse
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column")
@@ -72,6 +81,44 @@ def test_a_later_period_is_covered_and_the_final_members_still_learn_from_the_la
         ps.load(tmp_path / "model.zip").fit(x, y)
 
 
+def test_a_time_split_scores_later_rows_as_a_fit_to_the_earlier_ones_would():
+    """Ramps that only later rows climb are untrained, and would make the errors wild."""
+    x = np.arange(200.0)[:, None]
+    problem = ps.ShrinkageRegressor(cv=selection.TimeSeriesSplit(2)).prepare(x, np.sin(x[:, 0] / 9))
+    learned = learn_by_evidence(problem, problem.folds.seen[:2], np.random.default_rng(0))
+    model, folds = learned.fit.model, problem.folds
+    finder = NoveltyFinder.of(problem, model.encoder.features, learned.effects)
+    rows = scored(learned.fit, problem, learned.candidate, folds, finder).fit.rows
+    read, novelty = _as_new_rows(model, rows, problem, folds, finder)
+    is_ramp = model.encoder.features.shapes == Shape.RAMP
+    for member in (0, 1):
+        last_seen = model.encoder.features.of(problem.rows.x[folds.seen[member]][-1:])
+        assert np.all(read[rows.folds == member][:, is_ramp] == last_seen[:, is_ramp])
+        assert np.all(np.diff(novelty[rows.folds == member, 0]) >= 0)
+    assert not np.array_equal(read[:, is_ramp], rows.x[:, is_ramp])
+
+
+def test_members_that_share_a_split_show_the_variance_that_averaging_removes():
+    rows, rng = np.arange(5000), np.random.default_rng(0)
+    folds = Folds.of_splitter(selection.TimeSeriesSplit(4), (rows, rows, None), rows, 8, False)
+    # Each split's members have a bias of their own, which must not count.
+    outputs = rng.normal(0, 0.5, (8, 4000, 1)) + 10 * np.resize(np.arange(4), 8)[:, None, None]
+    variance = _between_member_variance(outputs, folds, rows[1000:])
+    assert variance.mean() == pytest.approx(0.25 * 7 / 8, rel=0.07)
+
+
+def test_a_serial_number_is_read_only_if_it_has_an_effect():
+    rng, number = np.random.default_rng(0), np.arange(60)
+    x = pd.DataFrame({"ticket": 500 + number, "size": rng.normal(size=60)})
+    x["age"], y = rng.integers(20, 70, 60), x["size"] + rng.normal(size=60)
+    assert are_serial_numbers(x.to_numpy().T).tolist() == [True, False, False]
+    model = ps.ShrinkageRegressor(random_state=0).fit(x, y)
+    assert np.array_equal(width(model, x), width(model, x.assign(ticket=9000)))
+    assert np.all(width(model, x.assign(age=9000)) > 2 * width(model, x))
+    drifting = ps.ShrinkageRegressor(random_state=0).fit(x, y + number / 10)
+    assert np.all(width(drifting, x.assign(ticket=9000)) > 2 * width(drifting, x))
+
+
 def test_groups_are_routed():
     x, y = animals(60, 0)
     with sklearn.config_context(enable_metadata_routing=True):
@@ -82,7 +129,7 @@ def test_groups_are_routed():
 
 @pytest.mark.filterwarnings("ignore:The groups parameter")
 @pytest.mark.parametrize(
-    ("cv", "scored", "refits"),
+    ("cv", "tested", "refits"),
     [
         (None, 120, False),
         (5, 120, False),
@@ -94,12 +141,12 @@ def test_groups_are_routed():
         ([(np.arange(90), np.arange(90, 120))], 30, True),
     ],
 )
-def test_no_member_is_scored_on_a_group_that_it_saw(cv, scored, refits):
+def test_no_member_is_scored_on_a_group_that_it_saw(cv, tested, refits):
     rows, groups = np.arange(120), np.arange(120) // 6
     split = Folds.of_splitter(cv, (rows[:, None], rows, groups), rows, 8, has_classes=False)
     for member, seen in enumerate(split.seen):
         assert seen.any() and not np.isin(groups[split.scorers == member], groups[seen]).any()
-    assert (np.sum(split.scorers < 8), split.wastes_rows) == (scored, refits)
+    assert (np.sum(split.scorers < 8), split.wastes_rows) == (tested, refits)
 
 
 @pytest.mark.parametrize(

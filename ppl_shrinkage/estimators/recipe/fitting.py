@@ -27,6 +27,7 @@ from ppl_shrinkage.predict.targets.bounded import CensoredTarget
 from ppl_shrinkage.predict.targets.classes import ClassTarget
 from ppl_shrinkage.predict.targets.numbers import NumberTarget, has_known_noise
 from ppl_shrinkage.tables.features import Features
+from ppl_shrinkage.tables.serial_numbers import are_serial_numbers
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,11 @@ class Fitting:
             finder = NoveltyFinder.of(problem, of_evidence, effects)
             candidate = learned.candidate if len(problem.candidates) > 1 else candidate
             if problem.settings.screens:
-                is_supported, is_plausible = effects.is_supported, effects.is_plausible
-                is_trained = effects.is_worth_training
+                is_supported = effects.is_supported
+                # Every new row has a new serial number, so a doubt about it would widen them all.
+                may_matter = is_supported | ~are_serial_numbers(problem.measures)
+                is_plausible = effects.is_plausible & may_matter
+                is_trained = effects.is_worth_training & may_matter
         features = partial(
             for_gradient_steps,
             of_evidence=of_evidence,
