@@ -1,5 +1,6 @@
 """Checks of new data against the data that a fit was given."""
 
+import inspect
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.inference.inputs import Inputs, argument_name
+from ppl_shrinkage.inference.trace import Model
 
 
 def frame_columns(data: Sequence[Any], keywords: Mapping[str, Any] | None) -> dict[str, list[str]]:
@@ -73,14 +75,19 @@ def index_bounds(inputs: Inputs, sizes: Collection[int]) -> dict[str, np.ndarray
 
 
 def warn_of_new_indices(
-    fitted: Inputs, bounds: Mapping[str, np.ndarray], new: Inputs, sizes: Collection[int]
+    model: Model,
+    fitted: Inputs,
+    bounds: Mapping[str, np.ndarray],
+    new: Inputs,
+    sizes: Collection[int],
 ) -> None:
     """Warn where whole numbers suited an axis of one of these sizes in training, and no longer do.
 
     `bounds` are the `index_bounds` of the training rows.
     """
     # A keyword that had such a size, as its value or its length, says what that has become.
-    pairs = ((fitted.shared[name], new.shared[name]) for name in fitted.shared)
+    defaults = {name: each.default for name, each in inspect.signature(model).parameters.items()}
+    pairs = ((fitted.shared.get(name, defaults.get(name)), now) for name, now in new.shared.items())
     grown = {_size(old): _size(now) for old, now in pairs if _size(old) != _size(now)}
     for path, values in jax.tree.leaves_with_path(new.rows):
         least = bounds.get(argument_name(path))

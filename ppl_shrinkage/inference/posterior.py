@@ -89,6 +89,9 @@ class Posterior:
     def __post_init__(self, known_structure: ModelStructure | None) -> None:
         self._structure = known_structure
 
+    def __repr__(self) -> str:
+        return f"<Posterior by {self.inference}, of {self.record.row_count:,} rows>"
+
     @staticmethod
     def from_draws(
         model: Model,
@@ -277,7 +280,7 @@ class Posterior:
         Raises:
             ValueError: The fit needs `compact=False`. That is so if a prior depends on the rows or
                 on their number, if a latent site or an array in `model_kwargs` has an entry for
-                each row, or if the model runs on only one number of rows.
+                each row, or if the number of rows is fixed in the model.
         """
         saved = self
         if compact and self.record.has_rows:
@@ -506,7 +509,7 @@ class Posterior:
         inputs = Inputs.of(data, {**self.inputs.shared, **keywords}, self.inputs.constants)
         sizes = self.structure.user_site_sizes
         warn_of_new_columns(self.inputs, inputs, sizes)
-        warn_of_new_indices(self.inputs, self._index_bounds(), inputs, sizes)
+        warn_of_new_indices(self.model, self.inputs, self._index_bounds(), inputs, sizes)
         return inputs
 
     def given_or_training_rows(self, data: tuple[Any, ...], need: str) -> Inputs:
