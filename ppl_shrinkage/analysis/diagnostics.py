@@ -132,6 +132,8 @@ class _TableView(Protocol):
 
     def table(self, X: Any) -> pd.DataFrame: ...
 
+    def weighted_held_out(self, data: tuple[Any, ...], sample_weight: Any) -> HeldOut: ...
+
 
 def _new_rows(view: _TableView, X: Any) -> NewRows:
     from ppl_shrinkage.tables.cells import as_frame
@@ -146,7 +148,7 @@ def _new_rows(view: _TableView, X: Any) -> NewRows:
     return rows
 
 
-def diagnose(fit: Fit, *data: Any, key: Key = 0) -> Diagnosis:
+def diagnose(fit: Fit, *data: Any, sample_weight: Any = None, key: Key = 0) -> Diagnosis:
     """Say what is wrong with a fit, and what to change.
 
     Held-out rows show whether the fit beats the mean, whether its intervals hold what they claim at
@@ -162,6 +164,8 @@ def diagnose(fit: Fit, *data: Any, key: Key = 0) -> Diagnosis:
         fit: A `Posterior`, or a fitted estimator.
         *data: Held-out rows with their targets, or an estimator's new rows alone. A `Posterior`
             that was saved without its rows has its predictions checked on these too.
+        sample_weight: For an estimator, how much each held-out row counts. A weighted fit predicts
+            for rows that are weighted as its own were, so judge it on such rows.
         key: A JAX key or an integer, for the draws.
 
     Returns:
@@ -196,7 +200,18 @@ def diagnose(fit: Fit, *data: Any, key: Key = 0) -> Diagnosis:
         0. A `Posterior` without rows is judged only by its history, its units and any frozen site.
     """
     view = view_of(fit)
+    if sample_weight is not None and not (isinstance(view, _TableView) and data[1:]):
+        raise ValueError(
+            "sample_weight is for an estimator's held-out rows and their targets, as in "
+            "diagnose(model, X, y, sample_weight=weights). Pass those, or leave it out."
+        )
     if len(data) == 1 and isinstance(view, _TableView):
         return NewRowsDiagnosis.of_rows(_new_rows(view, data[0]), view.row_count)
-    of_rows = Diagnosis.of_held_out(view.held_out(data, key)) if data else view.left_out_diagnosis()
+    of_rows: Diagnosis | None
+    if isinstance(view, _TableView) and sample_weight is not None:
+        of_rows = Diagnosis.of_held_out(view.weighted_held_out(data, sample_weight))
+    elif data:
+        of_rows = Diagnosis.of_held_out(view.held_out(data, key))
+    else:
+        of_rows = view.left_out_diagnosis()
     return view.diagnosis(data, key).joined(of_rows or Diagnosis.of_held_out(None))

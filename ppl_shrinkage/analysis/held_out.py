@@ -23,10 +23,13 @@ from ppl_shrinkage.inference.log import Check
 _OTHER_LEVELS = (0.2, 0.4, 0.6, 0.8)
 _MOST_MISCALIBRATION, _CHANCE_OF_3_ERRORS = 0.04, 0.00135
 _FEWEST_ROWS = 20
+# A gap in coverage is put down to chance if a right interval shows one as large this often.
+_CHANCE_OF_A_GAP = 0.01
 # A gain over the mean is clear if it is this unlikely by chance, or this share of the variance.
 _CHANCE_OF_A_GAIN, _CLEAR_GAIN = 0.025, 0.2
 # Where the ranks agree, a loss to the mean of up to this share may be a long tail's doing.
 _MOST_LUCKY_LOSS = 0.01
+_MORE_SIGNAL = "It needs more rows, or columns that say more about the target."
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,10 @@ class HeldOut:
         if isinstance(forecast := self.forecast, NumberForecast):
             levels = [*_OTHER_LEVELS, COVERAGE]
             held = [self.sample.mean(forecast.claim(level)[1]) for level in levels]
-            yield f"Intervals of {_percentages(levels)} hold {_percentages(held)} of {self._rows}."
+            yield (
+                f"Intervals of {_percentages(levels)} hold {_percentages(held)} of {self._rows}."
+                + self._why_no_fault(forecast, np.array(levels), np.array(held))
+            )
         if isinstance(forecast, CensoredForecast):
             yield (
                 f"{forecast.is_censored.sum():,} of those are censored. Each counts by its chance "
@@ -80,7 +86,23 @@ class HeldOut:
         if len(forecast.mean) >= _FEWEST_ROWS and (totals := self.totals):
             overall = f"{totals.heading} of {totals.name}: {totals.spelt(totals.overall)}."
             tenths = ", ".join(map(totals.spelt, totals.tenths))
-            yield overall + f" By tenth, from the lowest predictions up: {tenths}." * bool(tenths)
+            by_tenth = f" By tenth, from the lowest predictions up: {tenths}." * bool(tenths)
+            yield overall + by_tenth + totals.explain_dashes(totals.tenths)
+
+    def _why_no_fault(self, forecast: NumberForecast, levels: np.ndarray, held: np.ndarray) -> str:
+        """Explain a visible gap in coverage that the check lets pass.
+
+        The check is more lenient than chance on independent rows, so not every such gap is chance.
+        """
+        gaps, luck = np.abs(held - levels), [_luck_of_rounding(forecast, each) for each in levels]
+        if np.max(gaps - luck) <= _MOST_MISCALIBRATION or self._calibration().problem:
+            return ""
+        rows = len(forecast.mean)
+        errors = np.sqrt(levels * (1 - levels)) * self.sample.stated_error(np.ones(rows))
+        if np.all(gaps <= _z(1 - _CHANCE_OF_A_GAP) * errors + 0.5 / rows):
+            return " So few rows can be that far off by chance."
+        width = "wide" if (held > levels)[np.argmax(gaps / errors)] else "narrow"
+        return f" Some look too {width}, but these rows are too few, or too alike, to be sure."
 
     @property
     def _rows(self) -> str:
@@ -144,13 +166,17 @@ class HeldOut:
         errors, gain = sample.errors_for(_CHANCE_OF_A_GAIN), sample.mean(gains)
         ranks_agree = sample.mean(agreements) > errors * sample.error(agreements)
         by_chance = errors * sample.error(gains)
+        subject, remedy = "The model is", _MORE_SIGNAL
+        if ranks_agree:
+            subject = "The model ranks the rows better than chance, but its predicted values are"
+            remedy = self.remedy
         yield Check.of(
             "skill",
             gain,
             gain
             <= (max(-by_chance, -_MOST_LUCKY_LOSS) if ranks_agree else min(by_chance, _CLEAR_GAIN)),
-            f"The model is no better than always predicting {constant}, as far as {self._rows} "
-            "can show. It needs more rows, or columns that say more about the target.",
+            f"{subject} no better than always predicting {constant}, as far as {self._rows} can "
+            f"show. {remedy}",
         )
 
     def _skill_in_ordering(self, forecast: CensoredForecast) -> Iterator[Check]:
@@ -187,7 +213,8 @@ class HeldOut:
                 f"The predictions of {worst.name} are too "
                 f"{'high' if tenth.predicted > tenth.actual else 'low'} in tenth {number} of "
                 f"{self._rows}, counted from the lowest predictions. {worst.heading} there: "
-                f"{worst.spelt(tenth)}, which chance does not explain. {self.remedy}",
+                f"{worst.spelt(tenth)}, which chance does not explain."
+                f"{worst.explain_dashes([tenth])} {self.remedy}",
             )
 
 

@@ -17,6 +17,7 @@ _TOLERANCE, _TOLERANCE_IN_A_TENTH = 0.02, 0.1
 # A zero that was standardised in float32 comes back within this share of the largest value.
 _ROUNDING = 1e-6
 _MOST_UNDERSTATED = 2.0
+_NO_RATIO = "-"
 
 
 class Total(NamedTuple):
@@ -98,7 +99,12 @@ class Totals:
         if not self.is_amount:
             return f"{float(f'{total.predicted - total.actual:.2g}'):+,g}"
         has_any = total.actual > _ROUNDING * self.overall.actual
-        return f"{total.predicted / total.actual:.2f}" if has_any else "-"
+        return f"{total.predicted / total.actual:.2f}" if has_any else _NO_RATIO
+
+    def explain_dashes(self, shown: list[Total]) -> str:
+        """Return a sentence to follow those totals, if any of them has no ratio."""
+        has_dash = _NO_RATIO in map(self.spelt, shown)
+        return " A dash means that the actual total is 0, so there is no ratio." * has_dash
 
 
 def _judged_outputs(forecast: Forecast) -> list[int]:

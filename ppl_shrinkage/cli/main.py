@@ -5,6 +5,8 @@ import os
 import sys
 import warnings
 from contextlib import suppress
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -25,6 +27,21 @@ app = typer.Typer(
 )
 for command in (demo, fit, predict, check, export, benchmark):
     app.command()(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"ppl-shrinkage {metadata.version('ppl-shrinkage')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Declare the options that belong to no command."""
 
 
 def main(arguments: list[str] | None = None) -> None:

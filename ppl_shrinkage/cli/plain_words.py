@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ppl_shrinkage.analysis.forecasts import CensoredForecast, ClassForecast
@@ -52,11 +53,13 @@ def _of_numbers(data: TrainingTable, assessment: Any) -> list[str]:
     verdict = _comparison(line - ours, _ALIKE_ERRORS * line)
     spread = (assessment.held_out.observed - assessment.held_out.constant()).std()
     average = f"the average for each unit of {data.exposure}" if data.exposure else "the average"
+    typical = float(np.median(np.abs(assessment.held_out.observed - assessment.held_out.mean)))
     return [
-        f"Predictions of {data.y.name} are typically off by about {round_size(ours)}, and the "
-        f"stated 90% range held the true value {coverage:.0%} of the time.",
-        f"Always predicting {average} is off by about {round_size(spread)}, and a "
-        f"straight-line model by {round_size(line)}, which is {verdict}.",
+        f"Predictions of {data.y.name} are typically off by about {round_size(typical)} (half "
+        f"miss by more), and the stated 90% range held the true value {coverage:.0%} of the time.",
+        f"Their RMSE, an average in which large misses count most, is {round_size(ours)}, against "
+        f"{round_size(spread)} for always predicting {average}, and {round_size(line)} for a "
+        f"straight-line model, which is {verdict}.",
     ]
 
 

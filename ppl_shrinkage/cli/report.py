@@ -102,9 +102,10 @@ def _sections(
     yield _paragraph(
         "Relevance is how far predictions move when a column is shuffled, in standard deviations "
         "of the target or in probability. A column is selected if it clearly helps, even if only "
-        "to say how unsure a prediction is. Correlated columns share their relevance, and it "
-        "shows no cause."
+        "to say how unsure a prediction is. Any other may still have an effect, which these rows "
+        "do not show clearly. Correlated columns share their relevance, and it shows no cause."
     )
+    yield from map(_paragraph, summary.describe_unselected(estimator))
     yield _image(draw_ranking(estimator.relevance(), "columns"), "Relevance of the columns")
     relevance = estimator.relevance().sort_values("relevance", ascending=False, kind="stable")
     top = relevance.index[relevance["selected"]][:_MOST_EFFECTS]
@@ -121,7 +122,7 @@ def _sections(
     yield "<h2>How the table was read</h2>"
     yield _paragraph(" ".join([summary.headline(data), *data.notes]))
     columns = relevance[["relevance"]].assign(
-        selected=relevance["selected"].map({True: "yes", False: "no"}),
+        effect=relevance["selected"].map({True: "clear (selected)", False: "not clear here"}),
         **{"read as": summary.column_readings(encoder)},
     )
     yield columns.rename_axis(None).to_html(border=0, float_format="{:.3f}".format)
@@ -133,6 +134,7 @@ def _totals(totals: Totals) -> Iterator[str]:
         + ", and over each tenth of them, from the lowest predictions to the highest"
         * bool(totals.tenths)
         + ". Few rows, or a few large values, can make them differ by chance."
+        + totals.explain_dashes(totals.tenths)
     )
     named = {"all rows": totals.overall} | {
         f"tenth {number}": total for number, total in enumerate(totals.tenths, 1)

@@ -26,7 +26,7 @@ from ppl_shrinkage.tables.parsing import Kind
 
 _MOST_LINES = 30
 _METHODS = {
-    "laplace": "by Laplace's approximation",
+    "laplace": "by the quick method",
     "svi": "by gradient steps",
     "mcmc": "by sampling",
     "nuts": "by sampling",
@@ -116,19 +116,40 @@ def _describe_likelihood(regressor: Any) -> str:
 def describe_scores(data: TrainingTable, encoder: Encoder, assessment: Assessment) -> str:
     lines = ["", scoring_method(data, encoder, assessment)]
     if assessment.scores is not None:
-        lines += ["  " + line for line in score_table(assessment.scores).to_string().splitlines()]
+        lines += score_lines(assessment.scores)
     return "\n".join(lines)
 
 
-def describe_findings(relevance: pd.DataFrame, assessment: Assessment) -> str:
+def score_lines(scores: pd.DataFrame) -> list[str]:
+    return ["  " + line for line in score_table(scores).to_string().splitlines()]
+
+
+def describe_findings(estimator: Any, assessment: Assessment) -> str:
+    relevance = estimator.relevance()
     selected = relevance[relevance["selected"]].sort_values("relevance", ascending=False)
     lines = ["", f"Relevant columns: {len(selected) or 'none'} of {len(relevance):,}"]
     lines += [
         f"  {size:6.3f}  {_printable(name)}"
         for name, size in selected["relevance"][:_MOST_LINES].items()
     ]
-    diagnosis = map(_printable, f"Diagnosis: {assessment.diagnosis}".split("\n"))
-    return "\n".join([*lines, "", *diagnosis])
+    lines += describe_unselected(estimator)
+    return "\n".join([*lines, "", *printable_lines(f"Diagnosis: {assessment.diagnosis}")])
+
+
+def describe_unselected(estimator: Any) -> list[str]:
+    """Name the columns that are not selected but that predictions read, if there are any."""
+    is_selected, encoder = estimator.relevance()["selected"], estimator.table_fit_.model.encoder
+    read = (encoder.names[at] for at in np.unique(encoder.feature_columns))
+    if not (names := [name for name in read if not is_selected[name]]):
+        return []
+    listed = ", ".join(map(_printable, names[:_MOST_LINES]))
+    if rest := names[_MOST_LINES:]:
+        listed += f" and {len(rest):,} more"
+    return [
+        f"Not selected, but still needed by predict: {listed}. These rows show no clear effect of "
+        "such a column, though it may have one. To do without it, fit again with --ignore "
+        f"{_printable(shlex.quote(names[0]))}{', and so on' * bool(names[1:])}."
+    ]
 
 
 def headline(data: TrainingTable) -> str:
@@ -172,10 +193,12 @@ def scoring_method(data: TrainingTable, encoder: Encoder, assessment: Assessment
         f"{data.holdout.describe()}. The saved model uses every row."
     )
     if assessment.is_of_members:
+        tuned = "intervals" if data.task is TargetKind.REGRESSION else "probabilities"
         method = (
             f"Scores on {rows} left-out rows, each predicted by the one network that never saw "
             f"{unseen_by_a_member(data)}. The saved model averages all the networks, which is "
-            "usually a little better. The same rows set how sure it says it is."
+            f"usually a little better. Its {tuned} were tuned on these rows, so new rows are a "
+            "stricter test of those."
         )
     return method + "".join(
         f" The scores do not cover dates after the table's last, where errors are mostly larger: "
@@ -190,6 +213,10 @@ def score_table(scores: pd.DataFrame) -> pd.DataFrame:
         return row.map(form.format).mask(row.isna(), "-")
 
     return scores.apply(spell, axis=1).rename(index=_SCORE_NAMES)
+
+
+def printable_lines(text: str) -> list[str]:
+    return [_printable(line) for line in text.split("\n")]
 
 
 def _printable(name: str) -> str:

@@ -104,7 +104,7 @@ def assess(
             )
     except (ValueError, FloatingPointError) as error:  # it must not cost the first fit
         return Assessment(unscored, failure=str(error))
-    scores = {"model": _scores(held_out.forecast), "linear baseline": _scores(baseline)}
+    scores = {"model": scores_of(held_out.forecast), "linear baseline": scores_of(baseline)}
     diagnosis = of_training.joined(Diagnosis.of_held_out(held_out))
     return Assessment(
         diagnosis, held_out.forecast, pd.DataFrame(scores), held_out.totals, is_of_members
@@ -159,7 +159,7 @@ def _of_second_fit(
     return replace(held_out, sample=RowSample(np.ones(len(held)), holdout.clusters(held)))
 
 
-def _scores(predicted: Forecast) -> dict[str, float]:
+def scores_of(predicted: Forecast) -> dict[str, float]:
     scores = predicted.scores()
     if isinstance(predicted, ClassForecast | CensoredForecast):
         return scores

@@ -87,8 +87,9 @@ class ShrinkageEstimator(BaseEstimator):
         overall size does not matter, and a row of weight 0 is as good as absent. A weighted row
         equals a repeated one only statistically, and an ensemble counts exact copies once.
 
-        `groups`, of shape (rows,), names each row's customer, site or the like. Members then leave
-        out whole groups, so that the intervals hold for new ones. It is passed to any `cv`.
+        `groups`, of shape (rows,) or the name of a column of `X`, gives each row's customer, site
+        or the like. Members then leave out whole groups, so that the intervals hold for new ones.
+        It is passed to any `cv`.
         """
         return self.fit_prepared(self.prepare(X, y, sample_weight, groups))
 
@@ -105,6 +106,7 @@ class ShrinkageEstimator(BaseEstimator):
         table = cells.as_frame(X, "X")
         target_table = cells.target_frame(y, len(table), type(self).__name__)
         self._check_target_shape(y, target_table)
+        groups = _named_groups(table, groups) if isinstance(groups, str) else groups
         labels = [] if groups is None else columns_of_groups(table, groups)
         groups = None if groups is None else group_numbers(groups, len(table))
         whole = table, target_table.squeeze(axis=1).to_numpy(), groups
@@ -160,6 +162,7 @@ class ShrinkageEstimator(BaseEstimator):
         with nullcontext() if self.n_jobs is None else parallel_config(n_jobs=self.n_jobs):
             self.table_fit_ = replace(fit_table(problem, seed), units=units_of(problem))
         self.table_fit_.has_censoring = problem.rows.qualifiers.is_censored is not None
+        self.table_fit_.is_weighted = not np.allclose(problem.rows.weights, 1)
         return self
 
     @property
@@ -203,10 +206,11 @@ class ShrinkageEstimator(BaseEstimator):
         In an ensemble, `relevance` is how far swapping the column moves the predicted mean, in
         standard deviations of the target or in probability. `evidence` is the t statistic of the
         loss that swapping adds on left-out rows, and `selected` allows for the number of columns:
-        a column that moves only the noise can be selected too. One network's are as for the
-        function `relevance`. A category's dummies count as one column, and a column that the fit
-        left out has 0. `scale` is the fitted scale of the column's weights. It decides nothing,
-        because a small scale can feed a large one in a later layer.
+        a column that moves only the noise can be selected too. One that is not selected may still
+        have an effect, which these rows do not show clearly. One network's are as for the function
+        `relevance`. A category's dummies count as one column, and a column that the fit left out
+        has 0. `scale` is the fitted scale of the column's weights. It decides nothing, because a
+        small scale can feed a large one in a later layer.
 
         An ensemble's `relevance` is the root mean square change in `predict` or `predict_proba`,
         over √2, under any likelihood. For a column whose effect simply adds, that is the effect's
@@ -340,3 +344,12 @@ class ShrinkageEstimator(BaseEstimator):
         if is_reordered or len(names) != len(fitted_names):
             raise ValueError(f"y has the columns {names}, but must have {fitted_names}, in order.")
         return self._model.target.read(frame)
+
+
+def _named_groups(table: pd.DataFrame, name: str) -> pd.Series:
+    if name not in table.columns:
+        raise ValueError(
+            f"groups is {name!r}, but X has no such column. Name one of its columns, or pass each "
+            "row's group."
+        )
+    return table[name]

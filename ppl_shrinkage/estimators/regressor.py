@@ -162,8 +162,9 @@ class ShrinkageRegressor(RegressorMixin, ShrinkageEstimator):
         overall size does not matter, and a row of weight 0 is as good as absent. A weighted row
         equals a repeated one only statistically, and an ensemble counts exact copies once.
 
-        `groups`, of shape (rows,), names each row's customer, site or the like. Members then leave
-        out whole groups, so that the intervals hold for new ones. It is passed to any `cv`.
+        `groups`, of shape (rows,) or the name of a column of `X`, gives each row's customer, site
+        or the like. Members then leave out whole groups, so that the intervals hold for new ones.
+        It is passed to any `cv`.
 
         `censored`, of shape (rows,), is True where the true target lies somewhere above `y`, as
         for a machine that was still running. Predictions are of the true target.

@@ -32,8 +32,8 @@ def columns_of_groups(table: pd.DataFrame, groups: Any) -> list[Any]:
 
     Other numbers that do so are measurements of each group.
     """
-    given = pd.DataFrame(cells.in_pandas(groups)).iloc[:, 0]
     numbers = group_numbers(groups, len(table))
+    given = pd.DataFrame(cells.in_pandas(groups)).iloc[:, 0]
     return [
         name
         for name, column in table.items()

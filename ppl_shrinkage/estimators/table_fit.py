@@ -64,6 +64,8 @@ class TableFit:
     units: np.ndarray | None = None
     #: Whether some training rows were censored, as some of any later ones may be.
     has_censoring: bool = False
+    #: Whether the training rows had unequal weights, so that it predicts for rows weighted alike.
+    is_weighted: bool = False
 
     @property
     def qualified_by(self) -> str | None:

@@ -21,19 +21,29 @@ from ppl_shrinkage.analysis.row_sample import RowSample
 from ppl_shrinkage.analysis.view import View
 from ppl_shrinkage.estimators.baseline import mean_shares
 from ppl_shrinkage.estimators.forecasts import forecast_of_blocks, left_out_forecast
-from ppl_shrinkage.estimators.qualifying import with_censoring
+from ppl_shrinkage.estimators.qualifying import censoring_mask, with_censoring
 from ppl_shrinkage.estimators.relevance import column_relevance
 from ppl_shrinkage.estimators.table_fit import Rows, TableFit
 from ppl_shrinkage.inference.record import Departure, Pruned
 from ppl_shrinkage.predict.model import FittedModel
 from ppl_shrinkage.predict.targets.base import Observations
 from ppl_shrinkage.predict.targets.numbers import NumberTarget
+from ppl_shrinkage.support.checks import checked_weights
+from ppl_shrinkage.tables.cells import target_frame
 
 if TYPE_CHECKING:
     from ppl_shrinkage.analysis.export import Export
     from ppl_shrinkage.analysis.forecasts import Forecast
     from ppl_shrinkage.inference.posterior import Posterior
     from ppl_shrinkage.inference.source import Key
+
+_UNWEIGHTED_ROWS = (
+    "The fit was weighted and these rows are not, which can cause that. Give diagnose their "
+    "sample_weight, or fit without weights if they only balance the classes."
+)
+_UNEQUAL_WEIGHTS = (
+    "Very unequal weights can cause that. If they only balance the classes, drop them."
+)
 
 
 @dataclass(frozen=True)
@@ -85,12 +95,28 @@ class TableView(View):
         observations = replace(observations, qualifiers=qualifiers)
         return forecast_of_blocks(model.target, model.blocks(table), observations)
 
+    def held_out(self, data: tuple[Any, ...], key: Key) -> HeldOut:
+        held_out = super().held_out(data, key)
+        return replace(held_out, remedy=_UNWEIGHTED_ROWS) if self.fit.is_weighted else held_out
+
+    def weighted_held_out(self, data: tuple[Any, ...], sample_weight: Any) -> HeldOut:
+        """As in a fit, a row of weight 0 is as good as absent."""
+        table = self.table(data[0])
+        weights = checked_weights("sample_weight", sample_weight, len(table))
+        targets = target_frame(data[1], len(table), "diagnose")
+        masks = [censoring_mask(mask, len(table)) for mask in data[2:] if mask is not None]
+        is_used = weights > 0
+        held_out = super().held_out(tuple(each[is_used] for each in (table, targets, *masks)), 0)
+        return replace(held_out, sample=replace(held_out.sample, weights=weights[is_used]))
+
     def left_out(self) -> HeldOut:
         """An ensemble's training rows, each as the member that left it out predicts it."""
         model, rows = self.fit.model, cast(Rows, self.fit.rows)
         remedy = "Look for wrong values in the target, or for a column that the table lacks."
         if isinstance(model.target, NumberTarget):
             remedy = "Another likelihood may suit the target better."
+        elif self.fit.is_weighted:
+            remedy = _UNEQUAL_WEIGHTS
         sample = RowSample(rows.weights, rows.groups)
         return HeldOut(left_out_forecast(model, rows), sample, "left-out rows", remedy)
 
@@ -119,14 +145,19 @@ class TableView(View):
         return self.input_relevance((), key)
 
     def diagnosis(self, data: tuple[Any, ...], key: Key) -> Diagnosis:
+        diagnosis = self._training_diagnosis(data, key)
+        if self.fit.model.network.members == 1:
+            return diagnosis
+        # Nobody who fits an ensemble asked for a posterior, so that note would read as a fault.
+        return replace(diagnosis, notes=[n for n in diagnosis.notes if "no posterior" not in n])
+
+    def _training_diagnosis(self, data: tuple[Any, ...], key: Key) -> Diagnosis:
         """Check the training rows. The answer under the default key is kept, for the file."""
         fit, is_usual = self.fit, isinstance(key, int) and key == 0
         if fit.diagnosis is not None and (is_usual or fit.rows is None):
             return fit.diagnosis
         if fit.is_laplace_ensemble:  # It chose its own steps, so only left-out rows can fault it.
-            return Diagnosis.of(
-                [], [f"This fit is no posterior, as {fit.record.explain_departure()}."]
-            )
+            return Diagnosis.of([], [])
         if name := fit.qualified_by:  # The checks that read the targets would not allow for it.
             note = f"With {name}, only held-out rows can show whether it missed a pattern."
             diagnosis = Diagnosis.of(list(self.posterior.log.checks()), [note])
@@ -174,7 +205,7 @@ class TableView(View):
         relevance = {name: values * is_read for name, values in self._column_relevance().items()}
         shares = None if model.mean_shares is None else model.mean_shares * is_read[:, None]
         model = replace(model, encoder=encoder, network=network, mean_shares=shares)
-        smaller = TableFit(model, record, None, relevance)
+        smaller = TableFit(model, record, None, relevance, is_weighted=self.fit.is_weighted)
         return self.estimator_with(smaller.without_rows())
 
     def summarise_rows(self) -> None:

@@ -80,9 +80,12 @@ def _frame_of(table: object, what: str) -> pd.DataFrame:
     except ValueError as error:
         raise ValueError(f"The rows of {what} differ in length. Give each every column.") from error
     if array.ndim != 2:
+        column, row = "reshape(-1, 1)", "reshape(1, -1)"
+        if isinstance(table, pd.Series):
+            column, row = f"{what}[[name]]", f"{what}.iloc[[0]]"
         raise ValueError(
             f"{what} must have shape (rows, columns), but it has {array.shape}. Reshape your data "
-            "with reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
+            f"with {column} if it is one column, or {row} if it is one row."
         )
     return pd.DataFrame(array, copy=False)
 

@@ -70,6 +70,10 @@ class Uncached:
 class Column(ABC):
     """The fitted encoding of one column."""
 
+    # For the warnings: what to doubt of odd values, and what to say of those just past the range.
+    _WRITTEN_IN = "units"
+    _IF_A_LITTLE_HIGHER = "That is expected if it counts time, as a year does. If not, check them."
+
     @property
     @abstractmethod
     def kind(self) -> Kind | None:
@@ -100,26 +104,40 @@ class Column(ABC):
         return "has missing values, but had none in training"
 
     def describe_far(self, measure: float) -> str:
+        return (
+            f"has values far outside its range in training, such as {self.spelled(measure)}. "
+            f"{self._usual_range} Check them and their {self._WRITTEN_IN}: predictions there are "
+            "guesses, however sure they look."
+        )
+
+    def describe_all_outside(self, measures: np.ndarray, widens: bool) -> str:
+        """`widens` says whether the model grows less sure outside this column's range."""
+        known, number = measures[~np.isnan(measures)], cast(Number, self.number)
+        advice = f"Check them and their {self._WRITTEN_IN}."
+        if number.inner_range[1] < known.min() and known.max() <= number.limits[1]:
+            advice = self._IF_A_LITTLE_HIGHER
+        effect = (
+            "The intervals widen with the distance." if widens else "Predictions there are guesses."
+        )
+        return (
+            f"has only values outside its usual range in training, such as "
+            f"{self.spelled(known[0])}. {self._usual_range} {advice} {effect}"
+        )
+
+    def spelled(self, measure: float) -> str:
+        """Give enough digits to tell the column's values apart, and none that are only rounding."""
         number = cast(Number, self.number)
-        low, high, example = map(self._spelled, (number.low, number.high, measure))
-        return (
-            f"has values far outside its range in training, about {low} to {high}, such as "
-            f"{example}. Check them and their units: predictions there are guesses, however sure "
-            "they look."
-        )
+        scale = number.core_spread or number.spread or abs(measure) or 1.0
+        digits = 3 + int(np.log10(np.clip(abs(measure) / scale, 1, 1e12)))
+        rounded = float(f"{measure:.{digits}g}")
+        separator = "," * (abs(rounded) >= 10_000)  # A year takes none.
+        return f"{rounded:{separator}.15g}" + " seconds" * number.is_duration
 
-    def describe_all_outside(self, measures: np.ndarray) -> str:
-        low, high, example = map(
-            self._spelled,
-            (*cast(Number, self.number).inner_range, measures[~np.isnan(measures)][0]),
-        )
-        return (
-            f"has only values outside its range in training, about {low} to {high}, such as "
-            f"{example}. Check them and their units: predictions there are guesses."
-        )
-
-    def _spelled(self, measure: float) -> str:
-        return f"{measure:.6g}"
+    @property
+    def _usual_range(self) -> str:
+        """The true ends are not kept, and a few rows may have lain beyond these."""
+        low, high = map(self.spelled, cast(Number, self.number).inner_range)
+        return f"Nearly all training values lay between {low} and {high}."
 
 
 class Reason(StrEnum):
@@ -242,6 +260,8 @@ class Date(Column):
     cycles: list[str]
     #: The time zone in training, or "" for none.
     zone: str
+    _WRITTEN_IN = "format"
+    _IF_A_LITTLE_HIGHER = "Later dates are expected."
 
     @classmethod
     def of(cls, dates: DatetimeArray) -> "Date":
@@ -279,8 +299,9 @@ class Date(Column):
             dates = self._as_in_training(dates, name)
         return _seconds(dates)
 
-    def _spelled(self, measure: float) -> str:
-        return str(np.datetime64(int(measure), "s"))
+    def spelled(self, measure: float) -> str:
+        has_hours = "day" in self.cycles or self.time.high - self.time.low < DAY
+        return str(np.datetime64(int(measure), "s").astype("M8[m]" if has_hours else "M8[D]"))
 
     def _as_in_training(self, dates: DatetimeArray, name: Hashable) -> DatetimeArray:
         if self.zone:
@@ -325,8 +346,8 @@ class TimeOfDay(Column):
     def measure(self, values: Values, name: Hashable) -> np.ndarray:
         return numbers_of(values)
 
-    def _spelled(self, measure: float) -> str:
-        return str(timedelta(seconds=min(max(measure, 0), DAY - 1)))
+    def spelled(self, measure: float) -> str:
+        return str(timedelta(seconds=round(min(max(measure, 0), DAY - 1))))
 
 
 @dataclass(frozen=True)

@@ -160,6 +160,10 @@ class Encoder(Uncached):
         is_dummy = self.input_roles[features.sources] == Role.DUMMY
         return is_dummy | (features.shapes == Shape.INDICATOR)
 
+    def widens_outside(self, name: str) -> bool:
+        """Whether a value outside that column's range in training widens the row's interval."""
+        return self.novelty is not None and self.names.index(name) in self.novelty.gap_columns
+
     def by_name(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return the fit's columns, in order. Those that no feature reads may be absent."""
         if (names := column_names(table)) == self.names:
@@ -272,7 +276,8 @@ class Encoder(Uncached):
             if column.number and column.number.count_if_all_outside(by_column[at]) >= (
                 _FEWEST_ROWS_ALL_OUTSIDE
             ):
-                _warn(parsed[at][0], column.describe_all_outside(by_column[at]))
+                widens = self.widens_outside(self.names[self._read[at]])
+                _warn(parsed[at][0], column.describe_all_outside(by_column[at], widens))
                 warned_far.add(at)
         warned_unknown: set[int] = set()
         size = max(256, _CELLS_AT_A_TIME // max(256, len(self.features.sources), layout.width))

@@ -40,8 +40,7 @@ class NewRows:
         }
         self.faults: dict[str, str] = {}
         self.count = 0
-        room = _MOST_CELLS_COMPARED // max(1, len(self.columns))
-        self._room = int(np.clip(room, _FEWEST_ROWS_COMPARED, MOST_ROWS_COMPARED))
+        self._room = sample_size(len(self.columns))
         # Each row draws a number, which is its index, and the lowest numbers make the sample.
         self._rng = np.random.default_rng(0)
         self._parts: list[pd.DataFrame] = []
@@ -89,6 +88,12 @@ class NewRows:
             else:
                 found[name] = self.columns[name].measure(values, name)[kept].astype(float)
         return found
+
+
+def sample_size(columns: int) -> int:
+    """Return how many rows to keep of a long table with so many columns."""
+    room = _MOST_CELLS_COMPARED // max(1, columns)
+    return int(np.clip(room, _FEWEST_ROWS_COMPARED, MOST_ROWS_COMPARED))
 
 
 def weights_without_copies(rows: pd.DataFrame) -> np.ndarray:

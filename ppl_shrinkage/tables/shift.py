@@ -6,7 +6,6 @@ it holds however many columns there are, and however they depend on each other.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from datetime import timedelta
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -86,6 +85,13 @@ def shifts_of(rows: NewRows, training_rows: int) -> Shifts:
             shifts.shares[name] = max(each.change.size for each in findings)
         else:
             shifts.notes.extend(f"Column {name!r} {words}" for words in comparisons[name].notes())
+    if widened := [
+        n for n, c in comparisons.items() if c.has_left_its_range and encoder.widens_outside(n)
+    ]:
+        shifts.notes.append(
+            f"Most values of {', '.join(map(repr, widened))} lie outside the range in training, "
+            "where the intervals widen with the distance."
+        )
     if len(encoder.imputations) == 1:
         shifts.notes.append(
             "This model is from a release that kept no quantiles, so only a large shift of a "
@@ -103,6 +109,8 @@ class _Comparison(ABC):
     all_rows: int
     #: The least and the most training rows that had a gap.
     gaps: tuple[float, float]
+    #: Whether most of the values lie outside the range in training.
+    has_left_its_range = False
 
     @abstractmethod
     def _changed_values(self, weights: np.ndarray, level: float) -> Finding | None:
@@ -150,6 +158,9 @@ class _Numbers(_Comparison):
         self.is_far = (self.values < lowest) | (self.values > highest)
         self.is_unseen = self.is_gap & (not self.number.share_missing)
         self.is_unseen[~self.is_gap] = self.is_far
+        low, high = self.number.inner_range
+        is_outside = (self.values < low) | (self.values > high)
+        self.has_left_its_range = bool(2 * is_outside.sum() > len(is_outside))
 
     def notes(self) -> Iterator[str]:
         yield from super().notes()
@@ -174,7 +185,7 @@ class _Numbers(_Comparison):
                 side = self._ABOVE if cuts.sides[rise.kind] > 0 else self._BELOW
                 words = (
                     f"has shifted: {_share(rise.new_share)} of its {self._NOUN} are {side} "
-                    f"{self._spelled(cuts.values[rise.kind])}, against "
+                    f"{self.column.spelled(cuts.values[rise.kind])}, against "
                     f"{_at_most(rise.training_share)} in training."
                 )
                 findings.append(Finding(words, rise))
@@ -196,19 +207,13 @@ class _Numbers(_Comparison):
             left = self._shift(undone, weights, _LEVEL_OF_A_MATCH)
             if left is None or left.change.size < _SHARE_LEFT_UNEXPLAINED:
                 units = f", as between {_OTHER_UNITS[factor]}" if factor in _OTHER_UNITS else ""
+                is_now, was = map(self.column.spelled, (now, before))
                 return (
                     f"seems to have changed unit: its values are about {factor:,.10g} times "
                     f"{'larger' if is_larger else 'smaller'} than in training{units}. A typical "
-                    f"size is now {self._spelled(now)}, and was {self._spelled(before)}."
+                    f"size is now {is_now}, and was {was}."
                 )
         return None
-
-    def _spelled(self, value: float) -> str:
-        # Enough digits to tell the column's values apart, and none that are only rounding.
-        scale = self.number.core_spread or self.number.spread or abs(value) or 1.0
-        digits = 3 + int(np.log10(np.clip(abs(value) / scale, 1, 1e12)))
-        rounded = float(f"{value:.{digits}g}")
-        return f"{rounded:,.15g}" + " seconds" * self.number.is_duration
 
 
 class _Times(_Numbers):
@@ -216,9 +221,6 @@ class _Times(_Numbers):
 
     def _new_unit(self, weights: np.ndarray) -> None:
         return None
-
-    def _spelled(self, value: float) -> str:
-        return str(timedelta(seconds=round(min(max(value, 0), DAY - 1))))
 
 
 class _Dates(_Times):
@@ -240,18 +242,16 @@ class _Dates(_Times):
     def notes(self) -> Iterator[str]:
         yield from super().notes()
         if len(self.values) and np.median(self.values) > self.number.inner_range[1]:
+            latest = self.column.spelled(self.values.max())
             yield (
-                f"has later dates than in training, such as {self._spelled(self.values.max())}. "
-                "That is expected, but only new targets can show whether the model still holds."
+                f"has later dates than in training, such as {latest}. That is expected, but only "
+                "new targets can show whether the model still holds."
             )
 
     def _cuts(self) -> list[Cuts]:
         cuts = self.training.ends if len(self.training.ends.values) else self.training.inner
         later = cuts.values + _CENTURY * (cuts.sides > 0)
         return [Cuts(later, cuts.sides, cuts.most_rows, cuts.tolerances)]
-
-    def _spelled(self, value: float) -> str:
-        return str(np.datetime64(int(value), "s").astype("M8[D]"))
 
 
 class _Labels(_Comparison):

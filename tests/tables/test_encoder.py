@@ -249,7 +249,7 @@ def test_a_model_s_missing_words_hold_for_a_frame():
 def test_a_value_far_outside_training_is_named_with_the_range():
     encoder = fitted(np.arange(18, 73))
     assert encoder.encode(frame([90])) > 2
-    with pytest.warns(UserWarning, match="'a' .* range in training, about 15 to 75, such as 900"):
+    with pytest.warns(UserWarning, match="'a' .* such as 900. Nearly all .* between 19.5 and 70.5"):
         encoder.encode(frame([30, 900]))
     with pytest.warns(UserWarning, match="such as 1970-01-01"):
         fitted(LOCAL).encode(frame(["1970-01-01"]))
@@ -259,7 +259,9 @@ def test_ten_rows_that_all_lie_outside_training_are_named_though_none_is_far():
     encoder = fitted(np.arange(18, 73))
     for values in ([90] * 9, [30] + [90] * 20):
         encoder.encode(frame(values))
-    with pytest.warns(UserWarning, match="'a' has only values outside its range .* such as 90"):
+    with pytest.warns(
+        UserWarning, match="'a' has only values outside its usual range .* such as 90"
+    ):
         encoder.encode(frame([90] * 10))
 
 

@@ -106,7 +106,7 @@ def _reliability(axes: Axes, predicted: ClassForecast) -> None:
     axes.vlines(claimed, lower, upper, color=GREY, alpha=0.4, lw=7, label="range of chance")
     right = [predicted.is_right[group].mean() for group in groups]
     axes.plot(claimed, right, "o-", color=BLUE, label="found")
-    axes.set(xlabel="Probability of the predicted class", ylabel="Share of the rows with it")
+    axes.set(xlabel="Probability of the predicted class", ylabel="Share of those that were right")
 
 
 def _confusion(predicted: ClassForecast) -> Figure:

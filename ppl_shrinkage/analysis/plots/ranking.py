@@ -11,7 +11,8 @@ _MOST_BARS = 30
 def draw_ranking(frame: pd.DataFrame, of: str) -> Figure:
     top = frame.sort_values("relevance", ascending=False, kind="stable")[:_MOST_BARS]
     figure, (axes,) = new_figure(6.4, 1.3 + 0.24 * max(len(top), 4))
-    for is_selected, colour, label in ((True, BLUE, "selected"), (False, GREY, "not selected")):
+    styles = (True, BLUE, "selected: a clear effect"), (False, GREY, "not clear from these rows")
+    for is_selected, colour, label in styles:
         if len(rows := np.flatnonzero(top["selected"] == is_selected)):
             axes.barh(rows, top["relevance"].iloc[rows], color=colour, label=label)
     names = [" ".join(map(str, i)) if isinstance(i, tuple) else i for i in top.index]

@@ -120,7 +120,7 @@ def fit(
     ] = None,
     objective: Annotated[
         choices.ObjectiveName | None,
-        _model("With a KL weight of 1. By default elbo, or monte-carlo under --dropout, tempered."),
+        _model("What training maximises. By default a tuned elbo, or monte-carlo with --dropout."),
     ] = None,
     draws: Annotated[
         int | None, _model("A step, for --objective; 1 for elbo and monte-carlo, else 10.", min=1)
@@ -216,7 +216,7 @@ def fit(
     mask = None if data.censored is None else data.censored.to_numpy()
     assessment = assess(estimator, data.x, data.y, holdout, seed, data.holdout, problem, mask)
     typer.echo(summary.describe_scores(data, encoder, assessment))
-    typer.echo(summary.describe_findings(estimator.relevance(), assessment))
+    typer.echo(summary.describe_findings(estimator, assessment))
     if report is not None:
         typer.echo("Drawing the report...", err=True)
         write_report(report, data, encoder, estimator, assessment, model, list(warned))
