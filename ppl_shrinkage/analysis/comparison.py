@@ -24,12 +24,13 @@ class Comparison:
 
     Attributes:
         mean_distance: The root mean square difference between the predictive means, or the class
-            probabilities, in units of the second fit's predictive standard deviation.
+            probabilities, over the root mean square of the second fit's predictive standard
+            deviation. So rows with much noise count most.
         std_ratio: The median over the rows of the first fit's predictive standard deviation over
             the second's. Below 1, the first is the more confident.
         relevance_agreement: The overlap of the inputs' shares of the total relevance, from 0 to 1.
             None for a model whose first argument is no table.
-        selected_by_one: The inputs that only one of the fits selects.
+        selected_by_one: The inputs that only one of the fits selects on the given rows.
         scores: A row for each fit, in the order given: its held-out scores, and the `seconds` that
             fitting took, which are NaN for draws that were made elsewhere. A fit by `fit_laplace`
             adds its `evidence` and `leave_one_out`. They do not charge for fitted scales, so
@@ -67,7 +68,8 @@ class Comparison:
 
     def _differences(self) -> list[str]:
         lines = [
-            f"The predictive means lie {self.mean_distance:.2f} standard deviations apart.",
+            f"The predictive means lie {self.mean_distance:.2f} standard deviations apart, in root "
+            "mean square over the rows.",
             f"The first fit's standard deviations are {self.std_ratio:.2f} times the second's.",
         ]
         if (names := list(self.scores.index)) != ["first", "second"]:
@@ -78,7 +80,8 @@ class Comparison:
                 f"only one selects {disputed}" if disputed else "both select the same inputs"
             )
             lines.append(
-                f"Their relevance overlaps by {self.relevance_agreement:.0%}; {selection}."
+                f"On these rows, their relevance overlaps by {self.relevance_agreement:.0%}; "
+                f"{selection}."
             )
         return lines
 

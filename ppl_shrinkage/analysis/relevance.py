@@ -74,10 +74,12 @@ def relevance(
     Returns:
         One row for each part, in the model's order. `relevance` is in the target's units for a
         `Posterior`, and in its standard deviations for a regressor. `evidence` is the effect over
-        its uncertainty, and `selected` says that it is enough. `scale` is the fitted prior scale
-        of the part's weights, or their root mean square where the prior learns none: it is there
-        to be seen, and takes no part in the rest. An effect below a thousandth of the target's
-        spread is never selected.
+        its uncertainty. For a `Posterior`, `selected` says that it exceeds what chance gives a
+        useless part: 2.5 for a straight line, and nearer 1 for an effect with many degrees of
+        freedom. That is a guide, and holds only if the likelihood is right. `scale` is the fitted
+        prior scale of the part's weights, or their root mean square where the prior learns none:
+        it is there to be seen, and takes no part in the rest. An effect below a thousandth of the
+        target's spread is never selected.
     """
     view = view_of(fit)
     check_choice("of", of, KINDS)

@@ -30,7 +30,7 @@ MOST_CATEGORIES = 100_000
 _SHARE_DISTINCT_IN_AN_IDENTIFIER = 0.95
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]"
-    r"|^(index|key|row|row[\W_]?(no|num|number)|unnamed: \d+)$)"
+    r"|^(index|key|row|row[\W_]?(no|num|number|names?)|unnamed: \d+)$)"
     r"|[a-z](Id|ID)$"
 )
 # A column's standard deviation over the one that its quartiles suggest.

@@ -33,6 +33,16 @@ def test_a_weighted_fit_passes_on_weighted_rows_and_names_the_cause_on_others(ba
     assert all("fit was weighted and these rows are not" in each for each in problems.values())
 
 
+def test_a_file_remembers_that_the_fit_was_weighted(balanced, tmp_path):
+    balanced.save(tmp_path / "m")
+    assert "fit was weighted" in ps.diagnose(ps.load(tmp_path / "m"), X, Y).problems["totals"]
+
+
+def test_an_unknown_label_is_shown_the_classes(balanced):
+    with pytest.raises(ValueError, match="Its classes are 'ham', 'spam'"):
+        ps.diagnose(balanced, X, 1 * IS_SPAM)
+
+
 def test_equal_weights_are_not_blamed(monkeypatch):
     monkeypatch.setattr(fit, "fit_table", handmade.fit_table)
     model = ps.ShrinkageClassifier(hidden=(5,)).fit(X, Y, sample_weight=np.full(1200, 0.1))

@@ -20,7 +20,7 @@ def plot_history(fit: Fit) -> Figure:
 
 
 def _terms(history: pd.DataFrame) -> Figure:
-    titles = {"loss": "Loss", "fit": "Fit term", "kl": "KL term, before its weight"}
+    titles = {"loss": "Loss", "fit": "Misfit to the rows", "kl": "Complexity (unweighted KL)"}
     titles = {name: title for name, title in titles.items() if name in history}
     figure, panels = new_figure(10, 3.2, panels=len(titles))
     stretch = np.arange(len(history)) * _POINTS // len(history)

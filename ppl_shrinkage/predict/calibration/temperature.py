@@ -14,10 +14,12 @@ from ppl_shrinkage.predict.calibration.base import (
 )
 from ppl_shrinkage.predict.distributions import Categorical, ordered_mean
 from ppl_shrinkage.predict.network import Parameters
+from ppl_shrinkage.support.arrays import log_softmax
 from ppl_shrinkage.support.lazy import optimize
 
-# A normal prior on the log of the logits' factor, which separable rows would send to infinity.
-_PRIOR_STD = 0.5
+# Normal priors on the log of the logits' factor, which separable rows would send to infinity, and
+# on each class's offset.
+_FACTOR_STD, _OFFSET_STD = 0.5, 1.0
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,9 @@ class TemperatureScaling(FittedCalibration):
     """One factor on every member's mean logits (Guo et al., 2017)."""
 
     factor: float
+    #: One for each class, if the rows were weighted. Members overfit a few heavy rows, and so
+    #: predict their class too seldom for new ones, which no factor can undo.
+    offsets: list[float] | None = None
 
     @staticmethod
     def summarise(parameters: Parameters, novelty: Any = 0.0) -> Summary:
@@ -45,15 +50,31 @@ class TemperatureScaling(FittedCalibration):
 
     @classmethod
     def fit(cls, rows: OutOfFold, target: Any) -> Self:
-        def cost(log_factor: float) -> float:
-            penalty = 0.5 * (log_factor / _PRIOR_STD) ** 2 / len(rows.y)
-            single = cls(np.exp(log_factor)).around(rows.summary)
-            return penalty - rows.mean(single.log_density(rows.y))
+        logits = rows.summary[0][:, 0].astype(float)
+        is_observed = rows.y == np.arange(logits.shape[1])
+        stds = np.r_[_FACTOR_STD, np.full(logits.shape[1], _OFFSET_STD)]
+        precisions = 1 / stds**2 / len(logits)
 
-        return cls(float(np.exp(optimize.minimize_scalar(cost, bounds=(-6, 3)).x)))
+        def cost_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+            """The point holds the log of the factor, and then the offsets."""
+            scaled = np.exp(point[0]) * logits
+            logs = log_softmax(scaled + point[1:])
+            errors = np.exp(logs) - is_observed
+            gradient = np.r_[rows.mean(errors * scaled).sum(), rows.mean(errors)]
+            cost = 0.5 * precisions @ point**2 - rows.mean(logs[is_observed])
+            return cost, gradient + precisions * point
+
+        is_weighted = not np.allclose(rows.weights, rows.weights[0])
+        bounds = [(-6, 3), *[(None, None) if is_weighted else (0, 0)] * logits.shape[1]]
+        best = optimize.minimize(cost_and_gradient, 0 * stds, jac=True, bounds=bounds, tol=1e-9).x
+        return cls(float(np.exp(best[0])), best[1:].tolist() if is_weighted else None)
+
+    def scaled(self, logits: Any) -> Any:
+        logits = self.factor * logits
+        return logits if self.offsets is None else logits + np.array(self.offsets)
 
     def around(self, summary: Summary) -> Categorical:
-        return Categorical.mixing(self.factor * summary[0].swapaxes(0, 1))
+        return Categorical.mixing(self.scaled(summary[0].swapaxes(0, 1)))
 
     def cost(self, rows: OutOfFold, target: Any) -> float:
         """Return the log loss. To second order, a logit's variance adds p (1 - p) / 2 times it."""
@@ -62,7 +83,7 @@ class TemperatureScaling(FittedCalibration):
         return -rows.mean(single.log_density(rows.y) + added)
 
     def by_draw(self, draws: Parameters, usual: Parameters) -> Categorical:
-        return Categorical.mixing(self.factor * _by_class(draws[LOGITS])[None])
+        return Categorical.mixing(self.scaled(_by_class(draws[LOGITS])[None]))
 
 
 def _moderated(parameters: Parameters, variance: Any) -> np.ndarray:

@@ -94,7 +94,7 @@ def _of_logits(_: MixtureOfLogits, parameters: Parameters, novelty: Any) -> Any:
 
 def _of_temperature(calibration: TemperatureScaling, parameters: Parameters, novelty: Any) -> Any:
     by_member = _moderated_logits(parameters, novelty).mean(axis=1)
-    return softmax(calibration.factor * by_member).mean(axis=0)
+    return softmax(calibration.scaled(by_member)).mean(axis=0)
 
 
 def _moderated_logits(parameters: Parameters, novelty: Any) -> Any:

@@ -11,9 +11,10 @@ import numpy as np
 
 from ppl_shrinkage.model.likelihoods.hurdle import PROBABILITY
 from ppl_shrinkage.predict.calibration.base import Calibration
+from ppl_shrinkage.predict.distributions import StudentTMixture
 from ppl_shrinkage.predict.network import Parameters, first_parameter
 from ppl_shrinkage.predict.onnx.calibration import distribution
-from ppl_shrinkage.predict.onnx.distributions import Counts, Mixture
+from ppl_shrinkage.predict.onnx.distributions import Counts
 from ppl_shrinkage.predict.onnx.network import pooled
 from ppl_shrinkage.predict.onnx.novelty import Excess
 from ppl_shrinkage.predict.targets.bounded import (
@@ -34,7 +35,7 @@ class _Probabilities(NamedTuple):
 @dataclass(frozen=True)
 class _LogNormal:
     target: PositiveTarget
-    encoded: Mixture
+    encoded: StudentTMixture
 
     @property
     def mean(self) -> Any:

@@ -19,6 +19,7 @@ from ppl_shrinkage.tables import cells
 from ppl_shrinkage.tables.spelling import warn_of_twins
 
 MOST_CLASSES = 1000
+_MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,10 @@ class ClassTarget(Target):
         column = frame.iloc[:, 0]
         numbers = pd.Index(self.classes).get_indexer(column.astype(object))
         problem = "{!r}, which is none of the classes of the fit,"
-        cells.refuse(column, "y", numbers < 0, problem, "Drop such rows.")
+        known = ", ".join(map(repr, self.classes[:_MOST_LISTED].tolist()))
+        known += ", ..." * (len(self.classes) > _MOST_LISTED)
+        remedy = f"Its classes are {known}. Write the labels in that way, or drop such rows."
+        cells.refuse(column, "y", numbers < 0, problem, remedy)
         return Observations.of(numbers[:, None])
 
     def encode(self, observations: Observations) -> np.ndarray:

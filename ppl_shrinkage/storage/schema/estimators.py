@@ -16,6 +16,7 @@ SCHEMA = {
         "left_out_diagnosis",
         "units",
         "has_censoring",
+        "is_weighted",
     ),
     "Rows": entry(
         "estimators.table_fit:Rows",
@@ -76,5 +77,7 @@ SCHEMA = {
     "MixtureOfHurdles": entry("predict.calibration.hurdle:MixtureOfHurdles"),
     "HurdleCalibration": entry("predict.calibration.hurdle:HurdleCalibration", "sizes"),
     "MixtureOfLogits": entry("predict.calibration.temperature:MixtureOfLogits"),
-    "TemperatureScaling": entry("predict.calibration.temperature:TemperatureScaling", "factor"),
+    "TemperatureScaling": entry(
+        "predict.calibration.temperature:TemperatureScaling", "factor", "offsets"
+    ),
 }
