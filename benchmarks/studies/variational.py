@@ -16,7 +16,7 @@ from ppl_shrinkage.benchmark.harness.splits import Split
 from ppl_shrinkage.inference.svi.collapse import units_on
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
 
-_SPLITS, _FURTHER_STEPS = 5, 16_000
+_SPLITS = 5
 _SETTINGS: dict[str, dict[str, Any]] = {
     "the defaults": {},
     "members=8": {"members": 8},
@@ -52,11 +52,10 @@ def measure_collapse(seed: int) -> Iterator[dict[str, Any]]:
     # Each has its settings, and the name of any fit that it goes on from.
     plan: dict[str, tuple[dict[str, Any], str | None]] = {
         "the defaults": ({}, None),
-        "collapse": (collapsed, None),
-        "the defaults, then collapse": (collapsed, "the defaults"),
         "long training": (_SETTINGS["long training"], None),
-        "long training, then more": ({"steps": _FURTHER_STEPS}, "long training"),
-        "long training, then collapse": (collapsed | {"steps": _FURTHER_STEPS}, "long training"),
+        "collapse": (collapsed, None),
+        "collapse, then more": ({}, "collapse"),
+        "collapse, members=2": (collapsed | {"members": 2}, None),
     }
     fits: dict[str, list[ps.Posterior]] = {}
     for name, (settings, earlier) in plan.items():

@@ -11,6 +11,8 @@ from numpyro.infer import SVI
 from scipy import optimize, stats
 
 import ppl_shrinkage as ps
+from ppl_shrinkage.inference.svi.training import train
+from ppl_shrinkage.runtime.randomness import as_key_data
 from tests.helpers import exact_posterior, initial_params, line, plain_linear_model, terms
 
 X, Y = line(40, noise=0.5)
@@ -117,10 +119,14 @@ def test_both_bounds_reach_the_evidence_and_keep_the_dependence_between_layers()
         assert np.corrcoef(draws["slope"], draws["output_weight"].ravel())[0, 1] < -0.8
 
 
+@pytest.fixture(scope="module")
+def network_fit():
+    return collapsed_fit(ps.Network(hidden=(8,)), *line(100), steps=1500, members=2)
+
+
 @pytest.mark.slow
-def test_a_network_s_fit_is_saved_without_its_rows_and_analysed(tmp_path):
-    x, y = line(100)
-    fit = collapsed_fit(ps.Network(hidden=(8,)), x, y, steps=1500, members=2)
+def test_a_network_s_fit_is_saved_without_its_rows_and_analysed(network_fit, tmp_path):
+    fit, (x, y) = network_fit, line(100)
     fit.save(tmp_path / "fit")
     again = ps.load(tmp_path / "fit")
     np.testing.assert_equal(again.predict(X, key=0), fit.predict(X, key=0))
@@ -133,6 +139,24 @@ def test_a_network_s_fit_is_saved_without_its_rows_and_analysed(tmp_path):
     assert ps.to_arviz(again, x, y, draws=20)["log_likelihood"]["y"].shape == (1, 20, 100)
     with pytest.raises(ValueError, match="prune needs independent layers"):
         ps.prune(fit)
+
+
+@pytest.mark.slow
+def test_a_new_fit_of_a_network_goes_on_from_a_tempered_mean_field(network_fit):
+    network = network_fit.model
+    first = train(
+        network,
+        network_fit.inputs,
+        key_data=np.asarray(as_key_data(0)),
+        steps=1500,
+        objective=ps.ShrinkageELBO(kl_weight=0.2, warmup_steps=1050),
+        guide=ps.EMGuide(network, init_std=0.05),
+        learning_rate=0.04,
+        members=2,
+    )
+    by_hand = collapsed_fit(network, *line(100), steps=1500, init=first)
+    np.testing.assert_equal(network_fit.stacked_params, by_hand.stacked_params)
+    assert (network_fit.history.kl_weight == 1).all() and network_fit.record.departure is None
 
 
 def test_collinear_units_and_hardly_any_noise_stay_finite():

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -41,6 +42,9 @@ from ppl_shrinkage.model.layers.layer import Layer
 from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 from ppl_shrinkage.support.checks import check_count, check_instance, checked_weights
 
+# Chosen by the bound and on left-out rows. Anything from 0.1 to 0.4 did about as well.
+_KL_WEIGHT_BEFORE_COLLAPSE = 0.2
+
 
 class _Defaults(NamedTuple):
     steps: int = 4000
@@ -70,6 +74,8 @@ class _Setup(NamedTuple):
     steps: int
     learning_rate: float
     start: Arrays | None
+    #: The objective and the guide of a first stage, whose result is then the start.
+    first_stage: tuple[Objective, EMGuide] | None = None
 
 
 def fit_svi(
@@ -119,6 +125,9 @@ def fit_svi(
             with spikes in the gradient clipped.
         guide: By default an `EMGuide` with the options that the objective needs, or else `init`'s.
             `EMGuide(model, collapse="output")` integrates that layer out, for a tighter bound.
+            If you leave out `objective` and `init`, a model of several layers then takes `steps`
+            twice: under the default guide at a KL weight of 0.2, and from there under yours at 1.
+            The history holds the second stage.
         weights: Shape (rows,). A row's log-likelihood counts this many times.
         members: Separate fits to mix evenly, which predicts better; by default 1, or `init`'s.
         init: A variational fit of this model to go on from, on the same rows or on others. It
@@ -182,23 +191,27 @@ def fit_svi(
         starts = _prepared(guide, model, inputs, structure, key_data, 1 if init else members)
         setup = _for_a_numpyro_guide(starts, elbo, steps, init)
 
-    fit = train(
+    run_stage = partial(
+        train,
         model,
         inputs,
         key_data=key_data,
         steps=setup.steps,
-        objective=setup.objective,
-        guide=setup.guide,
         optimizer=None if optimizer is None else checked_optimizer(optimizer),
         learning_rate=setup.learning_rate,
         batch_size=batch_size,
         weights=row_weights,
         members=members,
-        start=setup.start,
         progress=progress,
         reserved_rows=init.record.row_capacity if init else 0,
         structure=structure,
-        warns_of_collapse=True,
+    )
+    start = setup.start
+    if setup.first_stage:
+        first_objective, first_guide = setup.first_stage
+        start = run_stage(objective=first_objective, guide=first_guide).stacked_params
+    fit = run_stage(
+        objective=setup.objective, guide=setup.guide, start=start, warns_of_collapse=True
     )
     fit.record = fit.record.completed(began, frames)
     return fit
@@ -234,11 +247,20 @@ def _for_em(
         raise ValueError("The guide was built for another model. Pass EMGuide(model).")
     start = None if init is None else warm_start(init, model, structure.given)
 
-    steps = steps or defaults.steps
+    steps, first_stage = steps or defaults.steps, None
     if is_default and init is None:
-        objective = ShrinkageELBO(warmup_steps=int(defaults.share_warming_up * steps))
+        warmup_steps = int(defaults.share_warming_up * steps)
+        if guide.family.collapse is not None and len(layers) > 1:
+            # A mean field finds units that cost less KL than those that collapse finds by itself.
+            # At the full weight it would switch off many that collapse can afford to keep.
+            tempered = ShrinkageELBO(
+                kl_weight=_KL_WEIGHT_BEFORE_COLLAPSE, warmup_steps=warmup_steps
+            )
+            first_stage = tempered, EMGuide(model, init_std=defaults.init_std)
+        else:
+            objective = ShrinkageELBO(warmup_steps=warmup_steps)
     objective.check_steps(steps)
-    return _Setup(objective, guide, steps, defaults.learning_rate, start)
+    return _Setup(objective, guide, steps, defaults.learning_rate, start, first_stage)
 
 
 def _prepared(

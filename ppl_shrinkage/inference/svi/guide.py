@@ -65,6 +65,8 @@ class EMGuide:
           gradient steps in place of the M-step.
         - Drawing the layer needs the training rows, so the fit keeps up to 4,000 draws of it, and
           repeats them if you ask for more. A file holds those draws and no rows.
+        - By default, `fit_svi` starts a model of several layers from a fit without `collapse`, so
+          `init_std` is not used. To start afresh, pass an `objective`.
         - A later fit of the same model with this fit as `init` keeps `collapse`, unless you pass
           another guide.
     """
