@@ -165,7 +165,7 @@ def classifier(seed: Seed = 0, as_json: Json = False) -> None:
 
 @measure.command()
 def dependent(
-    splits: Annotated[int, typer.Option(min=1, help="Splits of each grouped table.")] = 5,
+    splits: Annotated[int, typer.Option(min=1, max=9, help="Splits of each table.")] = 5,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
