@@ -12,11 +12,18 @@ from ppl_shrinkage.runtime.compilation import Compiled
 from ppl_shrinkage.runtime.parallel import tracing
 
 _UNOPTIMISED = "jax_disable_most_optimizations"
-_LOOPS = (TeamSteps.advance, Chains._advance_team)
+#: A linear model this small takes thousands of steps in less time than XLA would spend optimising.
+_FEW_PARAMETERS, _FEW_DRAWN_ROWS = 24, 1024
 _ON_DISK = {
     "jax_compilation_cache_dir": str(Path.home() / ".cache" / "ppl-shrinkage-tests"),
     "jax_persistent_cache_min_compile_time_secs": 0.0,
 }
+#: They make the compiler about three times as quick. Later versions refuse the first.
+XLA_FLAGS = (
+    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    if jax.__version__.startswith("0.10.")
+    else ""
+)
 
 
 def economise():
@@ -24,9 +31,7 @@ def economise():
     for name, value in _ON_DISK.items():
         os.environ[name.upper()] = str(value)  # for subprocesses
         jax.config.update(name, value)
-    if jax.__version__.startswith("0.10."):  # A flag that XLA does not know is fatal.
-        flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-        os.environ.setdefault("XLA_FLAGS", flags)
+    os.environ.setdefault("XLA_FLAGS", XLA_FLAGS)
     jax.config.update(_UNOPTIMISED, True)
     Compiled._compile = _optimising_loops(Compiled._compile)
 
@@ -42,10 +47,21 @@ def optimising():
 
 
 def _optimising_loops(compile_):
-    def compile_at_its_level(self, *arguments):
-        if getattr(self._function, "__func__", None) not in _LOOPS:
-            return compile_(self, *arguments)
+    def compile_at_its_level(self, leaves, structure, types):
+        if not _runs_long(self._function, jax.tree.unflatten(structure, leaves)):
+            return compile_(self, leaves, structure, types)
         with tracing, optimising():
-            return compile_(self, *arguments)
+            return compile_(self, leaves, structure, types)
 
     return compile_at_its_level
+
+
+def _runs_long(function, arguments):
+    """It goes by the program alone, so that no result depends on which test compiled it first."""
+    method = getattr(function, "__func__", None)
+    if method is not TeamSteps.advance:
+        return method is Chains._advance_team
+    steps, ((params, _), table, *_) = function.__self__, arguments
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(params))
+    drawn_rows = (steps.batch_size or table.row_count) * steps.objective.draws
+    return parameters > _FEW_PARAMETERS or drawn_rows > _FEW_DRAWN_ROWS

@@ -17,7 +17,8 @@ from ppl_shrinkage.inference.svi import loop
 from ppl_shrinkage.inference.svi.batches import BatchStream
 from ppl_shrinkage.inference.svi.optimizer import cosine_adam
 from ppl_shrinkage.runtime import progress
-from tests.helpers import line, linear_model
+from tests.helpers import line, linear_model, plain_linear_model
+from tests.marks import slow_except
 
 X, Y = line(60)
 KNOWN_NOISE = ps.GaussianLikelihood(ps.FixedNoise(0.8))
@@ -57,7 +58,9 @@ def test_a_linear_model_reaches_the_exact_posterior_mean(estimator, batch_size, 
     np.testing.assert_allclose(np.exp(log_std), np.diag(precision) ** -0.5, rtol=0.06)
 
 
-@pytest.mark.parametrize("hyperprior", [ps.HalfCauchy(), ps.LogUniform()], ids=str)
+@pytest.mark.parametrize(
+    "hyperprior", slow_except([ps.HalfCauchy(), ps.LogUniform()], ps.HalfCauchy()), ids=str
+)
 def test_ard_switches_an_irrelevant_input_off(hyperprior):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(300, 2))
@@ -250,7 +253,9 @@ def test_one_huge_gradient_does_not_stall_the_default_optimiser():
     "optimizer", [optax.MultiSteps(optax.adam(0.03), 2), optax.lbfgs()], ids=["MultiSteps", "lbfgs"]
 )
 def test_optimisers_with_other_interfaces_find_the_line(optimizer):
-    fit = ps.fit_svi(linear_model, X, Y, key=0, steps=1000, optimizer=optimizer)
+    # A line search needs a loss without noise. On the ELBO, it ends wherever its last step lands.
+    options = {"steps": 1000, "optimizer": optimizer, "objective": ps.MonteCarloBound()}
+    fit = ps.fit_svi(plain_linear_model, X, Y, key=0, **options)
     np.testing.assert_allclose(fit.params["linear_weight.mean"][:, 0], [2, 0], atol=0.15)
 
 
