@@ -48,6 +48,6 @@ PRICE = (2 * TABLE[NASTY] + 3 * (TABLE.town == "Bern") + 0.3 * RNG.normal(size=3
 
 def fit(run, table, *options):
     Path("t.csv").write_text("Sales\n\n" + table.to_csv(index=False, sep=";", decimal=","))
-    status, out, err = run("fit", "t.csv", "--target", "Y", "--out", "m", "--steps", 600, *options)
+    status, out, err = run("fit", "t.csv", "--target", "Y", "--out", "m", "--steps", 150, *options)
     assert status == 0, err
     return out

@@ -6,7 +6,9 @@ import pandas as pd
 import ppl_shrinkage as ps
 from ppl_shrinkage.analysis.diagnostics import Diagnosis
 from ppl_shrinkage.estimators.table_fit import TableFit
+from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.record import Record
+from ppl_shrinkage.inference.svi.members import VariationalMembers
 from ppl_shrinkage.model.factors import Family, Gaussian
 from ppl_shrinkage.predict.model import FittedModel
 from ppl_shrinkage.predict.network import FittedNetwork
@@ -26,6 +28,12 @@ def random_weights(network, inputs, members=2, seed=0):
         mean, log_std = rng.normal(size=(2, members, *shape)).astype(np.float32)
         params |= Gaussian(0.4 * mean, 0.3 * log_std - 3).params(site)
     return FactorWeights(params, MEAN_FIELD)
+
+
+def posterior(network, x, y):
+    """A variational fit of one member, with such factors."""
+    params, record = random_weights(network, x.shape[1], members=1).params, Record({}, 0.0, len(x))
+    return ps.Posterior(network, VariationalMembers(MEAN_FIELD), params, Inputs.of((x, y)), record)
 
 
 def fit_table(problem, seed=0, propagates=False):

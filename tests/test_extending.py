@@ -88,6 +88,7 @@ def test_a_prior_that_is_not_gaussian_gives_the_posterior_that_quadrature_does()
     assert stats.kstest(prior_draws, stats.laplace(scale=0.01).cdf).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_a_prior_that_only_names_its_groups_is_fitted_as_ard_is(tmp_path):
     network = ps.Network(hidden=(3,), prior=UnitScales())
     ours, theirs = (
@@ -109,6 +110,7 @@ def test_a_hyperprior_with_only_a_density_is_fitted_as_by_its_closed_m_step(fitt
     np.testing.assert_allclose(theirs["output_unit_std"], ours["output_unit_std"], 1e-3, 1e-4)
 
 
+@pytest.mark.slow
 def test_a_likelihood_is_fitted_predicted_and_exported_as_numbers_not_classes():
     x, _ = line(400)
     counts = np.random.default_rng(0).poisson(np.exp(1 + 0.5 * x[:, 0]))

@@ -23,6 +23,7 @@ def approximate():
     return ps.fit_svi(plain_linear_model, X, Y, key=0)
 
 
+@pytest.mark.newest
 def test_healthy_fits_pass_every_check_that_applies(exact, approximate):
     sampled, variational = ps.diagnose(exact, *NEW), ps.diagnose(approximate, *NEW)
     assert (sampled.problems, variational.problems) == ({}, {})
@@ -39,18 +40,21 @@ def test_healthy_fits_pass_every_check_that_applies(exact, approximate):
     assert "Calibration was not checked" in str(ps.diagnose(exact))
 
 
+@pytest.mark.slow
 def test_a_funnel_diverges():
     network = ps.Network(hidden=(), prior=ps.ARD(parametrization=ps.Hierarchical()))
     fit = ps.fit_nuts(network, X, np.roll(Y, 1), key=0, target_accept=0.6)
     assert "expanded parametrization" in ps.diagnose(fit).problems["divergences"]
 
 
+@pytest.mark.newest
 def test_shallow_trees_saturate_and_give_few_effective_draws():
     fit = ps.fit_nuts(plain_linear_model, X, Y, key=0, draws=20, max_tree_depth=1)
     assert ps.diagnose(fit).problems.keys() >= {"tree_depth", "effective_draws"}
     assert "narrower" not in str(ps.diagnose(fit))
 
 
+@pytest.mark.slow
 def test_r_hat_judges_predictions_and_not_weights():
     def model(x, y=None, squared=False):
         slope = ps.dense("slope", jnp.ones((1, 1)), 1, prior=ps.FixedScale(), bias=False)[0, 0]
@@ -67,6 +71,7 @@ def test_r_hat_judges_predictions_and_not_weights():
 
 
 @pytest.mark.parametrize(("chains", "rounding"), [(1, 0.0), (1, 3e-7), (4, 3e-7)])
+@pytest.mark.newest
 def test_a_frozen_chain_fails_though_its_rounding_mixes_well(exact, chains, rounding, tmp_path):
     draws = {name: values[:chains].copy() for name, values in exact.params.items()}
     for values in draws.values():
@@ -103,6 +108,7 @@ def test_a_short_fit_has_a_rising_bound():
     assert "more steps" in ps.diagnose(fit).problems["bound"]
 
 
+@pytest.mark.slow
 def test_an_overwhelming_prior_shrinks_the_network_to_nothing():
     objective = ps.ShrinkageELBO(kl_weight=1000.0)
     with pytest.warns(UserWarning, match="shrunk to nothing"):
@@ -118,6 +124,7 @@ def test_wrong_noise_shows_on_held_out_rows(approximate, noise, word):
     assert word in ps.diagnose(approximate, *line(500, noise, seed=1)).problems["calibration"]
 
 
+@pytest.mark.newest
 def test_a_row_that_the_fit_leans_on_has_a_high_pareto_k():
     x, y = X.copy(), Y.copy()
     x[0, 1], y[0] = 40, 25

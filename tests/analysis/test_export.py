@@ -17,7 +17,10 @@ IS_OLD = az.__version__.startswith("0.")
 X, Y = line(40, noise=0.5)
 TABLE = pd.DataFrame(X, columns=["signal", "junk"])
 # ArviZ 0.23 plots in a way that Matplotlib has deprecated.
-pytestmark = pytest.mark.filterwarnings("ignore:Passing a dict or None as alias_mapping")
+pytestmark = [
+    pytest.mark.newest,
+    pytest.mark.filterwarnings("ignore:Passing a dict or None as alias_mapping"),
+]
 # Of only 40 rows, some sway a variational fit or a short chain enough for ArviZ to say so.
 MAY_HAVE_A_HIGH_PARETO_K = pytest.mark.filterwarnings(
     "ignore:Estimated shape parameter of Pareto distribution:UserWarning"
@@ -80,6 +83,7 @@ def test_every_group_is_there_with_names_and_arviz_works_on_it(exports, method, 
     assert_survives_netcdf(export, tmp_path / "fit.nc")
 
 
+@pytest.mark.slow
 @MAY_HAVE_A_HIGH_PARETO_K
 # ArviZ 0.23's `compare` sorts in a way that pandas has deprecated.
 @pytest.mark.filterwarnings("ignore:The inplace keyword in DataFrame.sort_values")
@@ -87,13 +91,15 @@ def test_loo_is_the_exact_leave_one_out_density(exports):
     exact = 0.0
     for row in range(40):
         mean, covariance = exact_posterior(np.delete(X, row, 0), np.delete(Y, row))
-        x = np.append(X[row], 1)
+        x = np.array([*X[row], 1], float)
         exact += stats.norm(x @ mean, np.sqrt(0.25 + x @ covariance @ x)).logpdf(Y[row])
     assert elpd(exports["nuts"]) == pytest.approx(exact, abs=0.3)
     blind = ps.to_arviz(ps.fit_svi(plain_linear_model, X[::-1], Y, key=0))
     assert az.compare({"blind": blind, **exports}).index[-1] == "blind"
 
 
+# ArviZ 1.x reads its groups in a way that xarray has deprecated.
+@pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated")
 def test_power_scaling_finds_that_the_data_outweigh_the_prior(exports):
     def sensitivity(part):
         if IS_OLD:
@@ -103,6 +109,7 @@ def test_power_scaling_finds_that_the_data_outweigh_the_prior(exports):
     assert 0 < np.max(sensitivity("prior")) < 0.05 < np.min(sensitivity("likelihood"))
 
 
+@pytest.mark.slow
 def test_rows_that_every_draw_is_sure_of_are_scored():
     likelihood = ps.CensoredLikelihood(0, noise=ps.FixedNoise(0.1))
     network = ps.Network(hidden=(), prior=ps.FixedScale(), likelihood=likelihood)
@@ -133,6 +140,7 @@ def test_r_hat_and_effective_draws_are_those_of_an_autoregression_at_its_worst_n
     assert Mixing.of_draws(apart[2:].reshape(1, -1, 1)).r_hat > 1.02
 
 
+@pytest.mark.slow
 def test_scoped_names_improper_priors_and_tempering(tmp_path):
     network = ps.Network(hidden=(2,), blocks=1, prior=ps.SparseVD())
     model, objective = numpyro.handlers.scope(network, "net"), ps.ShrinkageELBO(kl_weight=0.5)

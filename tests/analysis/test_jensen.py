@@ -35,6 +35,7 @@ def test_the_expanded_gap_matches_the_oracle(oracle):
         assert found.first_order == pytest.approx(0.5 * case["width"] ** 2 * 1.5**2, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_the_standard_error_is_the_spread_of_repeated_estimates():
     model = one_unit(ps.GaussianNoise(0.5))
     repeats = [gap(model, np.ones((3, 1)), Y.repeat(3), key=key, draws=250) for key in range(40)]
@@ -105,6 +106,7 @@ def test_an_estimate_that_rests_on_a_few_draws_says_so():
     assert gap(model, draws=250).note == ""
 
 
+@pytest.mark.slow
 def test_a_posterior_is_taken_at_its_means():
     x, y = line(20)
     prior = ps.Dropout(ps.GaussianNoise(0.01), structure=ps.ARDADD)
@@ -118,6 +120,7 @@ def test_a_posterior_is_taken_at_its_means():
     assert found.estimate == pytest.approx(found.first_order, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_regressor_s_gap_does_not_depend_on_the_data_s_units():
     x, y = (values.astype(float) for values in line(20))
     settings = {"hidden": (), "blocks": 0, "steps": 300, "members": 1, "random_state": 0}

@@ -7,6 +7,7 @@ import pytest
 import ppl_shrinkage as ps
 from tests.helpers import line
 
+pytestmark = pytest.mark.slow
 X, Y = line(100)
 TABLE = pd.DataFrame(X[:, ::-1], columns=["junk", r"cost $\oops$"])
 

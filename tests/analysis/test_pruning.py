@@ -15,12 +15,8 @@ def error(fit):
     return rmse(fit.predict(X[TEST], key=0, draws=100)["mean"].mean(axis=0), Y[TEST])
 
 
-SLOW = [ps.WeightARD(), ps.SparseVD(multiplicative=True)]
-
-
-@pytest.mark.parametrize(
-    "prior", [ps.ARD(), *(pytest.param(p, marks=pytest.mark.slow) for p in SLOW)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("prior", [ps.ARD(), ps.WeightARD(), ps.SparseVD(multiplicative=True)])
 def test_a_pruned_posterior_is_smaller_in_its_matrices_and_its_file(prior, tmp_path):
     objective = ps.ShrinkageELBO(estimator=ps.LocalReparametrization(), warmup_steps=1000)
     network = ps.Network(hidden=(100, 40), prior=prior)

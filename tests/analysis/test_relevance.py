@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import ppl_shrinkage as ps
+from tests import handmade
 from tests.helpers import plain_linear_model
 
 RNG = np.random.default_rng(0)
@@ -40,7 +41,7 @@ def test_what_a_program_does_not_show_is_refused(fit, of, message):
 
 def test_units_and_blocks_matter_only_if_they_reach_the_output():
     network = ps.Network(hidden=(2,), blocks=2, prior=ps.ADD())
-    fit = ps.fit_svi(network, X, Y, key=0, steps=1)
+    fit = handmade.posterior(network, X, Y)
     weights = {
         "hidden0": [[1, 1], [0, 0], [0, 0]],
         "block0": [[0, 5], [0, 0]],  # large, but it writes a unit that nothing reads

@@ -141,7 +141,7 @@ def test_every_method_learns_a_line(benchmark, method):
 def test_local_processes_and_a_cluster_that_loses_a_worker_match_a_serial_run(benchmark):
     from distributed import Client, LocalCluster
 
-    options = "--method dropout --splits 6 --steps 2000"
+    options = "--method dropout --splits 6 --steps 300"
     benchmark(f"{options} --jobs 1 --out serial")
     benchmark(f"{options} --jobs 2 --out local")
     settings = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}

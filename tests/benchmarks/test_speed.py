@@ -9,14 +9,18 @@ import ppl_shrinkage as ps
 from benchmarks import speed
 from ppl_shrinkage.runtime.randomness import as_key_data
 from tests.helpers import initial_params, terms
+from tests.marks import slow_except
+
+CASES = {
+    f"{case.name} {case.estimator}": case
+    for case in speed.cases()
+    if case.objective.draws > 1 or case.name == "lenet-5"
+}
 
 
-@pytest.mark.parametrize(
-    "case",
-    [case for case in speed.cases() if case.objective.draws > 1 or case.name == "lenet-5"],
-    ids=lambda case: f"{case.name} {case.estimator}",
-)
-def test_the_hand_written_loop_computes_the_engine_s_loss_and_gradient(case):
+@pytest.mark.parametrize("name", slow_except(CASES, "ard-add weight-sampling"))
+def test_the_hand_written_loop_computes_the_engine_s_loss_and_gradient(name):
+    case = CASES[name]
     x, y = (values[:32] for values in case.data())
     guide = ps.EMGuide(case.network, init_std=0.1, point_estimates=case.name == "dropout-tail")
 

@@ -61,6 +61,7 @@ def test_a_fitted_model_predicts_in_a_new_process_by_column_name(run):
     np.testing.assert_allclose(found.iloc[:, 1:], fresh.predict_interval(x[:40], 0.5), rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_fit_takes_the_noise_its_structure_and_the_objective(run):
     Path("t.csv").write_text("x,y\n" + "".join(f"{i},{2 * i}\n" for i in range(20)))
     options = "--dropout gaussian --rate 0.2 --prior ard-add --objective tail-adaptive --draws 3"

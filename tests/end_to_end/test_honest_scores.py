@@ -16,6 +16,7 @@ def table(run):
     return write_shop_table()
 
 
+@pytest.mark.slow
 def test_the_report_opens_with_five_sentences_and_the_shares_add_up(run, table):
     status, out, _ = run(*FIT, "--likelihood", "negative-binomial", "--report", "page.html")
     assert status == 0 and "modelled as a count" in out and "fit with --time day" in out

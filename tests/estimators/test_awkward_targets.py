@@ -1,6 +1,5 @@
 """Counts, piles on a bound, and noise with several modes."""
 
-import warnings
 from functools import cache
 
 import numpy as np
@@ -13,6 +12,7 @@ from ppl_shrinkage.estimators.candidates import piled_bounds
 from ppl_shrinkage.predict.distributions import NegativeBinomialMixture, StudentTMixture
 from ppl_shrinkage.predict.targets.numbers import gap_between_ties
 from tests.helpers import regressor
+from tests.marks import slow_except
 
 KINDS = {
     "counts": ps.NegativeBinomialLikelihood,
@@ -86,7 +86,7 @@ def test_under_a_chosen_likelihood_any_finite_target_has_a_score(kind):
     assert np.isfinite(fitted(kind).score(np.zeros((5, 2)), y))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", slow_except(KINDS, "skewed"))
 def test_it_is_saved_and_exported_in_the_target_s_units(kind, tmp_path):
     model, (x, y, _) = fitted(kind), table(kind)
     model.save(tmp_path / "model.zip")
@@ -109,7 +109,9 @@ def test_pruning_keeps_the_kind(kind):
 
 
 @SLOW
-@pytest.mark.parametrize("settings", [{"members": 1}, {"inference": "mcmc", "steps": 300}])
+@pytest.mark.parametrize(
+    "settings", [{"members": 1}, {"inference": "mcmc", "hidden": (4,), "steps": 100}]
+)
 @pytest.mark.parametrize(
     ("kind", "name"), [("counts", "negative-binomial"), ("piled", "censored"), ("modes", "mixture")]
 )
@@ -126,6 +128,7 @@ def test_one_network_takes_each_likelihood_by_name(kind, name, settings):
     assert likelihoods == pytest.approx(table(kind, 600)[2].mean(), abs=0.25)
 
 
+@SLOW
 def test_on_tied_targets_no_component_is_narrower_than_half_the_gap():
     x, y, _ = table("modes")
     model = regressor(likelihood="mixture").fit(x, 40 * np.sign(y - 10 * x[:, 0]) + 40)
@@ -146,6 +149,7 @@ def test_whole_numbers_with_less_noise_than_counts_have_are_not_taken_for_counts
     assert isinstance(model.likelihood_, ps.GaussianLikelihood)
 
 
+@SLOW
 def test_continuous_keeps_to_densities():
     model = regressor(likelihood="continuous").fit(*table("counts")[:2])
     assert isinstance(model.likelihood_, ps.GaussianLikelihood | ps.MixtureLikelihood)
@@ -168,8 +172,7 @@ def test_refusals(settings, value, message):
 
 
 def test_a_given_likelihood_refuses_to_score_what_it_cannot_produce():
-    with warnings.catch_warnings(action="ignore"):
-        model = regressor(likelihood="negative-binomial", steps=5).fit(*table("counts")[:2])
+    model = regressor(likelihood="negative-binomial", members=2).fit(*table("counts")[:2])
     with pytest.raises(ValueError, match=r"-1 in row 1"):
         model.log_predictive_density(np.zeros((2, 2)), [1, -1])
     with pytest.raises(ValueError, match="takes one target"):

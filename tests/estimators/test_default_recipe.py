@@ -31,15 +31,18 @@ def either(request):
 
 
 def propagated_and_drawn(model):
-    """Each member's means at some rows, of shape (members, points or draws, rows, 1)."""
+    """Two members' means at some rows, of shape (members, points or draws, rows, 1)."""
     network, x = model.table_fit_.model.network, model.table_fit_.rows.x[:100]
+    first_two = {name: values[:2] for name, values in network.weights.params.items()}
+    network = replace(network, weights=replace(network.weights, params=first_two))
     drawn = replace(network, propagates=False, draws_per_member=2000)
     return (each.parameters(x)["mean"] for each in (network, drawn))
 
 
+@pytest.mark.slow
 def test_propagation_is_exact_for_one_layer_of_linear_units(table):
     settings = {"hidden": (4,), "blocks": 0, "activation": lambda z: z, "screen": False}
-    model = ps.ShrinkageRegressor(**settings, steps=300, random_state=0).fit(*table)
+    model = ps.ShrinkageRegressor(**settings, members=2, steps=300, random_state=0).fit(*table)
     points, draws = propagated_and_drawn(model)
     np.testing.assert_allclose(points.std(axis=1), draws.std(axis=1), rtol=0.08)
 

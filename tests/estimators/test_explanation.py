@@ -47,7 +47,8 @@ def test_a_row_s_shares_are_its_own_and_need_no_training_rows(tmp_path):
 
 def test_two_columns_share_their_product_evenly():
     x = np.random.default_rng(0).uniform(-2, 2, (1500, 2))
-    shares = regressor().fit(x, x.prod(axis=1)).explain(np.array([[1.5, 1.5], [1.0, -1.0]]))
+    model = regressor(inference="laplace", members=2).fit(x, x.prod(axis=1))
+    shares = model.explain(np.array([[1.5, 1.5], [1.0, -1.0]]))
     np.testing.assert_allclose(shares[["x0", "x1"]], [[1.125] * 2, [-0.5] * 2], atol=0.3)
 
 

@@ -77,6 +77,7 @@ def test_a_model_without_rows_answers_from_what_the_fit_worked_out(model, tmp_pa
         assert {"skill", "totals", "calibration"} <= ps.diagnose(again, X, Y).measures.keys()
 
 
+@pytest.mark.slow
 def test_what_needs_rows_takes_them_as_arguments(model):
     again = pickle.loads(pickle.dumps(model))
     for ask in (ps.to_arviz, ps.prune, lambda fit: ps.relevance(fit, of="units")):

@@ -51,6 +51,7 @@ def test_an_order_predicts_better_from_few_rows_and_the_classes_stay_sorted(infe
     assert ordered.predict([[2, -2, 2, 2, 0, 0], [-2, 2, -2, -2, 0, 0]]).tolist() == ["all", "none"]
 
 
+@pytest.mark.slow
 def test_an_ordered_categorical_needs_no_argument_and_an_absent_class_is_left_out():
     X, y = ratings(80, 0)
     order = [*ORDER[:2], "absent", *ORDER[2:]]

@@ -50,7 +50,7 @@ def shares(rows, seed):
     "settings",
     [
         {"inference": "laplace"},
-        {"inference": "laplace", "members": 1},
+        pytest.param({"inference": "laplace", "members": 1}, marks=pytest.mark.slow),
         pytest.param({"steps": 400}, marks=pytest.mark.slow),
     ],
 )

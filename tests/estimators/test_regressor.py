@@ -135,10 +135,11 @@ def test_very_few_rows_are_enough(rows):
         assert np.isfinite(model.predict_interval(X_NEW)).all()
 
 
+@pytest.mark.slow
 def test_the_kl_weight_is_lower_for_a_clean_table_than_for_a_noisy_one():
     x, noise = np.split(np.random.default_rng(0).normal(size=(400, 9)), [8], axis=1)
-    noisy = regressor(inference="svi", steps=None, screen=False).fit(x, x[:, 0] + 2 * noise[:, 0])
-    clean = regressor(inference="svi", steps=None, screen=False).fit(x, x[:, 0] * x[:, 1])
+    model = regressor(inference="svi", members=4, steps=None, screen=False)
+    noisy, clean = (clone(model).fit(x, y) for y in (x[:, 0] + 2 * noise[:, 0], x[:, 0] * x[:, 1]))
     assert clean.kl_weight_ < noisy.kl_weight_
 
 
@@ -164,6 +165,7 @@ def test_prediction_s_working_memory_does_not_grow_with_the_rows(model):
     assert (peak_bytes(40_000) - peak_bytes(2000)) / 38_000 < 100
 
 
+@pytest.mark.slow
 def test_refits_and_new_row_counts_compile_nothing_and_keep_no_arrays(compilations):
     def live_arrays():
         gc.collect()
@@ -228,6 +230,7 @@ def test_one_member_is_the_untempered_uncalibrated_fit_with_noise_in_original_un
     assert_describes_one_distribution(model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

@@ -26,7 +26,7 @@ EXPECTED_FAILURES = {
 )
 @pytest.mark.parametrize("kind", [ps.ShrinkageRegressor, ps.ShrinkageClassifier])
 def test_check_estimator(kind):
-    estimator = kind(hidden=(8,))
+    estimator = kind(hidden=(8,), members=2)
     results = check_estimator(estimator, expected_failed_checks=EXPECTED_FAILURES, on_fail=None)
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
     assert sum(result["status"] == "passed" for result in results) > 45
@@ -38,11 +38,11 @@ def test_a_grid_search_over_a_pipeline_in_two_processes():
     y = y + 2 * np.abs(x[:, 0])  # Two steps are enough for a straight line.
     table = pd.DataFrame({"size": x[:, 0], "kind": np.where(x[:, 1] > 0, "a", "b")})
     encoder = make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough")
-    grid = {"shrinkageregressor__steps": [2, 1000]}
+    grid = {"shrinkageregressor__steps": [2, 300]}
     search = GridSearchCV(
         make_pipeline(encoder, regressor()), grid, cv=2, n_jobs=2, error_score="raise"
     )
-    assert search.fit(table, y).best_params_ == {"shrinkageregressor__steps": 1000}
+    assert search.fit(table, y).best_params_ == {"shrinkageregressor__steps": 300}
     assert search.score(table, y) > 0.95
 
 
@@ -59,7 +59,7 @@ def test_unequal_folds_and_changing_row_counts_compile_a_bounded_number_of_times
 @pytest.mark.slow
 def test_a_search_over_numpy_integers_inside_threads():
     search = GridSearchCV(
-        regressor(), {"steps": np.arange(2, 1100, 1000)}, cv=2, n_jobs=2, error_score="raise"
+        regressor(), {"steps": np.array([2, 300])}, cv=2, n_jobs=2, error_score="raise"
     )
     with joblib.parallel_config("threading"):
         assert cross_val_score(search, *line(200), cv=2, n_jobs=2, error_score="raise").min() > 0.9

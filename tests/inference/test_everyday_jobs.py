@@ -52,6 +52,7 @@ def test_the_bound_approaches_the_exact_evidence_from_below(by_draws):
     assert {bound.log_hyperprior for bound in bounds} == {0}
 
 
+@pytest.mark.slow
 def test_the_kept_draws_are_the_same_everywhere_and_need_no_rows(tmp_path):
     network, objective = ps.Network(hidden=()), ps.ImportanceWeightedELBO(4)
     fit = ps.fit_svi(network, X, Y, key=0, steps=300, objective=objective, members=2)
@@ -65,6 +66,7 @@ def test_the_kept_draws_are_the_same_everywhere_and_need_no_rows(tmp_path):
     assert not np.isin(fit.sample(key=2, draws=6)["noise"], draws["noise"]).any()
 
 
+@pytest.mark.slow
 def test_the_bound_keeps_the_point_scales_density_apart():
     fit = ps.fit_svi(linear_model, X, Y, key=0)
     bound, scales = fit.bound(key=0), fit.sample(key=0, draws=1)["linear_unit_std"]
@@ -85,13 +87,14 @@ def test_members_are_separate_fits_mixed_evenly():
     np.testing.assert_allclose(np.sort(turns), [np.sort(means)] * 2, atol=0.15)
 
 
+@pytest.mark.slow
 def test_rounds_that_add_a_row_compile_nothing_and_reach_a_fresh_bound(compilations, tmp_path):
-    x, y = line(70)
+    x, y = line(66)
     y = 5 * y  # which a brief fit from scratch cannot reach
-    ps.fit_svi(linear_model, x[:60], y[:60], key=0).save(tmp_path / "fit")
+    ps.fit_svi(linear_model, x[:63], y[:63], key=0).save(tmp_path / "fit")
     fit = ps.load(tmp_path / "fit", linear_model)
     with compilations() as made:
-        for rows in range(61, 71):
+        for rows in (64, 65, 66):  # A fresh fit of over 64 rows has a larger table.
             fit = ps.fit_svi(linear_model, x[:rows], y[:rows], key=rows, steps=400, init=fit)
     assert not made
     fresh, brief = (ps.fit_svi(linear_model, x, y, key=0, steps=steps) for steps in (4000, 400))
@@ -108,6 +111,7 @@ def test_spare_rows_never_reach_a_model_that_would_notice_them(change):
     np.testing.assert_allclose(found, exact_posterior(change(X + 2), Y)[0], atol=0.03)
 
 
+@pytest.mark.slow
 def test_a_wide_noise_at_the_start_does_not_hide_that_a_model_pools_its_rows():
     def centred(x, y):
         level, slope = numpyro.sample("line", dist.Normal(0.0, 1000.0).expand((2,)))
@@ -119,6 +123,7 @@ def test_a_wide_noise_at_the_start_does_not_hide_that_a_model_pools_its_rows():
     np.testing.assert_allclose(fit.params["line.mean"], [3, 2], atol=0.05)
 
 
+@pytest.mark.slow
 def test_keywords_and_columns_that_plates_go_by(tmp_path):
     def model(town, x, y=None, *, size, noise):
         with numpyro.plate("town", x.shape[1]):
@@ -136,6 +141,7 @@ def test_keywords_and_columns_that_plates_go_by(tmp_path):
     assert set(export["constant_data"].data_vars) == {"town", "x", "size"}
 
 
+@pytest.mark.slow
 def test_a_good_fit_on_another_scale_than_its_target_has_signal():
     def model(x, y):
         location = 5 + ps.dense("a", x, 1, prior=ps.FixedScale())[:, 0]
@@ -158,6 +164,7 @@ def test_what_cannot_be_continued_or_bounded_is_refused(by_draws):
         points.bound(key=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [ps.fit_svi, ps.fit_nuts])
 def test_the_function_is_the_prediction_and_its_gradient_that_of_finite_differences(method):
     network = ps.Network(hidden=(3,), activation="tanh")
@@ -185,6 +192,7 @@ def intercepts(group, y=None, *, groups):
         numpyro.sample("y", dist.Normal(numpyro.deterministic("mean", effect[group]), 0.2), obs=y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [ps.fit_svi, ps.fit_nuts])
 def test_a_new_group_has_the_population_s_spread_and_the_export_its_plate(method):
     rng, group = np.random.default_rng(0), np.arange(240) % 40
@@ -225,6 +233,7 @@ def test_the_defaults_follow_a_short_smooth_curve_without_a_warning():
     assert miss_of_the_curve(fit, 2) < 0.15
 
 
+@pytest.mark.slow
 def test_on_a_quicker_curve_the_defaults_warn_and_name_settings_that_follow_it():
     with pytest.warns(UserWarning, match="shrunk to nothing") as said:
         fit = ps.fit_svi(variational.model, *short_curve(4), key=0)
@@ -237,6 +246,7 @@ def test_on_a_quicker_curve_the_defaults_warn_and_name_settings_that_follow_it()
     assert miss_of_the_curve(fit, 4) < 0.15
 
 
+@pytest.mark.slow
 def test_signal_that_a_line_calls_noise_gets_the_remedy_for_a_line():
     x, y = line(200)
     problem = ps.diagnose(ps.fit_svi(linear_model, x, y + x[:, 1] ** 2, key=0)).problems

@@ -77,6 +77,7 @@ def test_user_sites_reach_their_conjugate_posteriors():
     np.testing.assert_allclose(np.log(draws["rate_mean"]).mean(axis=0), 1, atol=0.04)
 
 
+@pytest.mark.slow
 def test_moving_supports_simplexes_masks_and_params_are_handled():
     def model(y):
         top = numpyro.sample("top", dist.LogNormal())

@@ -18,6 +18,7 @@ from scipy import stats
 import ppl_shrinkage as ps
 from ppl_shrinkage.analysis.forecasts import forecast
 from tests.helpers import exact_posterior, line, plain_linear_model
+from tests.marks import slow_except
 
 X, Y = line(20, noise=0.5)
 SEEN = np.arange(20) % 4 > 0
@@ -55,7 +56,7 @@ HELD = {
 
 
 @pytest.mark.filterwarnings("ignore:Found vars in model but not guide")
-@pytest.mark.parametrize("name", HELD)
+@pytest.mark.parametrize("name", slow_except(HELD, "condition", "mask on rows", "scale"))
 def test_the_loss_is_numpyro_s_own(name):
     # With no learning, every step's loss is a draw of the same number.
     still = {"objective": ps.ShrinkageELBO(), "optimizer": optax.set_to_zero()}
@@ -94,7 +95,7 @@ def with_gaps(x, y=None, seen=None):
         numpyro.sample("y", dist.Normal(mean, 0.5), obs=y, obs_mask=seen)
 
 
-@pytest.mark.parametrize("method", [ps.fit_svi, ps.fit_nuts, ps.fit_mcmc])
+@pytest.mark.parametrize("method", slow_except([ps.fit_svi, ps.fit_nuts, ps.fit_mcmc], ps.fit_svi))
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")  # of a variational fit's draws
 def test_masked_rows_are_predicted_and_left_out_of_every_score(method):
     y = np.where(SEEN, Y, np.nan)
@@ -125,6 +126,7 @@ def test_a_likelihood_that_the_model_tempers_is_labelled():
     assert "no posterior" in str(ps.diagnose(fit))
 
 
+@pytest.mark.slow
 def test_stock_predictive_draws_a_discrete_target_beside_a_conditioned_site():
     def counts(x, y=None):
         offset = numpyro.sample("offset", dist.Normal(), obs=1.0)
@@ -140,6 +142,7 @@ def test_stock_predictive_draws_a_discrete_target_beside_a_conditioned_site():
         handlers.seed(ps.EMGuide(counts), 0)(X)
 
 
+@pytest.mark.slow
 def test_a_site_with_an_improper_prior_and_inputs_of_three_axes_are_exported():
     def flat(x, y):
         shift = numpyro.sample("shift", dist.ImproperUniform(dist.constraints.real, (), ()))
@@ -152,6 +155,7 @@ def test_a_site_with_an_improper_prior_and_inputs_of_three_axes_are_exported():
     np.testing.assert_array_equal(export["constant_data"]["x"], x)
 
 
+@pytest.mark.slow
 def test_a_sampler_takes_a_masked_prior_as_flat():
     def flat(y):
         level = numpyro.sample("level", dist.Normal().mask(False))

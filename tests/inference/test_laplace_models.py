@@ -23,7 +23,8 @@ def grouped_evidence(scale, noise):
     return stats.multivariate_normal(cov=covariance).logpdf(TARGETS)
 
 
-@pytest.mark.parametrize("is_centred", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("is_centred", [True, False])
 def test_a_scale_of_group_effects_maximises_the_evidence(is_centred):
     def model(group, y=None, groups=30):
         centre = numpyro.sample("centre", dist.Normal(0.0, 2.0))

@@ -209,6 +209,7 @@ def test_hierarchical_training_finds_the_ridge_of_the_mean_precision_and_predict
     assert np.ptp(fit.predict(x, key=0)["mean"], axis=0).max() == 0
 
 
+@pytest.mark.slow
 def test_a_noise_of_any_distribution_trains_under_stock_svi():
     @dataclass(frozen=True)
     class UniformNoise(ps.Noise):
@@ -230,6 +231,7 @@ def test_a_noise_of_any_distribution_trains_under_stock_svi():
     assert not any(name.endswith("log_std") for name in params)
 
 
+@pytest.mark.slow
 def test_the_importance_weighted_elbo_is_numpyro_s_renyi_elbo():
     guide = ps.EMGuide(linear_model, init_std=0.3, refine_scales=True)
     params = initial_params(guide, X, Y) | {"linear_unit.log_refinement": np.array([0.5, -0.3])}
@@ -251,6 +253,7 @@ def test_the_importance_weighted_elbo_is_numpyro_s_renyi_elbo():
     assert plain[0] - ours[0] > 30 * error[0]
 
 
+@pytest.mark.slow
 def test_the_importance_weighted_elbo_trains_refines_its_scales_and_is_restored(tmp_path):
     x, y = line(40)
     objective = ps.ImportanceWeightedELBO(warmup_steps=100)

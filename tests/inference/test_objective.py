@@ -104,6 +104,7 @@ def test_the_guide_s_scales_maximise_the_model_s_own_density(structure):
         np.testing.assert_allclose(slope, 0, atol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch_size", [10, 32, 100])
 def test_batch_losses_average_to_the_full_loss(params, batch_size):
     @jax.jit
@@ -148,6 +149,7 @@ def test_layer_outputs_have_the_exact_mean_and_variance(estimator):
     assert between_equal_rows == pytest.approx(float(estimator == ps.WeightSampling()), abs=0.02)
 
 
+@pytest.mark.slow
 def test_estimators_agree_in_mean_and_the_per_row_ones_lower_the_gradient_variance():
     guide = ps.EMGuide(ps.Network(hidden=(4,), likelihood=KNOWN_NOISE), init_std=0.3)
     params, count = initial_params(guide, X, Y), 4000

@@ -125,9 +125,8 @@ def test_r2d2_has_the_posterior_of_the_model_written_by_hand():
         np.testing.assert_allclose(found.std(axis=0), reference.std(axis=0), rtol=0.12)
 
 
-@pytest.mark.parametrize(
-    "case", [c if c == "scale" else pytest.param(c, marks=pytest.mark.slow) for c in CASES]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
 def test_a_variational_fit_bounds_the_evidence_with_its_scales_integrated_out(case):
     evidence, log_s, weights = exact(case)
     fit = ps.fit_svi(model_of(case), X, Y, key=0)

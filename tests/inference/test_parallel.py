@@ -20,6 +20,7 @@ from ppl_shrinkage.runtime import parallel
 from ppl_shrinkage.runtime.progress import progress_bar
 from ppl_shrinkage.runtime.randomness import as_key_data
 from tests.helpers import line, linear_model, plain_linear_model
+from tests.marks import slow_except
 
 X, Y = line(40)
 WEIGHTS = np.random.default_rng(0).uniform(0.1, 3, size=(8, 40))
@@ -84,7 +85,7 @@ def test_a_failed_job_stops_the_others_and_waits_for_them():
     assert endings == ["gave up"]
 
 
-@pytest.mark.parametrize("inference", ["svi", "mcmc"])
+@pytest.mark.parametrize("inference", slow_except(["svi", "mcmc"], "svi"))
 def test_n_jobs_sets_the_threads_that_work_but_not_the_result(monkeypatch, inference):
     update, working = tqdm.update, []
 
@@ -156,6 +157,7 @@ def test_a_cluster_fits_members_and_chains_as_threads_do(monkeypatch):
     np.testing.assert_equal(clustered, fits())
 
 
+@pytest.mark.slow
 def test_fits_in_a_user_s_threads_are_those_made_one_by_one():
     def fit(seed):
         def model(x, y=None):

@@ -81,6 +81,7 @@ def of_thirty_rows(x, y):
     observe(numpyro.sample("level", dist.Normal()) * x.reshape(30, 2)[:, 0], y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "keywords", "reason"),
     [
@@ -100,6 +101,7 @@ def test_a_fit_that_depends_on_its_rows_is_saved_only_with_them(model, keywords,
     np.testing.assert_array_equal(ps.load(tmp_path / "fit", model).inputs.rows[1], Y)
 
 
+@pytest.mark.slow
 def test_an_index_past_its_plate_still_gets_a_warning(tmp_path):
     def model(group, y):
         observe(numpyro.sample("effect", dist.Normal().expand((3,)).to_event())[group], y)

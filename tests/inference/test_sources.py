@@ -42,6 +42,7 @@ def full_covariance():
     return posterior(FullCovariance(), {"centre": MEAN, "root": np.linalg.cholesky(COVARIANCE)})
 
 
+@pytest.mark.slow
 def test_a_new_source_predicts_and_is_analysed():
     fit, row = full_covariance(), np.array([1.0, -2.0, 1.0])
     means = fit.predict(row[None, :2], key=0, draws=4000)["mean"]

@@ -37,6 +37,7 @@ def test_a_new_rate_kl_weight_or_width_traces_nothing(monkeypatch):
     assert set(second.history["kl_weight"]) == {0.25}
 
 
+@pytest.mark.slow
 def test_beta_nll_changes_the_training():
     plain, weighted = (ensemble(beta_nll=flag).history["fit"] for flag in (False, True))
     assert not np.allclose(plain, weighted, rtol=1e-3)

@@ -45,6 +45,7 @@ def test_the_m_step_is_the_bound_s_maximum(prior, log_moment, count):
     assert cost(found) - best.fun < 1e-4
 
 
+@pytest.mark.slow
 def test_with_no_slab_em_is_that_of_ard():
     def fit_and_gradient(prior):
         guide, data = ps.EMGuide(ps.Network(hidden=(3,), prior=prior)), line(20)

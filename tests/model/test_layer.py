@@ -14,6 +14,7 @@ from tests.helpers import initial_params, line, terms
 X, Y = line(10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "prior",
     [

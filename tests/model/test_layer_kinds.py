@@ -54,6 +54,7 @@ def test_a_one_by_one_convolution_has_the_dense_layer_s_bound(prior, estimator):
     np.testing.assert_allclose(found, wanted, rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prior", "estimator"), list(zip(PRIORS, ESTIMATORS[::-1] * 2, strict=True))
 )
@@ -128,7 +129,8 @@ def channels(rows=300, seed=0):
 CONVOLVED = program(lambda x: ps.conv("a", x, 1, 2, prior=ps.ARD(), padding="valid"))
 
 
-@pytest.mark.parametrize("fit", [ps.fit_svi, pytest.param(ps.fit_mcmc, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("fit", [ps.fit_svi, ps.fit_mcmc])
 def test_a_convolution_finds_its_channel(fit):
     found = fit(
         CONVOLVED, *channels(), key=0, **({} if fit is ps.fit_svi else {"sampler": ps.GibbsHMC(30)})

@@ -69,7 +69,14 @@ def program(mean_of):
     return model
 
 
-@pytest.mark.parametrize("prior", [ps.ARDADD(fan_in=True), ps.Horseshoe(0.1, 2.0), ps.SparseVD()])
+@pytest.mark.parametrize(
+    "prior",
+    [
+        pytest.param(ps.ARDADD(fan_in=True), marks=pytest.mark.newest),
+        pytest.param(ps.Horseshoe(0.1, 2.0), marks=pytest.mark.slow),
+        pytest.param(ps.SparseVD(), marks=pytest.mark.slow),
+    ],
+)
 @pytest.mark.parametrize("kind", [Flax, Equinox])
 def test_a_module_has_the_bound_of_its_twin(kind, prior):
     module = kind()
@@ -108,6 +115,7 @@ READERS = {
 
 
 @pytest.mark.parametrize("name", READERS)
+@pytest.mark.newest
 def test_a_scale_of_0_hides_exactly_its_input_however_the_weights_are_stored(name):
     (module, apply), x = READERS[name], RNG.normal(size=(3, 4))
     sites = "net_unit_std", "net.input_unit_std", "net.lora_a_unit_std"
@@ -137,7 +145,9 @@ def fitted(library, fit=ps.fit_svi):
     return fit(model, x, y / 2, key=0, **short)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["flax", "equinox"])
+@pytest.mark.newest
 def test_a_fit_gives_the_module_back_with_the_useless_input_at_0(library, tmp_path):
     (x, y), fit = line(200, seed=1), fitted(library)
     fit.save(tmp_path / "fit.zip")
@@ -155,6 +165,8 @@ def test_a_fit_gives_the_module_back_with_the_useless_input_at_0(library, tmp_pa
     ]
 
 
+@pytest.mark.slow
+@pytest.mark.newest
 def test_a_module_of_means_comes_from_a_model_that_has_a_positive_site_too():
     module = nnx.Sequential(nnx.LayerNorm(2, rngs=nnx.Rngs(0)), nnx.Linear(2, 1, rngs=nnx.Rngs(0)))
 
@@ -181,6 +193,7 @@ def test_the_samplers_take_a_module(library, fit):
         found.module()
 
 
+@pytest.mark.newest
 def test_priors_go_by_path_and_other_parameters_keep_their_values():
     rngs = nnx.Rngs(0)
     module = nnx.Dict(
@@ -213,6 +226,7 @@ def test_priors_go_by_path_and_other_parameters_keep_their_values():
         (Flax, PRIOR, "takes a flax"),
     ],
 )
+@pytest.mark.newest
 def test_refusals(module, prior, message):
     with pytest.raises((TypeError, ValueError), match=message):
         ps.shrink("net", module, prior=prior)
@@ -224,6 +238,7 @@ def sites_of(module, **options):
     return drawn, set(sites)
 
 
+@pytest.mark.newest
 def test_dropout_that_is_off_is_accepted():
     module = nnx.Sequential(nnx.Dropout(0.5), nnx.Linear(2, 1, rngs=RNGS))
     module.eval()
@@ -232,6 +247,7 @@ def test_dropout_that_is_off_is_accepted():
         assert sites_of(off)[1] == {"net.layers.1_weight", "net.layers.1_bias"}
 
 
+@pytest.mark.newest
 def test_adapters_get_the_prior_and_any_path_can_be_held_fixed():
     module = nnx.Dict(a=nnx.LoRALinear(2, 3, lora_rank=1, rngs=RNGS), b=nnx.Linear(3, 1, rngs=RNGS))
     drawn, sites = sites_of(module, prior={"a": ps.FixedScale()}, fixed=["b", "*.kernel"])
@@ -243,6 +259,7 @@ def test_adapters_get_the_prior_and_any_path_can_be_held_fixed():
         sites_of(module, fixed="c")
 
 
+@pytest.mark.newest
 def test_layers_within_a_subclass_of_a_layer_get_the_prior():
     class Adapted(eqx.nn.Linear):
         extra: eqx.nn.Linear
@@ -273,6 +290,7 @@ class Counting(nnx.Module):
     ],
     ids=["float64", "float32", "reference"],
 )
+@pytest.mark.newest
 def test_a_module_of_arrays_that_can_be_written_to_is_never_changed(store):
     module, (x, y) = Counting(store), line(20)
     drawn, _ = sites_of(module)
@@ -301,7 +319,7 @@ scaled = program(lambda x: jax.vmap(ps.shrink("net", SCALED, prior=ps.FixedScale
 @pytest.mark.parametrize(
     "fit",
     [
-        ps.fit_svi,
+        pytest.param(ps.fit_svi, marks=pytest.mark.newest),
         *(
             pytest.param(fit, marks=pytest.mark.slow)
             for fit in (
@@ -325,6 +343,7 @@ def test_an_array_under_stop_gradient_stays_as_it_was_given(fit, tmp_path):
         _ = found.guide
 
 
+@pytest.mark.newest
 def test_a_frozen_part_is_found_but_not_one_that_is_unused_or_has_a_gradient_elsewhere():
     names = "frozen", "twice", "unused"
     module = nnx.Dict({name: nnx.Linear(2, 1, use_bias=False, rngs=RNGS) for name in names})
@@ -356,7 +375,12 @@ def nnx_line(x):
 
 
 @pytest.mark.parametrize(
-    "mean_of", [nnx_line, stax_line, pytest.param(linen_line, marks=pytest.mark.slow)]
+    "mean_of",
+    [
+        pytest.param(nnx_line, marks=pytest.mark.newest),
+        stax_line,
+        pytest.param(linen_line, marks=pytest.mark.slow),
+    ],
 )
 def test_the_guide_fits_a_parameter_that_is_a_pytree(mean_of, tmp_path):
     model, (x, y) = program(mean_of), line(200)

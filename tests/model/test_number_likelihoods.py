@@ -91,7 +91,7 @@ def test_the_mixture_s_density_is_the_sum_of_its_components(targets):
     np.testing.assert_allclose(found, wanted, rtol=1e-3)
 
 
-@pytest.mark.parametrize("targets", [1, 2])
+@pytest.mark.parametrize("targets", [1, pytest.param(2, marks=SLOW)])
 @pytest.mark.parametrize(
     "likelihood",
     [
@@ -118,6 +118,7 @@ def own_program(likelihood):
     return model
 
 
+@SLOW
 def test_a_user_s_program_finds_scipy_s_maximum_likelihood_for_counts():
     rng = np.random.default_rng(0)
     x = rng.normal(size=1000)

@@ -16,6 +16,7 @@ from ppl_shrinkage.model.activations import ACTIVATIONS
 from ppl_shrinkage.predict import network as network_module
 from ppl_shrinkage.predict.network import FittedNetwork
 from tests.handmade import KEY, MEAN_FIELD, random_weights
+from tests.marks import slow_except
 
 X = np.random.default_rng(0).normal(size=(11, 3)).astype(np.float32)
 NOISY = ps.InputDependentNoise()
@@ -56,8 +57,11 @@ def assert_same_draws(fit, each=3):
         np.testing.assert_allclose(in_turns, wanted[name], rtol=2e-4, atol=2e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("network", NETWORKS.values(), ids=NETWORKS)
-def test_each_draw_is_the_numpyro_program_s(network):
+@pytest.mark.parametrize(
+    "name", slow_except(NETWORKS, "linear", "two targets", "classes", "BernoulliNoise on ARDADD")
+)
+def test_each_draw_is_the_numpyro_program_s(name):
+    network = NETWORKS[name]
     params = random_weights(network, 3).params
     assert_same_draws(posterior(network, VariationalMembers(MEAN_FIELD), params))
 

@@ -4,6 +4,7 @@ import pytest
 
 from ppl_shrinkage.runtime.compilation import Compiled
 
+pytestmark = pytest.mark.newest
 X = np.ones(3000, np.float32)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.analysis import relevance
+from tests.marks import slow_except
 from tests.storage.answers import SAVED, analyses, load, predictions
 
 # The rows that every file is asked about have a colour that some of them never saw.
@@ -39,7 +40,11 @@ def test_every_file_has_its_answers():
     assert ANSWERS.keys() == {path.name for path in SAVED.glob("*.zip")}
 
 
-@pytest.mark.parametrize("name", ANSWERS)
+# A `Posterior` answers through JAX, which takes seconds.
+QUICK = [name for name in ANSWERS if "posterior" not in name] + ["format1-posterior.zip"]
+
+
+@pytest.mark.parametrize("name", slow_except(ANSWERS, *QUICK))
 def test_a_released_file_predicts_as_it_did_and_survives_saving_again(name, tmp_path):
     fit = load(SAVED / name)
     # The answers are single draws, which those releases always took in turn.
