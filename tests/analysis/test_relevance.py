@@ -39,6 +39,7 @@ def test_what_a_program_does_not_show_is_refused(fit, of, message):
         ps.relevance(plain_linear_model, of=of)
 
 
+@pytest.mark.slow
 def test_units_and_blocks_matter_only_if_they_reach_the_output():
     network = ps.Network(hidden=(2,), blocks=2, prior=ps.ADD())
     fit = handmade.posterior(network, X, Y)

@@ -52,7 +52,8 @@ def left_out(predictions):
     scorers = positions % len(predictions.outputs)
     rows = Rows(np.zeros(y.shape, np.float32), y, np.ones(len(y)), scorers, positions, positions)
     fit, candidate = TableFit(predictions, None), Candidate(predictions.target, y)
-    return scored(fit, SimpleNamespace(rows=rows), candidate, Folds(None, scorers), finder=None)
+    folds = Folds(scorers != np.arange(len(predictions.outputs))[:, None], scorers)
+    return scored(fit, SimpleNamespace(rows=rows), candidate, folds, finder=None)
 
 
 def ensemble(shared, own, members=8, rows=8000):

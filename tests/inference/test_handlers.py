@@ -118,6 +118,7 @@ def test_masked_rows_are_predicted_and_left_out_of_every_score(method):
     assert np.isfinite(az.loo(export, pointwise=True).pareto_k).sum() == SEEN.sum()
 
 
+@pytest.mark.slow
 def test_a_likelihood_that_the_model_tempers_is_labelled():
     fit = ps.fit_svi(HELD["scale on rows"], X, Y, key=0, steps=20)
     export = ps.to_arviz(fit, draws=5)

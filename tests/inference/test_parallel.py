@@ -57,6 +57,7 @@ def test_a_member_that_diverges_in_the_last_team_is_reported():
         train(weights=np.vstack([WEIGHTS[:7], np.full(40, np.inf)]))
 
 
+@pytest.mark.slow
 def test_chains_keep_a_precision_that_was_set_for_the_calling_thread_alone():
     with jax.enable_x64():
         fit = ps.fit_nuts(plain_linear_model, X, Y, key=0, warmup=50, draws=20, chains=2)

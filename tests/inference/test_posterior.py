@@ -71,6 +71,7 @@ def test_stock_predictive_works_from_the_params_with_any_guide_object(fit):
         np.testing.assert_allclose(means, expected, atol=0.08)
 
 
+@pytest.mark.slow
 def test_counts_with_an_obs_mask_are_predicted_and_broken_ones_refused():
     def model(x, y=None, seen=None):
         rate = jax.numpy.exp(ps.dense("a", x, 1, prior=ps.FixedScale())[:, 0])
@@ -141,6 +142,7 @@ def test_a_frame_s_columns_are_found_by_name_in_any_argument(tmp_path):
         fit.predict(table.rename(columns={"b": "c"}), key=0)
 
 
+@pytest.mark.slow
 def test_a_fit_with_keywords_pickles_and_an_index_past_its_plate_gets_a_warning():
     rows, keywords = {"x": X, "group": np.arange(30) % 3}, {"groups": 3, "offsets": np.zeros(3)}
     fit = ps.fit_svi(grouped, rows, Y, key=0, steps=20, model_kwargs=keywords)

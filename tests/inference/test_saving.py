@@ -33,6 +33,7 @@ def test_the_file_holds_rows_only_if_asked(fit, tmp_path, options, kept):
     assert sum(value.tobytes() in content for value in np.append(X, Y)) == kept
 
 
+@pytest.mark.slow
 def test_given_the_rows_it_answers_as_before(fit, loaded):
     assert loaded.history.equals(fit.history)
     assert loaded.bound(X, Y, key=0) == fit.bound(key=0) != loaded.bound(*OTHER_ROWS, key=0)
