@@ -262,13 +262,17 @@ class ClippedMixture:
 
     @property
     def epistemic_variance(self) -> np.ndarray:
-        between = self.latent.average((self._by_component[0] - self.mean) ** 2)
-        return between + self._epistemic_variance_within
+        """The mean's slope in the location is the probability between the bounds."""
+        latent, (means, _, slopes) = self.latent, self._by_component
+        if latent.weights is not None:  # The components are then one calibrated noise's tails.
+            return latent.average(slopes) ** 2 * latent.epistemic_variance
+        return ordered_variance(means) + ordered_mean(slopes**2) * latent.epistemic_variance_within
 
     @property
     def aleatoric_variance(self) -> np.ndarray:
-        within = self.latent.average(self._by_component[1])
-        return np.maximum(within - self._epistemic_variance_within, 0)
+        means, variances, _ = self._by_component
+        total = self.latent.average(variances + (means - self.mean) ** 2)
+        return np.maximum(total - self.epistemic_variance, 0)
 
     def sample(self, draws: int, rng: np.random.Generator) -> np.ndarray:
         return self.latent.sample(draws, rng).clip(self.low, self.high)
@@ -296,12 +300,6 @@ class ClippedMixture:
     @cached_property
     def _by_component(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return clipped_moments(self.latent.location, self.latent.scale, self.low, self.high)
-
-    @property
-    def _epistemic_variance_within(self) -> np.ndarray:
-        """The mean's slope in the location is the probability between the bounds."""
-        slopes = self._by_component[2]
-        return self.latent.average(slopes**2) * self.latent.epistemic_variance_within
 
 
 NumberDistribution = StudentTMixture | NegativeBinomialMixture | ClippedMixture

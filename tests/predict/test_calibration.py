@@ -45,14 +45,11 @@ def test_an_ensemble_s_intervals_are_those_of_its_mean_and_not_of_one_member():
     assert 0.895 < coverage(single.for_ensemble(rows, NUMBERS)) < 0.925
 
 
-@pytest.mark.parametrize(("most", "expected"), [(np.inf, 9), (1.0, 1)])
-def test_the_weight_variance_is_stretched_to_fit_the_errors_but_not_past_its_cap(most, expected):
+def test_the_weight_variance_is_stretched_to_fit_the_errors():
     rng = np.random.default_rng(0)
     variance = rng.lognormal(sigma=2, size=(4000, 1))
     y, ones = rng.normal(scale=np.sqrt(1 + 9 * variance)), np.ones_like(variance)
-    rows = left_out(Moments(0 * ones, ones, variance, 0 * ones, 0 * ones), y)._replace(
-        most_weight_factor=most
-    )
+    rows = left_out(Moments(0 * ones, ones, variance, 0 * ones, 0 * ones), y)
     fields = ones, 0 * ones, ones, variance, 0 * ones
     parts = Components(*(values[..., None] for values in fields))
     for fit in (
@@ -61,7 +58,7 @@ def test_the_weight_variance_is_stretched_to_fit_the_errors_but_not_past_its_cap
             rows._replace(summary=parts), MixtureTarget(["y"], MixtureLikelihood(), None)
         ),
     ):
-        assert fit.weight_factor == pytest.approx(expected, rel=0.15)
+        assert fit.weight_factor == pytest.approx(9, rel=0.15)
 
 
 def calibrated_stds(y, mean, noise_variance, between=0.0):

@@ -24,8 +24,6 @@ class OutOfFold(NamedTuple):
     weights: np.ndarray
     #: The variance that averaging the members removes from the likelihood's first parameter.
     between_member_variance: np.ndarray
-    #: The most by which a calibration may multiply the variance that the weights cause.
-    most_weight_factor: float = np.inf
     qualifiers: Qualifiers = UNQUALIFIED
 
     def mean(self, by_row: np.ndarray) -> Any:

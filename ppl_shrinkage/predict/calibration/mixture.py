@@ -93,9 +93,7 @@ class ComponentCalibration(FittedCalibration):
             penalty = 0.5 * np.sum(((point - _PRIOR_MEAN) / _PRIOR_STD) ** 2)
             return penalty / len(rows.y) - rows.mean(log_density)
 
-        lowest, highest = np.transpose(_BOUNDS)
-        highest[2] = min(np.log(rows.most_weight_factor), highest[2])
-        return at(optimize.minimize(cost, _PRIOR_MEAN, bounds=optimize.Bounds(lowest, highest)).x)
+        return at(optimize.minimize(cost, _PRIOR_MEAN, bounds=_BOUNDS).x)
 
     def around(self, summary: Summary) -> StudentTMixture:
         parts, df = Components(*summary), np.array([self.df])

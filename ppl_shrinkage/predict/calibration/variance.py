@@ -164,8 +164,4 @@ def _fit_column(rows: OutOfFold, target: Any, column: int, lowest_floor: float) 
         penalty = 0.5 * np.sum(((point - _PRIOR_MEAN) / _PRIOR_STD) ** 2)
         return penalty / len(y) - rows.mean(log_density)
 
-    lowest, highest = np.transpose(_BOUNDS)
-    highest[2] = np.clip(np.log(rows.most_weight_factor / miss), lowest[2], highest[2])
-    return fields_at(
-        optimize.minimize(cost, _PRIOR_MEAN, bounds=optimize.Bounds(lowest, highest)).x
-    )
+    return fields_at(optimize.minimize(cost, _PRIOR_MEAN, bounds=_BOUNDS).x)
