@@ -38,6 +38,8 @@ class State(NamedTuple):
     curvatures: dict[str, Array]
     #: Empty if the number of steps is given.
     widths: dict[str, Width]
+    #: Its length in draws. As a run-time value, it lets chains of any warm-up share compiled code.
+    warmup: Array
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,8 @@ class GibbsHMC(Sampler):
         curvatures = {name: jnp.clip(c, 1, _MOST_FIRST_CURVATURE) for name, c in curvatures.items()}
         step_size, stable = jnp.array([_FIRST_STEP_SIZE, jnp.inf])
         widths = {} if self.steps else {name: Width.unknown(position[name]) for name in rules}
-        return State(position, jnp.zeros((), int), step_size, stable, curvatures, widths)
+        draws_made, length = jnp.array([0, warmup], int)
+        return State(position, draws_made, step_size, stable, curvatures, widths, length)
 
     def step(
         self, key: Array, state: State, log_density: LogDensity, warmup: int
@@ -104,7 +107,7 @@ class GibbsHMC(Sampler):
         rules = mass_rules(layers, position)
         masses = {name: rule.mass(state.curvatures[name]) for name, rule in rules.items()}
         step_size = state.step_size * (1 + stream["jitter"].uniform(())) / 2
-        is_warmup = state.draws_made < warmup
+        is_warmup = state.draws_made < state.warmup
         move = hamiltonian_move(
             stream,
             lambda z: -density(position | z),
@@ -115,7 +118,7 @@ class GibbsHMC(Sampler):
             jnp.where(is_warmup, 0, self.retries),  # The warm-up shrinks the step instead.
         )
         state = state._replace(position=position | move.position, draws_made=state.draws_made + 1)
-        adapted = self._adapted(state, rules, move, warmup)
+        adapted = self._adapted(state, rules, move)
         state = jax.tree.map(partial(jnp.where, is_warmup), adapted, state)
         return state, state.position, move.statistics
 
@@ -152,9 +155,9 @@ class GibbsHMC(Sampler):
         time = jnp.stack([width.crossing_time for width in state.widths.values()]).max()
         return jnp.fmin(time / state.step_size + 1, _MOST_STEPS).astype(int)
 
-    def _adapted(self, state: State, rules: dict[str, MassRule], move: Move, warmup: int) -> State:
+    def _adapted(self, state: State, rules: dict[str, MassRule], move: Move) -> State:
         """Early gradients are far too large, so the running means forget. They settle first."""
-        count, statistics = state.draws_made, move.statistics
+        count, warmup, statistics = state.draws_made, state.warmup, move.statistics
         seen = _curvatures(rules, move.position, move.gradient)
         memory = jnp.where(count < 0.85 * warmup, jnp.maximum(0.7, 1 - 5 / count), 1.0)
         curvatures = {
@@ -173,7 +176,7 @@ class GibbsHMC(Sampler):
             )
             for name, width in state.widths.items()
         }
-        return State(state.position, count, step_size, stable, curvatures, widths)
+        return State(state.position, count, step_size, stable, curvatures, widths, warmup)
 
 
 def _curvatures(

@@ -105,10 +105,10 @@ class ShrinkageKernel(MCMCKernel):
     ) -> KernelState:
         log_density = self._log_density(model_args, model_kwargs)
 
-        def step(state: KernelState, warmup: Any) -> KernelState:
+        def step(_: Array, state: KernelState) -> KernelState:
             key, step_key = jax.random.split(state.rng_key)
             before = state.sampler_state._replace(position=state.z)
-            after, z, statistics = self._sampler.step(step_key, before, log_density, warmup)
+            after, z, statistics = self._sampler.step(step_key, before, log_density, self._warmup)
             names = ("energy", "acceptance_rate", "n_steps", "diverging")
             return KernelState(z, key, after, -log_density(z), *(statistics[n] for n in names))
 
@@ -117,9 +117,8 @@ class ShrinkageKernel(MCMCKernel):
             is_same = jnp.isclose(energy, state.potential_energy, _SAME_SHARE, _SAME_ENERGY)
             untuned = self._sampler.init(state.z, log_density, again)
             tuning = jax.tree.map(partial(jnp.where, is_same), state.sampler_state, untuned)
-            warmup = jnp.where(is_same, self._warmup, again)
             steps, state = jnp.where(is_same, 1, again + 1), state._replace(sampler_state=tuning)
-            return lax.fori_loop(0, steps, lambda _, state: step(state, warmup), state)
+            return lax.fori_loop(0, steps, step, state)
 
         return _for_each_chain(draw, state.rng_key)(state)
 
