@@ -14,7 +14,7 @@ from scipy import stats
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.analysis.arviz_versions import pareto_k
-from ppl_shrinkage.analysis.checks import MOST_PARETO_K
+from ppl_shrinkage.inference.mcmc.modes import MOST_PARETO_K
 
 _ROWS, _COLUMNS, _GLOBAL_SCALE, _CHAINS = 100, 200, 0.01, 2
 _SLOPES = (2.0, -1.5, 1.0, -0.8, 0.6)

@@ -10,7 +10,13 @@ from ppl_shrinkage.analysis.arviz_versions import pareto_k, r_hat_and_effective_
 from ppl_shrinkage.analysis.diagnostics import Diagnosis
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.log import Check
-from ppl_shrinkage.inference.mcmc.modes import MOST_ROWS, ROUNDING, Settling, responses
+from ppl_shrinkage.inference.mcmc.modes import (
+    MOST_PARETO_K,
+    MOST_ROWS,
+    ROUNDING,
+    Settling,
+    responses,
+)
 from ppl_shrinkage.inference.outcomes import NoForecastError
 from ppl_shrinkage.inference.posterior import Posterior, row_densities
 from ppl_shrinkage.inference.source import Key
@@ -21,7 +27,7 @@ from ppl_shrinkage.model.priors.hyperpriors import HalfCauchy
 from ppl_shrinkage.model.priors.parametrizations import Hierarchical
 
 _MOST_R_HAT, _FEWEST_EFFECTIVE_DRAWS, _FEWEST_DRAWS = 1.05, 100, 4
-MOST_PARETO_K, _MOST_SHARE_OVER_K = 0.7, 0.01
+_MOST_SHARE_OVER_K = 0.01
 _DRAWS = 100
 #: A range within this share of a value is creep, if a step covers under that share of the range.
 _CREEPING_SPAN, _CREEPING_STEP = 1e-3, 0.1
@@ -184,7 +190,7 @@ def _disagreement(r_hat: float, settling: Settling | None) -> str:
     if settling and settling.has_separate_modes:
         return (
             f"{finding}. Each has settled, but in different modes, so the draws are not the exact "
-            "posterior, and longer chains will hardly help. Run more chains, and score on "
+            "posterior, and longer chains may not help. Run more chains, and score on "
             "held-out rows."
         )
     if settling and settling.unsettled:

@@ -4,13 +4,16 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from scipy import optimize, stats
+from numpyro.diagnostics import gelman_rubin
+from scipy import optimize, signal, stats
 
 import ppl_shrinkage as ps
 from ppl_shrinkage.inference.mcmc import fit as fitting
 from ppl_shrinkage.inference.mcmc.modes import Settling, stacking_weights
 from ppl_shrinkage.runtime.randomness import weighted_order
-from tests.helpers import line
+from tests.helpers import line, regressor
+
+LEVELS = np.random.default_rng(1).normal(size=(4, 402))
 
 
 @pytest.mark.parametrize(
@@ -26,7 +29,37 @@ from tests.helpers import line
 def test_a_chain_in_another_mode_is_told_from_one_that_drifts(change, wanted):
     draws = np.random.default_rng(0).normal(size=(4, 402, 2)).astype(np.float32)
     draws[2] = change(draws[2])
-    assert Settling.of_draws(np.dstack([draws, np.ones_like(draws)])) == wanted
+    assert Settling.of_draws(np.dstack([draws, np.ones_like(draws)]), LEVELS) == wanted
+
+
+def wandering(memory, numbers, seed=0):
+    """Stationary chains of variance 1, with this correlation from one draw to the next."""
+    steps = np.random.default_rng(seed).normal(size=(4, 2402, numbers)) * (1 - memory**2) ** 0.5
+    return signal.lfilter([1], [1, -memory], steps, axis=1)[:, -402:]
+
+
+def test_a_few_slow_predictions_are_no_drift_but_a_rising_log_likelihood_is():
+    draws = np.dstack([wandering(0.5, 200), wandering(0.98, 56)])
+    draws[2] += 1
+    assert Settling.of_draws(draws, LEVELS) == ([], True)
+    rising = LEVELS + np.outer([0, 1, 0, 0], np.linspace(0, 2, 402))
+    assert Settling.of_draws(draws, rising) == ([1], True)
+
+
+@pytest.mark.parametrize("memory", [0.9, 0.95, 0.99])
+def test_slow_mixing_is_not_taken_for_separate_modes(memory):
+    draws = wandering(memory, 256)
+    assert gelman_rubin(draws).max() > 1.1
+    assert not Settling.of_draws(draws, LEVELS).are_apart
+
+
+def test_a_chain_that_overfits_gains_no_weight_from_rows_that_it_cannot_leave_out():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=50)
+    # With a flat prior on each row's own mean, a row that is left out has a density of 0.
+    own_means = stats.norm.logpdf(y, rng.normal(y, 0.01, size=(1000, 50)), 0.01)
+    one_mean = stats.norm.logpdf(y, rng.normal(y.mean(), 50**-0.5, size=(1000, 1)))
+    assert stacking_weights(np.array([own_means, one_mean]))[0] < 0.6
 
 
 def test_stacking_finds_the_best_mixture_of_exact_leave_one_out_densities():
@@ -87,8 +120,8 @@ def test_a_fit_in_two_modes_predicts_by_the_better_one_and_says_so(tmp_path):
 @pytest.mark.slow
 def test_an_estimator_keeps_the_weights_of_its_chains(tmp_path, monkeypatch):
     monkeypatch.setattr(fitting, "chain_weights", lambda fit: [0.0, 0.0, 1.0, 0.0])
-    x, y = line(40)
-    model = ps.ShrinkageRegressor(hidden=(), inference="mcmc", steps=20, random_state=0).fit(x, y)
+    x, y = line(100)  # The shapes of test_mcmc.py's regressor, whose compiled chain it shares.
+    model = regressor(inference="mcmc", steps=20).fit(x, y)
     model.save(tmp_path / "model")
     loaded = ps.load(tmp_path / "model")
     np.testing.assert_array_equal(loaded.predict(x), model.predict(x))

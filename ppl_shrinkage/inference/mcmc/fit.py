@@ -45,7 +45,7 @@ def fit_mcmc(
         print(diagnose(fit_mcmc(Network(hidden=(10,), activation="tanh"), x, y, key=0)))
 
     The chains start apart, from small random weights, since a draw from a heavy-tailed prior can be
-    far out. They run in parallel, over the cores or the devices. If they settle in different
+    far out. They run in parallel, over the cores or the devices. If they end up in different
     modes, predictions weight them by leave-one-out stacking, and `diagnose` says so.
 
     Args:
@@ -68,9 +68,10 @@ def fit_mcmc(
     Notes:
         Only chains of at least 100 draws are judged for stacking. Their weights also hold in an
         estimator and in a saved file. Rows are left out by importance sampling, which flatters a
-        chain that overfits, so trust the weights less if `pareto_k` fails. A model is never stacked
-        if it is tempered, has a latent value for each row, or runs on only one number of rows. Nor
-        are draws from `Posterior.from_draws`.
+        chain that overfits. A row on which that is unreliable counts for all chains alike, so the
+        weights are nearly equal if `pareto_k` fails on most rows. A model is never stacked if it is
+        tempered, has a latent value for each row, or runs on only one number of rows. Nor are draws
+        from `Posterior.from_draws`.
 
         A model is refused if it has a `numpyro.param`, draws a site under `handlers.block`, or puts
         a layer's sites under any handler but `scope` and `scale`.
