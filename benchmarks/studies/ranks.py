@@ -7,7 +7,7 @@ of anything has a uniform rank among its posterior draws.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -77,34 +77,59 @@ def measure(
 
 
 def calibrate(
-    sampler: ps.Sampler,
-    model: TinyNetwork,
-    simulations: int,
-    seed: int,
-    truth: TinyNetwork | None = None,
+    sampler: ps.Sampler, model: TinyNetwork, simulations: int, seed: int
 ) -> Iterator[dict[str, Any]]:
-    """Test that the ranks are uniform. They should not be if another `truth` makes the data."""
-    x = np.random.default_rng(seed).normal(size=(_ROWS, 2)).astype(np.float32)
+    x = random_inputs(seed)
+    return uniformity(rank(sampler, model, x, simulate(model, x, simulations, seed)))
 
-    def ranks(key: Array) -> dict[str, Array]:
+
+class World(NamedTuple):
+    """A draw from the prior, and the keys with which to fit it."""
+
+    y: Array
+    truths: dict[str, Array]
+    start_key: Array
+    chain_key: Array
+
+
+def random_inputs(seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).normal(size=(_ROWS, 2)).astype(np.float32)
+
+
+def simulate(model: TinyNetwork, x: np.ndarray, simulations: int, seed: int) -> World:
+    """Draw worlds along a first axis."""
+
+    def world(key: Array) -> World:
         prior_draw_key, start_key, chain_key = jax.random.split(key, 3)
-        prior_draw = handlers.trace(handlers.seed(truth or model, prior_draw_key)).get_trace(x)
-        density = LogDensity(model, Inputs((x, prior_draw["y"]["value"])))
-        start = random_start(model, as_key_data(start_key), density.inputs)
+        sites = handlers.trace(handlers.seed(model, prior_draw_key)).get_trace(x)
+        return World(sites["y"]["value"], _quantities(sites), start_key, chain_key)
+
+    return jax.jit(jax.vmap(world))(jax.random.split(jax.random.key(seed), simulations))
+
+
+def rank(sampler: ps.Sampler, model: TinyNetwork, x: np.ndarray, worlds: World) -> dict[str, Array]:
+    """Fit the model to each world, and count the draws that lie below each true value."""
+
+    def ranks(world: World) -> dict[str, Array]:
+        density = LogDensity(model, Inputs((x, world.y)))
+        start = random_start(model, as_key_data(world.start_key), density.inputs)
 
         def draw(state: Any, key: Array) -> Any:
             state, position, _ = sampler.step(key, state, density, _WARMUP)
             return state, _quantities(density.sites(position))
 
-        keys = jax.random.split(chain_key, _WARMUP + _KEPT * _THINNING)
+        keys = jax.random.split(world.chain_key, _WARMUP + _KEPT * _THINNING)
         _, draws = lax.scan(draw, sampler.init(start, density, _WARMUP), keys)
         return {
             name: jnp.sum(draws[name][_WARMUP::_THINNING] < true)
-            for name, true in _quantities(prior_draw).items()
+            for name, true in world.truths.items()
         }
 
-    keys = jax.random.split(jax.random.key(seed), simulations)
-    for name, simulated_ranks in jax.jit(jax.vmap(ranks))(keys).items():
+    return jax.jit(jax.vmap(ranks))(worlds)
+
+
+def uniformity(ranks: dict[str, Array]) -> Iterator[dict[str, Any]]:
+    for name, simulated_ranks in ranks.items():
         counts = np.bincount(np.asarray(simulated_ranks) * _BINS // (_KEPT + 1), minlength=_BINS)
         yield {
             "quantity": name,

@@ -1,3 +1,4 @@
+from functools import partial
 from operator import attrgetter
 
 import arviz as az
@@ -5,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 import pytest
 from numpyro import handlers
 from numpyro.diagnostics import effective_sample_size
@@ -15,9 +15,18 @@ from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.mcmc import chains
 from ppl_shrinkage.inference.mcmc.sampler import LogDensity
 from tests.helpers import exact_posterior, line, linear_model, plain_linear_model, regressor
+from tests.inference.nuts_reference import (
+    HANDLED,
+    NETWORK_PRIORS,
+    X,
+    Y,
+    draws_of_a_line,
+    draws_of_a_network,
+    handled,
+    kept_summary,
+    summary,
+)
 
-X, Y = line(20, noise=0.5)
-X[:, 1] += X[:, 0]
 BRIEF = {"key": 0, "warmup": 100, "draws": 60}
 
 
@@ -26,12 +35,11 @@ def fit():
     return ps.fit_mcmc(linear_model, X, Y, **BRIEF)
 
 
-def assert_agree(one, other, most_error=0.03):
-    """Draws of shape (chains, draws, quantities): their means and spreads."""
-    centre = one.mean(axis=(0, 1))
-    both = [np.dstack([draws, np.abs(draws - centre)]) for draws in (one, other)]
-    error = np.sqrt(sum(d.var(axis=(0, 1)) / effective_sample_size(d) for d in both))
-    gap = both[0].mean(axis=(0, 1)) - both[1].mean(axis=(0, 1))
+def assert_agree(draws, reference, most_error=0.03):
+    """Draws of shape (chains, draws, quantities), and the `summary` of others."""
+    found = summary(draws, reference["centre"])
+    gap = found["moments"] - reference["moments"]
+    error = np.hypot(found["errors"], reference["errors"])
     assert np.abs(gap / error).max() < 4
     assert error.max() < most_error
 
@@ -112,9 +120,9 @@ def test_chains_batched_as_on_an_accelerator_sample_the_same_posterior(monkeypat
         fit = ps.fit_mcmc(linear_model, X, Y, key=0, warmup=100, draws=600)
         return fit.params["linear_raw_weight"][..., 0] * fit.params["linear_unit_std"]
 
-    alone = weights()
+    alone = summary(weights())
     monkeypatch.setattr(chains, "chain_teams", lambda count: [np.arange(count)])
-    assert_agree(alone, weights())
+    assert_agree(weights(), alone)
 
 
 def test_a_draw_has_only_products_of_the_highest_precision_and_no_callback(fit):
@@ -202,37 +210,6 @@ def test_a_chain_that_diverges_or_sticks_is_a_problem():
     assert "only 10%" in problems["acceptance"][1]
 
 
-class LogNormalVariance(ps.Hyperprior):
-    def distribution(self):
-        return dist.LogNormal(-1.0, 1.0)
-
-    def m_step(self, moment, count):
-        return moment / count
-
-
-def handled(inside, outside=None, hyperprior=None):
-    """A linear model with a handler around its layer, and one around its observations."""
-    prior = ps.ARD(hyperprior or ps.InverseGamma(3, 1), parametrization=ps.Hierarchical())
-
-    def model(x, y):
-        with inside() as sites:
-            mean = ps.dense("a", x, 1, prior=prior)[:, 0]
-        if isinstance(sites, dict):
-            numpyro.factor("small", -3 * sites["a_unit_variance"]["value"].sum())
-        with (outside or handlers.scale)(), numpyro.plate("rows", len(x)):
-            numpyro.sample("y", dist.Normal(mean, 1.0), obs=y)
-
-    return model
-
-
-HANDLED = {
-    "scale": handled(lambda: handlers.scale(scale=2.0)),
-    "masked rows": handled(handlers.scale, lambda: handlers.mask(mask=np.arange(20) < 3)),
-    "a factor on the scales": handled(handlers.trace),
-    "no conditional": handled(handlers.scale, hyperprior=LogNormalVariance()),
-}
-
-
 @pytest.mark.parametrize(
     "handler",
     [
@@ -249,37 +226,14 @@ def test_a_handler_that_takes_over_a_layer_s_site_is_refused(handler):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("fully_optimised")
 @pytest.mark.parametrize("case", HANDLED)
 def test_it_agrees_with_nuts_where_the_conditionals_change(case):
-    def draws(fit, **options):
-        params = fit(HANDLED[case], X, Y, key=0, draws=2500, **options).params
-        values = (np.log(v) if "variance" in name else v for name, v in sorted(params.items()))
-        return np.dstack([v.reshape(4, 2500, -1) for v in values])
-
-    assert_agree(draws(ps.fit_mcmc, sampler=ps.GibbsHMC(steps=20)), draws(ps.fit_nuts))
+    fit = partial(ps.fit_mcmc, sampler=ps.GibbsHMC(steps=20))
+    assert_agree(draws_of_a_line(fit, HANDLED[case]), kept_summary(case))
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("fully_optimised")
-@pytest.mark.parametrize(
-    "prior",
-    [
-        ps.ARDADD(ps.InverseGamma(3, 2), parametrization=ps.Hierarchical()),
-        ps.ARD(ps.HalfCauchy(0.5)),
-    ],
-)
-def test_it_agrees_with_long_nuts_runs_on_narrow_networks(prior):
-    def draws(fit, prior, **options):
-        blocks = int(isinstance(prior, ps.ARDADD))
-        network = ps.Network(hidden=(3,), blocks=blocks, prior=prior, activation="tanh")
-        sampled = fit(network, X, Y / 2, key=1, draws=2000 if blocks else 12000, **options)
-        positions = sampled.source.by_chain(sampled.stacked_params)
-        means = sampled.map_draws(lambda draw: draw.run().sites["mean"]["value"][:5], positions)()
-        scales = (v for k, v in sampled.params.items() if "_block_" in k or "hidden0_unit" in k)
-        return np.dstack([means, sampled.params["noise"], *map(np.log, scales)])
-
-    ours = draws(ps.fit_mcmc, prior, sampler=ps.GibbsHMC(steps=100))
-    # At its default, 4% of NUTS's draws diverge under the half-Cauchy: too many for a reference.
-    reference = draws(ps.fit_nuts, type(prior)(prior.hyperprior), target_accept=0.99)
-    assert_agree(ours, reference, 0.06)
+@pytest.mark.parametrize("case", NETWORK_PRIORS)
+def test_it_agrees_with_long_nuts_runs_on_narrow_networks(case):
+    fit = partial(ps.fit_mcmc, sampler=ps.GibbsHMC(steps=100))
+    assert_agree(draws_of_a_network(fit, NETWORK_PRIORS[case]), kept_summary(case), 0.06)

@@ -27,10 +27,17 @@ def test_nuts_gives_uniform_ranks():
     assert min(p_values(ranks.measure("nuts", 50, seed=0)).values()) > 0.01
 
 
-def test_the_default_sampler_gives_uniform_ranks():
-    found = p_values(ranks.calibrate(BATCHED, NETWORK, 400, seed=0))
-    assert len(found) == 5
-    assert min(found.values()) > 0.01
+def test_the_default_sampler_gives_uniform_ranks_and_they_would_show_a_wrong_prior():
+    x, noisier = ranks.random_inputs(0), replace(NETWORK, typical_noise=1.5)
+    both = ranks.simulate(NETWORK, x, 400, seed=0), ranks.simulate(noisier, x, 25, seed=0)
+    found = ranks.rank(BATCHED, NETWORK, x, jax.tree.map(lambda *a: jnp.concatenate(a), *both))
+    right, wrong = (
+        p_values(ranks.uniformity({name: values[part] for name, values in found.items()}))
+        for part in (slice(400), slice(400, None))
+    )
+    assert len(right) == 5
+    assert min(right.values()) > 0.01
+    assert wrong["noise"] < 1e-3
 
 
 def test_chains_that_start_at_the_truth_keep_the_prior():
@@ -62,9 +69,3 @@ def test_chains_that_start_at_the_truth_keep_the_prior():
         centred = stats.rankdata(first).reshape(first.shape) / first.size - 0.5
         for moment in (centred, np.abs(centred)):
             assert abs(stats.ttest_rel(*moment.T).statistic) < 4, name
-
-
-def test_the_ranks_would_show_a_wrong_prior():
-    noisier = replace(NETWORK, typical_noise=1.5)
-    rows = ranks.calibrate(BATCHED, NETWORK, 25, 0, noisier)
-    assert p_values(rows)["noise"] < 1e-3
