@@ -74,7 +74,9 @@ def network(table: str, seed: int, data_dir: Path | None) -> Iterator[dict[str, 
         began = time.process_time()
         fit = sample(ps.Network(hidden=(50,)), x, y, key=seed, progress=False, **lengths)
         seconds = time.process_time() - began
-        draws = fit.predict(x_test, key=0, draws=2000)
+        # Stacking would hide how well each sampler's own draws predict.
+        unstacked = ps.Posterior.from_draws(fit.model, fit.params, x, y)
+        draws = unstacked.predict(x_test, key=0, draws=2000)
         scores = split.score(draws["mean"], draws["noise_scale"])
         mixing: Any = mixing_scores(fit, Inputs.of((x_test,)))
         # Those rates are by the clock, which a busy machine slows.
