@@ -1,8 +1,9 @@
 """What the approximate fits get wrong, against a sampled posterior of the same network."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -39,6 +40,8 @@ def against_the_sampler(network: ps.Network, split: Split, draws: int) -> Iterat
     x, y, test = split.standardised()
     options: Any = {"key": split.seed, "progress": False}
     exact = ps.fit_mcmc(network, x, y, warmup=draws // 4, draws=draws, **options)
+    # The reference is the posterior itself, which stacking would bend towards better predictions.
+    exact.source = replace(cast(Any, exact.source), chain_weights=None)
     em = ps.fit_svi(network, x, y, **options)
     # From scratch it would lack EM's warm-up, and differ by more than its objective.
     weighted = ps.fit_svi(network, x, y, objective=ps.ImportanceWeightedELBO(), init=em, **options)
