@@ -57,14 +57,7 @@ def _classes(
 def _numbers(
     target: NumberTarget, calibration: Calibration, parameters: Parameters, excess: Excess
 ) -> NumberPredictive:
-    return NumberPredictive(target, distribution(calibration, parameters, excess.variance))
-
-
-def _censored(
-    target: CensoredTarget, calibration: Calibration, parameters: Parameters, excess: Excess
-) -> NumberPredictive:
-    latent = distribution(calibration, parameters, excess.variance)
-    return NumberPredictive(target, target.outcome(latent))
+    return target.predictive(distribution(calibration, parameters, excess.variance))
 
 
 def _counts(
@@ -112,7 +105,7 @@ TARGETS: dict[type, Callable[[Any, Calibration, Parameters, Excess], Any]] = {
     ClassTarget: _classes,
     NumberTarget: _numbers,
     MixtureTarget: _numbers,
-    CensoredTarget: _censored,
+    CensoredTarget: _numbers,
     CountTarget: _counts,
     AmountTarget: _amounts,
     PositiveTarget: _positive,
