@@ -26,7 +26,7 @@ class ModelTable:
         encoder, self._table = model.encoder, table
         self._target = model.target
         columns = {n: c for n, c in zip(encoder.names, encoder.columns, strict=True) if c.kind}
-        names = list(columns if names is None else names)
+        self.names = names = list(columns if names is None else names)
         #: The table's spelling of each of the model's names.
         self._spellings = spellings = dict(zip(names, table.find(names), strict=True))
         words = [*encoder.missing_words, *(reading.missing_words or ())]

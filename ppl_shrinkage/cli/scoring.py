@@ -13,7 +13,7 @@ from ppl_shrinkage.cli.summary import printable_lines, score_lines
 from ppl_shrinkage.estimators.assessment import scores_of
 from ppl_shrinkage.estimators.view import TableView
 from ppl_shrinkage.predict.targets.classes import ClassTarget
-from ppl_shrinkage.tables.new_rows import sample_size
+from ppl_shrinkage.tables.lottery import Lottery
 from ppl_shrinkage.tables.read.table import Table
 from ppl_shrinkage.tables.reading import Reading
 
@@ -75,13 +75,9 @@ def _rows_with_targets(
     reader: ModelTable, targets: list[str], others: list[str]
 ) -> tuple[pd.DataFrame, int, int]:
     """Return their cells, or a sample of many; and how many rows have and lack a target."""
-    rng, lots, kept = np.random.default_rng(0), np.zeros(0), list[pd.DataFrame]()
-    with_target = rows = 0
+    lottery, rows = Lottery(len(reader.names) + len(targets)), 0
     for cells in reader.chunks([*targets, *others]):
         known = cells[np.all([reader.has_target(cells, name) for name in targets], axis=0)]
-        with_target, rows = with_target + len(known), rows + len(cells)
-        # Each row draws a number, and the lowest numbers make the sample.
-        lots = np.r_[lots, rng.random(len(known))]
-        chosen = np.sort(lots.argsort()[: sample_size(cells.shape[1])])
-        kept, lots = [pd.concat([*kept, known]).iloc[chosen]], lots[chosen]
-    return kept[0], with_target, rows - with_target
+        lottery.add(known.take, len(known))
+        rows += len(cells)
+    return lottery.sample(), lottery.count, rows - lottery.count

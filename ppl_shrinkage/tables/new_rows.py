@@ -1,6 +1,7 @@
 """New rows, read as a prediction reads them, and kept to be compared with the training table."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -9,12 +10,10 @@ import pandas as pd
 from ppl_shrinkage.tables.columns import Column
 from ppl_shrinkage.tables.encoder import Encoder
 from ppl_shrinkage.tables.exposure import Exposure, read_exposure
+from ppl_shrinkage.tables.lottery import Lottery
 from ppl_shrinkage.tables.parsing import Labels, Parser
 from ppl_shrinkage.tables.reading import Origin, Reading
 
-# More rows than this would show only changes that are too small to matter.
-MOST_ROWS_COMPARED = 20_000
-_FEWEST_ROWS_COMPARED, _MOST_CELLS_COMPARED = 1000, 2**24
 #: It returns some rows of the columns that it is given, which have the encoder's names.
 Reader = Callable[[list[str]], pd.DataFrame]
 
@@ -25,7 +24,6 @@ class NewRows:
     Attributes:
         columns: The columns that the model reads, by name, but for any that are ignored.
         faults: Why each of those is absent or cannot be read. They are not read again.
-        count: The number of rows so far.
     """
 
     def __init__(self, encoder: Encoder, ignored: Collection[str] = ()) -> None:
@@ -39,16 +37,22 @@ class NewRows:
             name: column for name, column in pairs if column.kind and name not in ignored
         }
         self.faults: dict[str, str] = {}
-        self.count = 0
-        self._room = sample_size(len(self.columns))
-        # Each row draws a number, which is its index, and the lowest numbers make the sample.
-        self._rng = np.random.default_rng(0)
-        self._parts: list[pd.DataFrame] = []
+        self._lottery = Lottery(len(self.columns))
+
+    @property
+    def count(self) -> int:
+        """The number of rows so far."""
+        return self._lottery.count
 
     def add(self, read: Reader, count: int) -> None:
         """Take `count` more rows."""
-        lots = self._rng.random(count)
-        kept = np.sort(lots.argsort()[: self._room])
+        self._lottery.add(partial(self._readable, read), count)
+
+    def sample(self) -> pd.DataFrame:
+        """Return the readable columns: numbers as their measures, and labels as text."""
+        return self._lottery.sample().reset_index(drop=True)
+
+    def _readable(self, read: Reader, kept: np.ndarray) -> pd.DataFrame:
         names = [name for name in self.columns if name not in self.faults]
         try:
             values = self._values(read(names), kept)
@@ -61,17 +65,8 @@ class NewRows:
                 except (ValueError, TypeError) as error:
                     self.faults[name] = str(error)
         # With its type given, pandas does not turn text into Arrow's, which refuses some.
-        index = pd.Index(lots[kept])
-        columns = {name: pd.Series(each, index, each.dtype) for name, each in values.items()}
-        self._parts.append(pd.DataFrame(columns, index))
-        self.count += count
-        if sum(map(len, self._parts)) > 2 * self._room:
-            self._parts = [self.sample()]
-
-    def sample(self) -> pd.DataFrame:
-        """Return the readable columns: numbers as their measures, and labels as text."""
-        rows = pd.concat(self._parts, join="inner")
-        return rows.iloc[np.sort(rows.index.argsort()[: self._room])]
+        columns = {name: pd.Series(each, kept, each.dtype) for name, each in values.items()}
+        return pd.DataFrame(columns, kept)
 
     def _values(self, table: pd.DataFrame, kept: np.ndarray) -> dict[str, np.ndarray]:
         encoder = self.encoder
@@ -88,12 +83,6 @@ class NewRows:
             else:
                 found[name] = self.columns[name].measure(values, name)[kept].astype(float)
         return found
-
-
-def sample_size(columns: int) -> int:
-    """Return how many rows to keep of a long table with so many columns."""
-    room = _MOST_CELLS_COMPARED // max(1, columns)
-    return int(np.clip(room, _FEWEST_ROWS_COMPARED, MOST_ROWS_COMPARED))
 
 
 def weights_without_copies(rows: pd.DataFrame) -> np.ndarray:

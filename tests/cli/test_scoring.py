@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import ppl_shrinkage as ps
-from ppl_shrinkage.tables import new_rows
+from ppl_shrinkage.tables import lottery
 from ppl_shrinkage.tables.read import table
 from tests import handmade
 
@@ -94,7 +94,7 @@ def test_a_model_of_censored_rows_is_scored_only_given_the_mask(check):
 
 def test_a_long_table_is_sampled_from_all_its_parts(check, monkeypatch):
     monkeypatch.setattr(table, "_CELLS_AT_A_TIME", 1)
-    monkeypatch.setattr(new_rows, "MOST_ROWS_COMPARED", 100)
+    monkeypatch.setattr(lottery, "MOST_ROWS_COMPARED", 100)
     model = handmade.regressor(X, Y)
     y = model.predict(X) + 10 * (X.index >= 150)
     out = check(model, X.assign(rent=np.where(X.index < 10, np.nan, y)))[1]

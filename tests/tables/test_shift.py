@@ -9,7 +9,7 @@ from scipy import stats
 
 import ppl_shrinkage as ps
 from benchmarks.studies.new_rows import COLUMNS, Trained, simulated
-from ppl_shrinkage.tables import new_rows
+from ppl_shrinkage.tables import lottery
 from ppl_shrinkage.tables.new_rows import NewRows
 from ppl_shrinkage.tables.share_changes import Counts
 from ppl_shrinkage.tables.training_counts import LabelCounts, NumberCounts
@@ -167,7 +167,7 @@ def test_a_change_too_small_to_matter_passes_however_many_rows_show_it():
 
 
 def test_a_table_in_parts_gives_the_sample_of_the_whole(monkeypatch):
-    monkeypatch.setattr(new_rows, "MOST_ROWS_COMPARED", 50)
+    monkeypatch.setattr(lottery, "MOST_ROWS_COMPARED", 50)
     whole, parts = (NewRows(model().table_fit_.model.encoder) for _ in range(2))
     whole.add(lambda names: NEW[names], 400)
     for start in range(0, 400, 80):
