@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl_shrinkage.analysis.arviz_versions import pareto_k, r_hat_and_effective_draws
-from ppl_shrinkage.analysis.diagnostics import Diagnosis
+from ppl_shrinkage.analysis.diagnostics import NO_POSTERIOR, Diagnosis
 from ppl_shrinkage.inference.inputs import Inputs
 from ppl_shrinkage.inference.log import Check
 from ppl_shrinkage.inference.mcmc.modes import (
@@ -50,7 +50,7 @@ def run_checks(
         if are_training_rows:
             notes.append("These are the training rows, so their calibration can flatter the fit.")
     if departure := fit.explain_departure():
-        notes.append(f"This fit is no posterior, as {departure}.")
+        notes.append(f"{NO_POSTERIOR}, as {departure}.")
 
     if fit.record.has_rows:
         checks += _checks_on_rows(fit, are_training_rows, key, remedy, notes)

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from ppl_shrinkage.tables.new_rows import NewRows
 
 _UNCHECKED = "Calibration was not checked, nor were the totals, as that needs held-out rows."
+#: How one note begins. Saved files hold it, so it cannot be reworded.
+NO_POSTERIOR = "This fit is no posterior"
 # What the verdict calls each check. Any other goes by its name.
 _SUBJECTS = {
     "acceptance": "the sampler's steps",

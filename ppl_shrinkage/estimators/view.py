@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pandas as pd
 
-from ppl_shrinkage.analysis.diagnostics import Diagnosis
+from ppl_shrinkage.analysis.diagnostics import NO_POSTERIOR, Diagnosis
 from ppl_shrinkage.analysis.held_out import HeldOut
 from ppl_shrinkage.analysis.row_sample import RowSample
 from ppl_shrinkage.analysis.view import View
@@ -149,7 +149,8 @@ class TableView(View):
         if self.fit.model.network.members == 1:
             return diagnosis
         # Nobody who fits an ensemble asked for a posterior, so that note would read as a fault.
-        return replace(diagnosis, notes=[n for n in diagnosis.notes if "no posterior" not in n])
+        notes = [note for note in diagnosis.notes if not note.startswith(NO_POSTERIOR)]
+        return replace(diagnosis, notes=notes)
 
     def _training_diagnosis(self, data: tuple[Any, ...], key: Key) -> Diagnosis:
         """Check the training rows. The answer under the default key is kept, for the file."""
