@@ -15,8 +15,9 @@ _WILD_DISTANCE = 5
 _FEWEST_ROWS_TO_CLIP = 20
 _FEWEST_REPEATS, _FEWEST_OTHERS, _MOST_CODES = 3, 5, 3
 _GAP_IN_STEPS = 10
-# As in -9.5, 97 and 888.8. A highest dose such as 12.5 is repeated and far from the rest too.
-_LIKE_A_CODE = re.compile(r"-.*|9\d*|(\d)\.?\1.*")
+# As in -9.5, 97, 888.8, and the largest integers of 8 and 16 bits. A highest dose such as 12.5, or
+# a largest size such as 64000, is repeated and far from the rest too.
+_LIKE_A_CODE = re.compile(r"-.*|9\d*|(\d)\.?\1.*|127|255|32767|65535")
 
 
 def warn_of_a_code(numbers: np.ndarray, name: object) -> None:
@@ -46,8 +47,8 @@ def warn_of_a_code(numbers: np.ndarray, name: object) -> None:
 def _stands_apart(code: float, rest: np.ndarray, is_alone: bool) -> bool:
     """`rest` starts with the value that is nearest to the code."""
     gap, width = abs(rest[0] - code), np.ptp(rest)
-    if (code % 1 or not is_alone) and not _LIKE_A_CODE.fullmatch(_typed(code)):
-        return False
+    if not _LIKE_A_CODE.fullmatch(_typed(code)):
+        return bool(is_alone and code % 1 == 0 and gap > _WILD_DISTANCE * width)
     if gap > width or not is_alone:
         return bool(gap > width)
     is_only_negative = code < 0 <= rest.min()

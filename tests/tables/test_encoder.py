@@ -210,7 +210,8 @@ def test_a_version_1_column_is_read_as_it_was_fitted():
 
 
 @pytest.mark.parametrize(
-    ("low", "high", "code"), [(0.1, 12, -200), (650, 2040, -200), (-5, 40, -200), (18, 90, 999)]
+    ("low", "high", "code"),
+    [(0.1, 12, -200), (650, 2040, -200), (-5, 40, -200), (18, 90, 999), (0, 100, 255), (1, 9, 100)],
 )
 def test_a_code_for_missing_values_is_named(low, high, code):
     with pytest.warns(UserWarning, match=rf"'a' has the value {code} in 10 rows.*--na {code}\)"):
@@ -229,6 +230,12 @@ def test_a_code_for_missing_values_is_named(low, high, code):
 )
 def test_ordinary_repeated_values_are_no_code(values):
     assert fitted(values).columns[0].description == "number"
+
+
+@pytest.mark.parametrize("values", [[*range(1, 9), 24], 1000 * 2 ** np.arange(7)])
+def test_a_largest_value_that_is_apart_but_unlike_a_code_is_none(values, recwarn):
+    fitted(np.tile(values, 5))
+    assert not recwarn
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
