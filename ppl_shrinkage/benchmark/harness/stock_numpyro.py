@@ -1,6 +1,7 @@
 """The paper's ARD-ADD network, as someone would write and fit it with NumPyro alone."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -31,15 +32,21 @@ class StockNumPyro(Method):
 
     def run(self, splits: Sequence[Split], budget: Budget) -> list[Scores]:
         (split,) = splits
-        x, y, test = jax.device_put(split.standardised())
-        optimizer = optax.adam(paper.LEARNING_RATE)
-        svi = build_svi(optimizer, paper.WIDTH, paper.BATCH_SIZE, paper.DRAWS)
-        keys = jax.random.split(jax.random.key(split.seed), 3)
-        fit = svi.run(keys[0], paper.protocol_steps(split, budget), x, y, progress_bar=False)
-        latent = svi.guide.sample_posterior(keys[1], fit.params, x, y, sample_shape=(TEST_DRAWS,))
-        latent.pop("mean", None)
-        means = Predictive(svi.model, latent, return_sites=["mean"])(keys[2], test)["mean"]
-        return [split.score(np.asarray(means), np.asarray(latent["noise"])[:, None])]
+        steps, key = paper.protocol_steps(split, budget), jax.random.key(split.seed)
+        means, noises = _fit_and_predict(steps, key, *split.standardised())
+        return [split.score(np.asarray(means), np.asarray(noises)[:, None])]
+
+
+@partial(jax.jit, static_argnames="steps")  # Or NumPyro would compile hundreds of small programs.
+def _fit_and_predict(steps: int, key: Array, x: Array, y: Array, test: Array) -> tuple[Array, ...]:
+    """Return draws of the test rows' means, and of the noise."""
+    svi = build_svi(optax.adam(paper.LEARNING_RATE), paper.WIDTH, paper.BATCH_SIZE, paper.DRAWS)
+    keys = jax.random.split(key, 3)
+    fit = svi.run(keys[0], steps, x, y, progress_bar=False)
+    latent = svi.guide.sample_posterior(keys[1], fit.params, x, y, sample_shape=(TEST_DRAWS,))
+    latent.pop("mean", None)
+    means = Predictive(svi.model, latent, return_sites=["mean"])(keys[2], test)["mean"]
+    return means, latent["noise"]
 
 
 def build_svi(
