@@ -6,5 +6,6 @@ import sys
 # The install makes no bytecode. Unless the first import keeps it, each process compiles it again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
-# Each worker has one core, and OpenBLAS's other threads would spin on the next worker's.
+# Each worker has one core, and OpenBLAS's and XLA's other threads would spin on the next worker's.
+os.environ.setdefault("PJRT_NPROC", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -12,18 +12,25 @@ from ppl_shrinkage.runtime.compilation import Compiled
 from ppl_shrinkage.runtime.parallel import tracing
 
 _UNOPTIMISED = "jax_disable_most_optimizations"
+#: The environment for another process whose programs all run briefly.
+UNOPTIMISED_PROCESS = {_UNOPTIMISED.upper(): "1"}
 #: A linear model this small takes thousands of steps in less time than XLA would spend optimising.
 _FEW_PARAMETERS, _FEW_DRAWN_ROWS = 24, 1024
 _ON_DISK = {
     "jax_compilation_cache_dir": str(Path.home() / ".cache" / "ppl-shrinkage-tests"),
     "jax_persistent_cache_min_compile_time_secs": 0.0,
 }
-#: They make the compiler about three times as quick. Later versions refuse the first.
-XLA_FLAGS = (
-    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-    if jax.__version__.startswith("0.10.")
-    else ""
+#: The compiler is about five times as quick with these, and a loop's code no slower.
+_QUICK_COMPILER = (
+    "--xla_cpu_use_fusion_emitters=false",
+    "--xla_cpu_parallel_codegen_split_count=1",
+    "--xla_backend_optimization_level=1",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_backend_extra_options="
+    "-fast-isel,xla_cpu_disable_slp_vectorizer,xla_cpu_disable_loop_unrolling",
 )
+# Other versions refuse some of them.
+XLA_FLAGS = " ".join(_QUICK_COMPILER) if jax.__version__.startswith("0.10.") else ""
 
 
 def economise():

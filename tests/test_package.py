@@ -1,4 +1,5 @@
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -57,8 +58,11 @@ PAGES = [ROOT / "README.md", *(p for p in sorted(ROOT.glob("docs/*.md")) if any(
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")  # ArviZ's, of any single row
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_documented_code_runs(tmp_path, page):
+def test_the_documented_code_runs(tmp_path, monkeypatch, page):
     code = "\n".join(blocks_in(page))
     assert "ps." in code
-    run_python(code, cwd=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    Path("page.py").write_text(code, "utf-8")
+    runpy.run_path("page.py", run_name="__main__")

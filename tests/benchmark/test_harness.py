@@ -127,10 +127,13 @@ def test_batched_splits_score_as_they_do_alone(method):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", sorted(METHODS))
-def test_every_method_learns_a_line(benchmark, method):
+def test_every_method_learns_a_line(benchmark, method, request):
     if method == "ngboost":
         pytest.importorskip("ngboost", reason="needs the bench extra")
-    steps = 60 if "nuts" in method or "mcmc" in method else 400 if method == "ngboost" else 3000
+    if method == "numpyro-stock":
+        request.getfixturevalue("fully_optimised")
+    brief = {"default": 400, "ngboost": 400}
+    steps = 60 if "nuts" in method or "mcmc" in method else brief.get(method, 3000)
     (row,) = benchmark(f"--method {method} --splits 1 --steps {steps}")
     assert row["rmse"] < 3
     assert -5 < row["log_likelihood"] < -1

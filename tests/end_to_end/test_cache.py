@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from ppl_shrinkage.cli import cache
+from tests.compiling import UNOPTIMISED_PROCESS
 
 
 @pytest.fixture
@@ -22,6 +23,7 @@ def environment(monkeypatch, tmp_path):
 def test_a_second_run_compiles_nothing_and_answers_the_same(tmp_path):
     (tmp_path / "t.csv").write_text("x,y\n" + "".join(f"{i},{2 * i}\n" for i in range(20)))
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "JAX_EXPLAIN_CACHE_MISSES": "1"}
+    environment |= UNOPTIMISED_PROCESS
     del environment["JAX_COMPILATION_CACHE_DIR"]
     del environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"]
     arguments = "fit t.csv --target y --out m --members 1 --steps 50 --holdout 0".split()

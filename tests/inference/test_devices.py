@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.compiling import UNOPTIMISED_PROCESS
 from tests.test_package import run_python
 
 SCRIPT = """
@@ -61,4 +62,4 @@ assert used == {second}, used
 @pytest.mark.slow
 def test_members_and_chains_spread_over_devices_unless_one_is_chosen(pytestconfig):
     two_devices = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
-    run_python(SCRIPT, env=two_devices, cwd=pytestconfig.rootpath)
+    run_python(SCRIPT, env=two_devices | UNOPTIMISED_PROCESS, cwd=pytestconfig.rootpath)

@@ -170,7 +170,6 @@ def test_the_kernel_goes_on_under_other_targets_and_names_its_fields():
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("fully_optimised")
 def test_the_regressor_samples_a_constant_noise_and_its_intervals_cover():
     x, y = line(1100)
     model = regressor(inference="mcmc", steps=200).fit(x[:100], y[:100])

@@ -51,7 +51,6 @@ def test_it_starts_from_a_variational_fit():
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("fully_optimised")
 def test_the_parametrizations_agree_within_monte_carlo_error():
     def predictions(form):
         prior = ps.ARD(ps.InverseGamma(3, 2), parametrization=form)

@@ -182,7 +182,6 @@ def test_a_module_of_means_comes_from_a_model_that_has_a_positive_site_too():
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("fully_optimised")
 @pytest.mark.parametrize(("library", "fit"), [("flax", ps.fit_mcmc), ("equinox", ps.fit_nuts)])
 def test_the_samplers_take_a_module(library, fit):
     (x, y), found = line(200, seed=1), fitted(library, fit)
