@@ -7,11 +7,13 @@ from tests.helpers import exact_posterior, line, plain_linear_model
 
 X, Y = line(20, noise=0.5)
 X[:, 1] += X[:, 0]  # which a mean-field fit could not follow
+# With so many in each chain, the tolerance on the means is nearly four standard errors.
+DRAWS = 10_000
 
 
 @pytest.fixture(scope="module")
 def fit():
-    return ps.fit_nuts(plain_linear_model, X, Y, key=0, draws=2000)
+    return ps.fit_nuts(plain_linear_model, X, Y, key=0, draws=DRAWS)
 
 
 def weights_and_bias(draws):
@@ -20,7 +22,7 @@ def weights_and_bias(draws):
 
 def test_it_matches_the_exact_posterior_of_a_conjugate_model(fit):
     mean, covariance = exact_posterior(X, Y)
-    draws = weights_and_bias(fit.sample(key=0, draws=8000))
+    draws = weights_and_bias(fit.sample(key=0, draws=4 * DRAWS))
     np.testing.assert_allclose(draws.mean(axis=0), mean, atol=0.01)
     np.testing.assert_allclose(np.cov(draws.T), covariance, atol=0.08 * covariance.max())
 
@@ -28,14 +30,14 @@ def test_it_matches_the_exact_posterior_of_a_conjugate_model(fit):
 def test_draws_are_distinct_spread_over_the_chains_and_the_same_in_predictions(fit):
     draws = fit.sample(key=0, draws=40)
     chains = fit.params["linear_bias"][..., 0]
-    assert chains.shape == (4, 2000)
+    assert chains.shape == (4, DRAWS)
     assert all(np.isin(draws["linear_bias"], chain).sum() >= 8 for chain in chains)
     expected = weights_and_bias(draws) @ np.column_stack([X, np.ones(20)]).T
     np.testing.assert_allclose(fit.predict(X, key=0, draws=40)["mean"], expected, atol=1e-5)
 
 
 def test_it_repeats_saves_and_loads(fit, tmp_path):
-    ps.fit_nuts(plain_linear_model, X, Y, key=0, draws=2000).save(tmp_path / "fit")
+    ps.fit_nuts(plain_linear_model, X, Y, key=0, draws=DRAWS).save(tmp_path / "fit")
     again = ps.load(tmp_path / "fit", plain_linear_model)
     np.testing.assert_equal(again.params, fit.params)
     assert again.inference == "nuts"
