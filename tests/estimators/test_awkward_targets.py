@@ -21,6 +21,8 @@ KINDS = {
     "skewed": ps.GaussianLikelihood,
 }
 SLOW = pytest.mark.slow
+# A mixture takes gradient steps.
+EACH_KIND = slow_except(KINDS, "counts", "piled", "skewed")
 
 
 def table(kind, rows=1200, seed=0):
@@ -47,7 +49,7 @@ def fitted(kind):
     return regressor().fit(*table(kind)[:2])
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EACH_KIND)
 def test_the_default_finds_the_kind_and_nearly_the_true_density(kind):
     model, (x, y, truth) = fitted(kind), table(kind, 4000, seed=1)
     assert (type(model.likelihood_), model.positive_) == (KINDS[kind], kind == "skewed")
@@ -56,7 +58,7 @@ def test_the_default_finds_the_kind_and_nearly_the_true_density(kind):
     assert model.relevance()["selected"].tolist() == [True, False]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EACH_KIND)
 def test_moments_quantiles_and_draws_describe_one_distribution(kind):
     model, x = fitted(kind), np.array([[-1.2, 0.0], [0.0, 0.0], [1.3, 0.0]])
     quantiles = model.predict_quantiles(x, (np.arange(2000) + 0.5) / 2000)
@@ -78,7 +80,7 @@ def test_nothing_leaves_the_possible_range(kind, low, high):
     assert kind != "counts" or np.all(ends % 1 == 0)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EACH_KIND)
 def test_under_a_chosen_likelihood_any_finite_target_has_a_score(kind):
     y = np.array([-1e30, -3.0, 0.0, 2.5, 1e30])
     scores = fitted(kind).log_predictive_density(np.zeros((5, 2)), y)

@@ -33,6 +33,7 @@ def by_draws():
     }
 
 
+@pytest.mark.slow
 def test_importance_weighted_draws_approach_the_exact_covariance(by_draws):
     exact = exact_posterior(X, Y)[1]
     misses = [np.abs(np.cov(weights_and_bias(f).T) - exact).max() for f in by_draws.values()]

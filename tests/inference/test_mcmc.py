@@ -26,6 +26,7 @@ from tests.inference.nuts_reference import (
     kept_summary,
     summary,
 )
+from tests.marks import slow_except
 
 BRIEF = {"key": 0, "warmup": 100, "draws": 60}
 
@@ -115,6 +116,7 @@ def test_chains_start_where_an_approximate_fit_predicts(approximate):
     assert np.sqrt(np.mean((found - wanted.mean(axis=0)) ** 2)) < 0.1
 
 
+@pytest.mark.slow
 def test_chains_batched_as_on_an_accelerator_sample_the_same_posterior(monkeypatch):
     def weights():
         fit = ps.fit_mcmc(linear_model, X, Y, key=0, warmup=100, draws=600)
@@ -140,7 +142,7 @@ def test_a_draw_has_only_products_of_the_highest_precision_and_no_callback(fit):
     assert "callback" not in text
 
 
-@pytest.mark.parametrize("chain_method", ["sequential", "vectorized"])
+@pytest.mark.parametrize("chain_method", slow_except(["sequential", "vectorized"], "sequential"))
 def test_it_is_a_kernel_for_numpyro_s_mcmc(chain_method):
     lengths = {"num_warmup": 200, "num_samples": 1000, "num_chains": 2}
     kernel = ps.ShrinkageKernel(plain_linear_model)

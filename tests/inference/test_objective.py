@@ -15,6 +15,7 @@ from ppl_shrinkage.model.factors import Gaussian
 from ppl_shrinkage.model.layers.layer import Layer
 from ppl_shrinkage.runtime.randomness import RandomStream, as_key_data
 from tests.helpers import initial_params, line, terms
+from tests.marks import slow_except
 
 ESTIMATORS = [ps.WeightSampling(), ps.LocalReparametrization(), ps.Flipout()]
 KNOWN_NOISE = ps.GaussianLikelihood(ps.FixedNoise(1.0))
@@ -51,7 +52,7 @@ def test_the_kl_is_summed_over_weights():
 @pytest.mark.parametrize(
     "hyperprior", [ps.InverseGamma(), ps.HalfCauchy(), ps.LogUniform()], ids=str
 )
-@pytest.mark.parametrize("structure", [ps.ARD, ps.ADD, ps.ARDADD])
+@pytest.mark.parametrize("structure", slow_except([ps.ARD, ps.ADD, ps.ARDADD], ps.ARDADD))
 def test_the_bound_is_numpyro_s_and_the_same_in_both_parametrizations(structure, hyperprior):
     def guide_for(form):
         with warnings.catch_warnings(action="ignore"):

@@ -53,7 +53,10 @@ def test_gibbs_steps_reach_the_conditional_by_quadrature(hyperprior, density, mo
 
 @pytest.mark.parametrize(
     ("hyperprior", "form"),
-    [(ps.HalfCauchy(0.5), ps.Hierarchical()), (ps.InverseGamma(2, 1), ps.Expanded())],
+    [
+        (ps.HalfCauchy(0.5), ps.Hierarchical()),
+        pytest.param(ps.InverseGamma(2, 1), ps.Expanded(), marks=pytest.mark.slow),
+    ],
 )
 def test_the_moves_keep_the_prior_and_conditional_draws_need_no_rejection(hyperprior, form):
     prior = ps.ARDADD(hyperprior, parametrization=form, base_std=3.0, fan_in=True)
