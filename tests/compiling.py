@@ -20,7 +20,7 @@ _ON_DISK = {
     "jax_compilation_cache_dir": str(Path.home() / ".cache" / "ppl-shrinkage-tests"),
     "jax_persistent_cache_min_compile_time_secs": 0.0,
 }
-#: The compiler is about five times as quick with these, and a loop's code no slower.
+#: The compiler is several times as quick with these, and a loop's code hardly slower.
 _QUICK_COMPILER = (
     "--xla_cpu_use_fusion_emitters=false",
     "--xla_cpu_parallel_codegen_split_count=1",
