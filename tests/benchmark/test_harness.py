@@ -132,8 +132,8 @@ def test_every_method_learns_a_line(benchmark, method, request):
         pytest.importorskip("ngboost", reason="needs the bench extra")
     if method == "numpyro-stock":
         request.getfixturevalue("fully_optimised")
-    brief = {"default": 400, "ngboost": 400}
-    steps = 60 if "nuts" in method or "mcmc" in method else brief.get(method, 3000)
+    is_sampler = "nuts" in method or "mcmc" in method
+    steps = 60 if is_sampler else 400 if method in ("default", "ngboost") else 3000
     (row,) = benchmark(f"--method {method} --splits 1 --steps {steps}")
     assert row["rmse"] < 3
     assert -5 < row["log_likelihood"] < -1

@@ -131,10 +131,12 @@ class ColumnGrid:
             fitted = of_heads.variograms(head, self.points, is_moved, self.numbers, self.has_rows)
             variograms.append(fitted + (unsure[:, None] * distances**2)[:, None])
             variances.append(of_heads.prior_variances(head))
-            of_levels = member.locations[output], deviations[output], count, is_level
-            posterior_variances.append(
-                of_heads.contributions(*of_levels).variance if is_level.any() else np.zeros(count)
-            )
+            of_levels = np.zeros(count)
+            if is_level.any():
+                of_levels = of_heads.contributions(
+                    member.locations[output], deviations[output], count, is_level
+                ).variance
+            posterior_variances.append(of_levels)
         by_target = (
             np.moveaxis(np.reshape(each, (*outputs.shape, *each[0].shape)).mean(axis=0), 0, -1)
             for each in (variograms, variances, posterior_variances)
